@@ -1,0 +1,52 @@
+"""Live Kaplan-Meier estimates of how good change detectors are.
+
+Names load on first use, so that `import kmstream` does not pay for numba, river or Plotly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kmstream import detectors, simulate
+    from kmstream.detectors import External, Threshold, sweep
+    from kmstream.export.prometheus import Collector, serve_metrics
+    from kmstream.monitor import Monitor, Monitored, Scores, Snapshot, recommend, score
+    from kmstream.survival import Estimate, RiskSet
+
+__all__ = [
+    "Collector",
+    "Estimate",
+    "External",
+    "Monitor",
+    "Monitored",
+    "RiskSet",
+    "Scores",
+    "Snapshot",
+    "Threshold",
+    "detectors",
+    "recommend",
+    "score",
+    "serve_metrics",
+    "simulate",
+    "sweep",
+]
+
+_HOMES = {
+    "detectors": ["External", "Threshold", "sweep"],
+    "export.prometheus": ["Collector", "serve_metrics"],
+    "monitor": ["Monitor", "Monitored", "Scores", "Snapshot", "recommend", "score"],
+    "survival": ["Estimate", "RiskSet"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
