@@ -1,0 +1,161 @@
+"""The risk set: runs that can be added, removed and merged, and estimated at any moment.
+
+A write is O(1), and a removal O(log k), in the k distinct durations. A read is one O(k) pass,
+made again only after a write. Memory is 24 to 32 bytes a distinct duration.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kmstream.compiled import Floats, Ints
+from kmstream.survival.checks import checked_durations, checked_runs
+from kmstream.survival.counts import EMPTY, Counts
+from kmstream.survival.curve import Curve
+from kmstream.survival.estimate import Estimate, restricted_mean
+
+EVENTS, CENSORED, ENTRIES = range(3)
+
+
+class RiskSet:
+    """Runs counted by duration. A run ends in an event or is censored, and may enter late.
+
+    >>> risk = RiskSet()
+    >>> risk.add_many([2, 3, 5], [True, False, True])
+    >>> risk.add(9, event=False)
+    >>> estimate = risk.estimate()
+    >>> estimate.mean, estimate.horizon, estimate.tail
+    (5.75, 9.0, 0.375)
+    """
+
+    __slots__ = ("_estimate", "_pending", "_settled")
+
+    def __init__(self) -> None:
+        self._settled = EMPTY
+        self._pending: dict[float, list[int]] = {}  # single writes, not yet in the table
+        self._estimate: Estimate | None = None
+
+    @classmethod
+    def from_counts(cls, durations: Floats, events: Ints, censored: Ints) -> Self:
+        """Wrap counts by sorted, distinct duration, neither copying nor checking them.
+
+        `censored` is net of delayed entries: -2 is two runs that enter at that age.
+        """
+        risk = cls()
+        risk._settled = Counts(durations, events, censored)
+        return risk
+
+    @property
+    def counts(self) -> Counts:
+        if self._pending:
+            self._settled, self._pending = self._settled + self._unsettled(), {}
+        return self._settled
+
+    def add(self, duration: float, event: bool = True, entry: float | None = None) -> None:
+        """Add one run. With `entry`, it was only watched at ages above that."""
+        self._write(_cells(duration, event, entry), 1)
+
+    def remove(self, duration: float, event: bool = True, entry: float | None = None) -> None:
+        """Take back a run that was added."""
+        cells = _cells(duration, event, entry)
+        present = all(
+            self._settled.row(age)[column] + self._pending.get(age, (0, 0, 0))[column] > 0
+            for age, column in cells
+        )
+        if not present or not self._can_spare(duration, entry):
+            raise ValueError(f"no such run to remove: {duration=}, {event=}, {entry=}")
+        self._write(cells, -1)
+
+    def add_many(
+        self, durations: ArrayLike, events: ArrayLike = True, entries: ArrayLike | None = None
+    ) -> None:
+        """Add many runs. An entry of None or NaN is a run watched from its start."""
+        lengths, alarmed = checked_runs(durations, events)
+        added = Counts.of_runs(lengths, alarmed)
+        if entries is not None:
+            ages = np.asarray(entries, dtype=np.float64)
+            if ages.shape != lengths.shape:
+                raise ValueError(f"got {len(lengths)} durations but {ages.size} entries")
+            if (ages >= lengths).any():
+                raise ValueError("an entry must come before its run's duration")
+            added += Counts.of_entries(checked_durations(ages[~np.isnan(ages)], "an entry"))
+        self._settled, self._estimate = added + self._settled, None
+
+    def merge(self, other: "RiskSet") -> None:
+        """Add all the runs of another risk set to this one."""
+        self._settled, self._estimate = other.counts + self._settled, None
+
+    def curve(self) -> Curve:
+        return Curve.of(self.counts)
+
+    def at(self, duration: float) -> float:
+        """The chance that a run lasts longer than this."""
+        return self.curve().at(duration)
+
+    def quantile(self, share: float) -> float | None:
+        """The duration by which this share of runs has ended; None if the data stop short."""
+        return self.curve().quantile(share)
+
+    def estimate(self, horizon: float | None = None) -> Estimate:
+        """The area under the curve up to `horizon`, by default the longest duration."""
+        if horizon is not None:
+            return restricted_mean(self.counts, horizon)
+        if self._estimate is None:
+            self._estimate = restricted_mean(self.counts, None)
+        return self._estimate
+
+    def __add__(self, other: "RiskSet") -> "RiskSet":
+        if not isinstance(other, RiskSet):
+            return NotImplemented
+        total = RiskSet()
+        total._settled = self.counts + other.counts
+        return total
+
+    def __len__(self) -> int:
+        counts = self.counts
+        return int(counts.events.sum() + counts.censored.sum())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, RiskSet):
+            return NotImplemented
+        ours, theirs = self.counts, other.counts
+        columns = "durations", "events", "net", "entered"
+        return all(np.array_equal(getattr(ours, c), getattr(theirs, c)) for c in columns)
+
+    def __repr__(self) -> str:
+        return f"<RiskSet of {len(self):,} runs, {self.counts.events.sum():,} events>"
+
+    def __getstate__(self) -> Counts:
+        return self.counts
+
+    def __setstate__(self, counts: Counts) -> None:
+        self._settled, self._pending, self._estimate = counts, {}, None
+
+    def _write(self, cells: list[tuple[float, int]], step: int) -> None:
+        for age, column in cells:
+            self._pending.setdefault(age, [0, 0, 0])[column] += step
+        self._estimate = None
+
+    def _unsettled(self) -> Counts:
+        ages = sorted(self._pending)
+        events, censored, entries = np.array([self._pending[age] for age in ages]).T.copy()
+        return Counts(np.array(ages), events, censored - entries, entries)
+
+    def _can_spare(self, duration: float, entry: float | None) -> bool:
+        return True
+
+
+def _cells(duration: float, event: bool, entry: float | None) -> list[tuple[float, int]]:
+    """The rows and columns that count one run."""
+    if not 0 <= duration < math.inf:
+        raise ValueError(f"a duration must be finite and not negative, got {duration}")
+    if event not in (0, 1):
+        raise ValueError(f"an event must be true or false, got {event!r}")
+    cells = [(float(duration), EVENTS if event else CENSORED)]
+    if entry is not None:
+        if not 0 <= entry < duration:
+            raise ValueError(f"an entry must be from 0 to below its duration, got {entry}")
+        cells.append((float(entry), ENTRIES))
+    return cells
