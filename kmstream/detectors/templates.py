@@ -1,0 +1,203 @@
+"""Templates: a detector, or a function that makes one, standing for every stream's own copy."""
+
+import copy
+import functools
+import inspect
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from river import base
+
+MAX_SETTINGS = 1024
+_PLAIN = (numbers.Number, str, type(None))
+
+
+class External:
+    """Stands for a detector that runs elsewhere, whose alarms come by `Monitor.record`."""
+
+    def __repr__(self) -> str:
+        return "External()"
+
+
+def is_factory(template: Any) -> bool:
+    return inspect.isclass(template) or (callable(template) and not hasattr(template, "update"))
+
+
+def require_detector(detector: Any) -> None:
+    missing = [name for name in ("update", "drift_detected") if not hasattr(detector, name)]
+    if missing:
+        advice = " Wrap a scorer in Threshold." if hasattr(detector, "score_one") else ""
+        raise TypeError(
+            f"{type(detector).__name__} is not a detector: "
+            f"it has no `{'` and no `'.join(missing)}`.{advice}"
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _defaults(kind: type) -> dict[str, Any]:
+    try:
+        accepted = inspect.signature(kind).parameters.values()
+    except ValueError:  # an extension type
+        return {}
+    return {p.name: p.default for p in accepted}
+
+
+def parameters(instance: Any) -> dict[str, Any] | None:
+    """The arguments that would make `instance` anew, or None if it does not keep them."""
+    try:
+        found = {name: getattr(instance, name) for name in _defaults(type(instance))}
+    except AttributeError:
+        return None
+    if any(kind.__module__ == "river.drift.kswin" for kind in type(instance).__mro__):
+        # KSWIN keeps the samples that it has seen under the name of an argument.
+        unused = instance.n == 0 and "window" in found
+        found |= {"window": tuple(instance.window) or None if unused else None}
+        return {name: found[name] for name in _defaults(type(instance))}
+    return found
+
+
+def chosen_parameters(instance: Any) -> dict[str, Any]:
+    """The arguments that differ from their defaults; failing that, the plain attributes."""
+    found = parameters(instance)
+    if found is None:
+        attributes = sorted(getattr(instance, "__dict__", {}).items())
+        return {name: value for name, value in attributes if isinstance(value, _PLAIN)}
+    defaults = _defaults(type(instance))
+    return {k: v for k, v in found.items() if not (isinstance(v, _PLAIN) and v == defaults[k])}
+
+
+def maker(template: Any) -> Callable[[int], Any]:
+    """A function from a serial number to a fresh detector. Raises if there is none to be had.
+
+    A template's seed is kept, so each stream has the alarms that the template would have had.
+    Where `seed` is None the serial number stands in: repeatable, and different for each stream.
+    """
+    if is_factory(template):
+        require_detector(template())
+        return lambda serial: template()
+    require_detector(template)
+    if isinstance(template, base.Base):
+        try:
+            make = _constructor(template)
+            make(0)
+        except Exception:  # it keeps an argument under another name, or in another form
+            pass
+        else:
+            return make
+    original = copy.deepcopy(template)
+    return lambda serial: copy.deepcopy(original)
+
+
+def _constructor(template: base.Base) -> Callable[[int], Any]:
+    kind, found = type(template), parameters(template)
+    if found is None or kind.clone is not base.Base.clone:
+        original = copy.deepcopy(template)
+        return lambda serial: original.clone()
+    unseeded = found.get("seed", 0) is None
+    plain = all(isinstance(value, _PLAIN) for value in found.values())
+
+    def make(serial: int) -> Any:
+        arguments = found if plain else {name: fresh(value) for name, value in found.items()}
+        return kind(**(arguments | {"seed": serial} if unseeded else arguments))
+
+    return make
+
+
+def fresh(value: Any) -> Any:
+    """An unused copy of a river object, or a plain copy of anything else."""
+    return value.clone() if isinstance(value, base.Base) else copy.deepcopy(value)
+
+
+def sweep(template: Any, **lists: Any) -> dict[str, Any]:
+    """One named template for each combination of the listed values.
+
+    >>> from river import drift
+    >>> list(sweep(drift.PageHinkley(), threshold=[20, 50], mode="up"))
+    ['PageHinkley(threshold=20, mode=up)', 'PageHinkley(threshold=50, mode=up)']
+    """
+    name = getattr(template, "__name__", type(template).__name__)
+    if is_factory(template):
+        return {label(name, s): functools.partial(template, **s) for s in settings(lists)}
+    found = parameters(template)
+    if found is None:
+        raise TypeError(f"{name} does not keep its arguments by name: sweep the class instead")
+    if unknown := lists.keys() - found.keys():
+        raise TypeError(f"{name} has no parameter {min(unknown)!r}; it has {', '.join(found)}")
+    return {
+        label(name, setting): type(template)(**{k: fresh(v) for k, v in found.items()} | setting)
+        for setting in settings(lists)
+    }
+
+
+def settings(lists: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the values. A lone value counts as a list of one."""
+    choices = []
+    for name, values in lists.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            values = [values]
+        values = itertools.islice(values, MAX_SETTINGS + 1)
+        choices.append([v.item() if isinstance(v, np.generic) else v for v in values])
+        if not choices[-1]:
+            raise ValueError(f"{name} has no values to sweep")
+    if math.prod(map(len, choices)) > MAX_SETTINGS:
+        raise ValueError(f"a sweep can have at most {MAX_SETTINGS:,} settings")
+    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*choices)]
+
+
+def label(name: str, setting: Mapping[str, Any]) -> str:
+    listed = ", ".join(f"{key}={show(value)}" for key, value in setting.items())
+    return f"{name}({listed})" if setting else name
+
+
+def show(value: Any) -> str:
+    """A value as people write it: 4 for 4.0, 0.3 for 0.1 + 0.2, and text without quotes."""
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    return str(value) if isinstance(value, _PLAIN) else fingerprint(value)
+
+
+def fingerprint(template: Any) -> str:
+    """What a template is and how it is set, as text that is the same in every process.
+
+    >>> from river import drift
+    >>> fingerprint(drift.ADWIN(delta=0.01))
+    'river.drift.adwin.ADWIN(delta=0.01)'
+    """
+    return _describe(template, depth=8)
+
+
+def _describe(value: Any, depth: int) -> str:
+    def inner(item: Any) -> str:
+        return _describe(item, depth - 1) if depth else "..."
+
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, _PLAIN):
+        return show(value)
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(sorted(f"{inner(k)}: {inner(v)}" for k, v in value.items())) + "}"
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(map(inner, value))) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(inner, value)) + "]"
+    if isinstance(value, functools.partial):
+        return inner(value.func) + inner([value.args, value.keywords])
+    if inspect.isfunction(value) and "<" in value.__qualname__:
+        # Lambdas and closures share names, so their numbers have to tell them apart.
+        held = [*value.__code__.co_consts, *(value.__defaults__ or ())]
+        held += inspect.getclosurevars(value).nonlocals.values()
+        return path(value) + inner([item for item in held if isinstance(item, numbers.Number)])
+    if hasattr(value, "__qualname__"):
+        return path(value)
+    return label(path(type(value)), {k: inner(v) for k, v in chosen_parameters(value).items()})
+
+
+def path(named: Any) -> str:
+    module = getattr(named, "__module__", None) or ""
+    if module.startswith(f"{__package__}."):
+        module = __package__
+    return f"{module}.{named.__qualname__}"
