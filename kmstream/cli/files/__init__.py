@@ -1,0 +1,1 @@
+"""Reading people's files: CSV, Parquet and JSON lines, in batches, through DuckDB."""

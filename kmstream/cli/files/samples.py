@@ -1,0 +1,202 @@
+"""Samples from files, checked and kept on disk as plain arrays, to be gone through cheaply."""
+
+import itertools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from kmstream.cli.files import spellings
+from kmstream.cli.files.reader import Batch, Reader, batch_rows, cell_error
+from kmstream.cli.files.sources import Source, plain
+from kmstream.cli.files.spellings import Content
+
+UNSAID, NORMAL, CHANGED = -1, 0, 1  # a sample's state; above CHANGED, it has a kind too
+MOST_KINDS, MOST_GROUPS = 31, 127
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Which column holds what, and how numbers and times are written where a file cannot tell."""
+
+    values: Sequence[str]
+    label: str | None = None
+    stream: str | None = None
+    time: str | None = None
+    group: str | None = None
+    kind: str | None = None
+    decimal: str | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+
+    def wanted(self) -> dict[str, tuple[str, Content]]:
+        number = spellings.numbers(self.decimal)
+        roles = {f"value {i}": (name, number) for i, name in enumerate(self.values)} | {
+            "label": (self.label, spellings.labels()),
+            "stream": (self.stream, spellings.names()),
+            "time": (self.time, spellings.times(self.time_format, self.timezone)),
+            "group": (self.group, spellings.names(optional=True)),
+            "kind": (self.kind if self.label else None, spellings.names(optional=True)),
+        }
+        return {key: (name, content) for key, (name, content) in roles.items() if name is not None}
+
+
+class Chunk(NamedTuple):
+    """`times` are microseconds. It and `states` are empty where the files have no such column."""
+
+    streams: NDArray[np.int64]
+    values: NDArray[np.float64]
+    times: NDArray[np.int64]
+    states: NDArray[np.int8]
+
+    def part(self, rows: Any) -> "Chunk":
+        return Chunk(*(array[rows] if len(array) else array for array in self))
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        finite = np.isfinite(self.values)
+        return finite if finite.ndim == 1 else finite.all(axis=1)
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Chunks in a scratch file, which several processes can read at once."""
+
+    path: Path
+
+    def write(self, chunks: Iterable[Chunk]) -> "Spool":
+        with self.path.open("wb") as file:
+            for chunk in chunks:
+                # Writable, or numba would compile everything a second time for read-only arrays.
+                arrays = [np.require(array, requirements="CW") for array in chunk]
+                pickle.dump(arrays, file, protocol=5)
+        return self
+
+    def __iter__(self) -> Iterator[Chunk]:
+        with self.path.open("rb") as file:
+            while file.peek(1):
+                yield Chunk(*pickle.load(file))
+
+
+class Names:
+    """Numbers names from 0 as they first appear. The empty name is -1."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {"": -1}
+
+    def __len__(self) -> int:
+        return len(self._numbers) - 1
+
+    def __iter__(self) -> Iterator[str]:
+        return itertools.islice(self._numbers, 1, None)
+
+    def number(self, names: Any) -> NDArray[np.int64]:
+        encoded = names.dictionary_encode()
+        known, distinct = self._numbers, map(plain, encoded.dictionary.to_pylist())
+        numbers = [known.setdefault(name, len(known) - 1) for name in distinct]
+        return np.array(numbers, np.int64)[np.from_dlpack(encoded.indices)]
+
+
+class Samples:
+    """All the files' samples. Streams are numbers, which index `streams` and `group_of`."""
+
+    def __init__(
+        self, paths: Sequence[Path], columns: Columns, reader: Reader, tick: Callable[[int], None]
+    ) -> None:
+        """Reads the files, and calls `tick` with the size of each batch."""
+        self.columns, self._reader = columns, reader
+        self.kinds, self.groups, self._named = Names(), Names(), Names()
+        self.group_of = np.zeros(0, np.int64)
+        unique: dict[Path, Path] = {}
+        for path in paths:  # patterns that overlap must not count a file twice
+            unique.setdefault(path.resolve(), path)
+        self.paths = list(unique.values())
+        self.spool = Spool(reader.scratch / "samples").write(self._chunks(tick))
+        self.streams = list(self._named) if columns.stream else [str(p) for p in self.paths]
+
+    def _chunks(self, tick: Callable[[int], None]) -> Iterator[Chunk]:
+        wanted = self.columns.wanted()
+        names = [name for name, _ in wanted.values()]
+        # With values alone, a blank row is a missing sample, and later samples keep their indices.
+        keep_blank = len(wanted) == len(self.columns.values)
+        for number, path in enumerate(self.paths):
+            source, rows = self._reader.open(path, names), 0
+            for batch in self._reader.read(source, wanted, keep_blank=keep_blank):
+                yield self._chunk(source, number, batch)
+                tick(len(batch.rows))
+                rows += len(batch.rows)
+            if not rows:
+                raise ValueError(f"{path} has no rows")
+
+    def _chunk(self, source: Source, file: int, batch: Batch) -> Chunk:
+        def refuse(bad: NDArray[np.bool_], role: str, problem: str) -> None:
+            if bad.any():
+                column = getattr(self.columns, role)
+                raise cell_error(source, batch.rows[bad.argmax()], column, problem)
+
+        read = batch.columns
+        values = [read[f"value {i}"] for i in range(len(self.columns.values))]
+        if "stream" in read:
+            streams = self._named.number(read["stream"])
+            refuse(streams < 0, "stream", "an empty cell is not a name")
+        else:
+            streams = np.full(len(batch.rows), file)
+        chunk = Chunk(
+            streams,
+            _stacked(values),
+            read.get("time", np.zeros(0, np.int64)),
+            np.array(read.get("label", ()), np.int8),
+        )
+        if "label" in read:
+            # An empty label is normal, but a row with no value either does not end a fault.
+            chunk.states[(chunk.states == UNSAID) & chunk.present] = NORMAL
+        if "kind" in read:
+            changed = np.flatnonzero(chunk.states == CHANGED)
+            kinds = np.full(len(streams), -1)
+            kinds[changed] = self.kinds.number(read["kind"].take(changed))
+            refuse(kinds >= MOST_KINDS, "kind", f"there can be at most {MOST_KINDS} kinds")
+            chunk.states[changed] += (kinds[changed] + 1).astype(np.int8)
+        if "group" in read:
+            groups = self.groups.number(read["group"])
+            refuse(groups >= MOST_GROUPS, "group", f"there can be at most {MOST_GROUPS} groups")
+            refuse(self._assign(streams, groups), "group", "this stream is in another group above")
+        return chunk
+
+    def _assign(self, streams: NDArray[np.int64], groups: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Puts streams in the first group that a row names, and finds the rows that disagree."""
+        lacking = max(streams.max() + 1 - len(self.group_of), 0)
+        self.group_of = np.append(self.group_of, np.full(lacking, -1))
+        new = np.flatnonzero((self.group_of[streams] < 0) & (groups >= 0))
+        newcomers, first = np.unique(streams[new], return_index=True)
+        self.group_of[newcomers] = groups[new[first]]
+        conflicts: NDArray[np.bool_] = (groups >= 0) & (groups != self.group_of[streams])
+        return conflicts
+
+    def sort(self) -> None:
+        """Puts all samples in order of time. Those with equal times keep the files' order."""
+        connection, width = self._reader.connection, len(self.columns.values)
+        for number, chunk in enumerate(self.spool):
+            arrays = [chunk.streams, chunk.times, *chunk.values.reshape(-1, width).T]
+            arrays += [chunk.states] if self.columns.label else []
+            connection.register("chunk", pa.table(arrays, [f"c{i}" for i in range(len(arrays))]))
+            into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
+            connection.execute(f"{into} FROM chunk")
+
+        def chunks() -> Iterator[Chunk]:
+            ordered = connection.sql("FROM samples ORDER BY c1, rowid")
+            for record in ordered.to_arrow_reader(batch_rows(width)):
+                streams, times, *rest = (np.from_dlpack(column) for column in record)
+                states = rest.pop() if self.columns.label else np.zeros(0, np.int8)
+                yield Chunk(streams, _stacked(rest), times, states)
+
+        self.spool.write(chunks())
+        connection.execute("DROP TABLE samples")
+
+
+def _stacked(columns: list[Any]) -> Any:
+    return columns[0] if len(columns) == 1 else np.array(columns).T
