@@ -68,11 +68,12 @@ def _wanted(source: Source, samples: Samples) -> dict[str, tuple[str, Content]]:
         start, end = (spellings.whole_numbers(index, 0, or_none=x) for x in (False, True))
     wanted = {"start": ("start", start)}
     source.require("start")
-    for role, names, content in [
+    optional: list[tuple[str, list[str | None], Content]] = [
         ("end", ["end"], end),
         ("stream", ["stream", columns.stream], spellings.names()),
         ("kind", [columns.kind or "kind"], spellings.names(optional=True)),
-    ]:
+    ]
+    for role, names, content in optional:
         if found := [name for name in names if name and source.find(name) is not None]:
             wanted[role] = (found[0], content)
     if columns.kind:

@@ -1,6 +1,6 @@
 """Each sequence's first alarm, change and length, from a file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,9 @@ from kmstream.cli.files import spellings
 from kmstream.cli.files.reader import Reader, cell_error
 from kmstream.cli.files.samples import Names
 
-_MOST_DETECTORS = 1024
 
-
-def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> dict[str, Any]:
-    """An array of alarms, changes and lengths for each value of the columns `by`."""
+def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> Iterator[tuple[str, Any]]:
+    """Arrays of alarms, changes and lengths, each named by its values in the columns `by`."""
     index = spellings.whole_numbers("a sample index, or empty for none", 0, or_none=True)
     wanted = {
         "alarm": ("alarm", index),
@@ -23,27 +21,19 @@ def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> dict[str, An
     } | {f"by {i}": (name, spellings.names(optional=True)) for i, name in enumerate(by)}
     source = reader.open(path, [name for name, _ in wanted.values()])
     values = [Names() for _ in by]
-    parts: dict[tuple[int, ...], list[Any]] = {}
     for batch in reader.read(source, wanted):
         alarms, changes, lengths, *keys = batch.columns.values()
         if (late := alarms >= lengths).any():
             row = late.argmax()
             problem = f"{alarms[row]} is past the last index, {lengths[row] - 1}"
             raise cell_error(source, batch.rows[row], "alarm", problem)
-        table = np.array([alarms, changes, lengths])
+        table = np.array([alarms, changes, lengths], np.float64)
         if not by:
-            parts.setdefault((), []).append(table)
+            yield path.stem, table
             continue
         numbers = np.array([names.number(key) for names, key in zip(values, keys, strict=True)])
+        texts = [[*names, ""] for names in values]
         order = np.lexsort(numbers[::-1])
         for rows in np.split(order, np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1):
-            parts.setdefault(tuple(numbers[:, rows[0]].tolist()), []).append(table[:, rows])
-            if len(parts) > _MOST_DETECTORS:
-                raise ValueError(f"--by splits {path} into more than {_MOST_DETECTORS:,} parts")
-    if not parts:
-        raise ValueError(f"{path} has no rows")
-    texts = [[*names, ""] for names in values]
-    return {
-        ", ".join(f"{by[i]}={texts[i][n]}" for i, n in enumerate(key)) or path.stem: np.hstack(part)
-        for key, part in parts.items()
-    }
+            parts = zip(by, texts, numbers[:, rows[0]], strict=True)
+            yield ", ".join(f"{name}={text[n]}" for name, text, n in parts), table[:, rows]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from kmstream.cli.files.sources import Source, open_source
 from kmstream.cli.files.spellings import BLANK, NO_TIME, Content, Spelling
-from kmstream.cli.files.sql import connect
+from kmstream.cli.files.sql import connect, records
 
 _FINE, _BLANK, _TOTAL = -1, -2, -3  # a row's verdict; from 0 up, its first unreadable column
 _TOTALS = "('Total', 'TOTAL', 'total', 'Totals', 'Sum', 'SUM', 'Grand Total')"
@@ -41,10 +41,6 @@ class Batch:
 
     columns: dict[str, Any]
     rows: NDArray[np.int64]
-
-
-def batch_rows(width: int) -> int:
-    return min(max(2**20 // width, 2**12), 2**18)
 
 
 def cell_error(source: Source, row: int, column: str, problem: str) -> ValueError:
@@ -95,9 +91,10 @@ class Reader:
         self, source: Source, columns: dict[str, _Column], start: int, keep_blank: bool
     ) -> Iterator[tuple[Batch, int]]:
         query = _query(source, list(columns.values())) + (f" OFFSET {start}" if start else "")
-        totals, last = [], -1
-        for record in self.connection.sql(query).to_arrow_reader(batch_rows(len(columns))):
-            verdicts = np.from_dlpack(record.column(len(columns)))
+        totals: list[int] = []
+        last = -1
+        for record in records(self.connection, query, len(columns)):
+            verdicts = to_numpy(record.column(len(columns)))
             rows = np.arange(start, start + len(verdicts))
             start += len(verdicts)
             if verdicts.max() >= 0:
@@ -110,7 +107,7 @@ class Reader:
                     record, rows = record.take(kept), rows[kept]
             if len(rows):
                 last = rows[-1]
-                yield Batch(dict(zip(columns, map(_array, record), strict=False)), rows), start
+                yield Batch(dict(zip(columns, map(to_numpy, record), strict=False)), rows), start
         if totals == [last]:
             raise cell_error(source, last, source.names[0], "remove this row of totals")
 
@@ -150,7 +147,7 @@ class Reader:
         column.spellings = whole[:1]
 
     def _first(self, query: str) -> tuple[Any, ...]:
-        return self.connection.execute(query).fetchone() or ()
+        return next(iter(self.connection.sql(query).fetchall()), ())
 
     def _check_zones(self, source: Source, columns: list[_Column]) -> None:
         """Local times beside absolute ones would be off by hours, with nothing to show it."""
@@ -189,7 +186,8 @@ def _query(source: Source, columns: list[_Column]) -> str:
         FROM (SELECT *, {values} FROM ({source.select(indices)}))"""
 
 
-def _array(column: Any) -> Any:
+def to_numpy(column: Any) -> Any:
+    """Text stays in Arrow."""
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return column
     return np.from_dlpack(column)  # to_numpy would import pandas, where that is installed

@@ -12,9 +12,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kmstream.cli.files import spellings
-from kmstream.cli.files.reader import Batch, Reader, batch_rows, cell_error
+from kmstream.cli.files.reader import Batch, Reader, cell_error, to_numpy
 from kmstream.cli.files.sources import Source, plain
 from kmstream.cli.files.spellings import Content
+from kmstream.cli.files.sql import records
 
 UNSAID, NORMAL, CHANGED = -1, 0, 1  # a sample's state; above CHANGED, it has a kind too
 MOST_KINDS, MOST_GROUPS = 31, 127
@@ -55,12 +56,12 @@ class Chunk(NamedTuple):
     states: NDArray[np.int8]
 
     def part(self, rows: Any) -> "Chunk":
-        return Chunk(*(array[rows] if len(array) else array for array in self))
+        arrays: list[Any] = [array[rows] if len(array) else array for array in self]
+        return Chunk(*arrays)
 
     @property
-    def present(self) -> NDArray[np.bool_]:
-        finite = np.isfinite(self.values)
-        return finite if finite.ndim == 1 else finite.all(axis=1)
+    def present(self) -> Any:
+        return np.isfinite(self.values).all(axis=tuple(range(1, self.values.ndim)))
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Spool:
         with self.path.open("wb") as file:
             for chunk in chunks:
                 # Writable, or numba would compile everything a second time for read-only arrays.
-                arrays = [np.require(array, requirements="CW") for array in chunk]
+                arrays = [np.require(array, requirements=["C", "W"]) for array in chunk]
                 pickle.dump(arrays, file, protocol=5)
         return self
 
@@ -99,7 +100,8 @@ class Names:
         encoded = names.dictionary_encode()
         known, distinct = self._numbers, map(plain, encoded.dictionary.to_pylist())
         numbers = [known.setdefault(name, len(known) - 1) for name in distinct]
-        return np.array(numbers, np.int64)[np.from_dlpack(encoded.indices)]
+        indices: NDArray[np.int32] = to_numpy(encoded.indices)
+        return np.array(numbers, np.int64)[indices]
 
 
 class Samples:
@@ -188,9 +190,8 @@ class Samples:
             connection.execute(f"{into} FROM chunk")
 
         def chunks() -> Iterator[Chunk]:
-            ordered = connection.sql("FROM samples ORDER BY c1, rowid")
-            for record in ordered.to_arrow_reader(batch_rows(width)):
-                streams, times, *rest = (np.from_dlpack(column) for column in record)
+            for record in records(connection, "FROM samples ORDER BY c1, rowid", width):
+                streams, times, *rest = map(to_numpy, record)
                 states = rest.pop() if self.columns.label else np.zeros(0, np.int8)
                 yield Chunk(streams, _stacked(rest), times, states)
 

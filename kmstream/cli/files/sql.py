@@ -1,7 +1,9 @@
 """A DuckDB connection that spills to disk and stays off the network, and quoting for it."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -20,6 +22,13 @@ def connect(scratch: Path) -> Connection:
     )
     connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+def records(connection: Connection, query: str, width: int) -> Iterator[Any]:
+    """The query's rows as Arrow batches, of a size that suits this many columns."""
+    size = min(max(2**20 // width, 2**12), 2**18)
+    with connection.sql(query).to_arrow_reader(size) as batches:
+        yield from batches
 
 
 def literal(text: str) -> str:

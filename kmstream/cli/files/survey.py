@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmstream.cli.files.labels import Labels, from_edges
 from kmstream.cli.files.samples import CHANGED, UNSAID, Samples
@@ -15,7 +16,7 @@ _ENOUGH_GAPS, _MOST_GAPS = 10, 100_000
 
 @kernel
 def _walk(
-    streams: Ints, times: Ints, states: Ints, table: Ints, log_gaps: Floats, edges: Ints
+    streams: Ints, times: Ints, states: NDArray[np.int8], table: Ints, log_gaps: Floats, edges: Ints
 ) -> int:
     """Writes the rows at which a state changes. Returns their number, or -1 if time goes back."""
     found, known_gap, known_log = 0, 1, 0.0
@@ -57,7 +58,7 @@ class Survey:
     def _take(self) -> bool:
         count = len(self._samples.streams)
         table, self._log_gaps = np.zeros((count, 5), np.int64), np.zeros(count)
-        self.last_chunk = np.zeros(count, np.int64)
+        self.last_chunk = np.zeros(count, np.int64)  # where in the spool each stream ends
         found = []
         for number, (streams, _, times, states) in enumerate(self._samples.spool):
             edges = np.empty((3, len(states)), np.int64)
