@@ -1,9 +1,26 @@
 """Survival estimates from runs counted by duration. Knows nothing of detectors or streams."""
 
 from kmstream.survival.competing import pfa
+from kmstream.survival.copula import dependence_range
 from kmstream.survival.curve import Curve
-from kmstream.survival.estimate import Estimate, Extrapolated, Interval
-from kmstream.survival.fleet import arl, mtbfa
+from kmstream.survival.estimate import Estimate
+from kmstream.survival.extrapolation import Extrapolated
+from kmstream.survival.fleet import arl, assured_arl, mtbfa
+from kmstream.survival.interval import Interval
+from kmstream.survival.resampling import Bootstrap, bootstrap
 from kmstream.survival.riskset import RiskSet
 
-__all__ = ["Curve", "Estimate", "Extrapolated", "Interval", "RiskSet", "arl", "mtbfa", "pfa"]
+__all__ = [
+    "Bootstrap",
+    "Curve",
+    "Estimate",
+    "Extrapolated",
+    "Interval",
+    "RiskSet",
+    "arl",
+    "assured_arl",
+    "bootstrap",
+    "dependence_range",
+    "mtbfa",
+    "pfa",
+]

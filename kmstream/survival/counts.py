@@ -1,11 +1,18 @@
 """Runs counted by duration: the immutable table that every estimate reads."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from kmstream.compiled import Bools, Floats, Ints
+from kmstream.compiled import Bools, Floats, Ints, kernel
+
+
+class Totals(NamedTuple):
+    events: int
+    censored: int
+    entries: int
+    watched: float
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +27,7 @@ class Counts:
     events: Ints
     net: Ints
     entries: Ints | None = None
+    _totals: Totals | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def of_runs(cls, durations: Floats, events: Bools) -> Self:
@@ -54,6 +62,15 @@ class Counts:
         """Rounding can put an event on its own entry, and that run was still at risk."""
         return np.maximum(np.cumsum((self.events + self.net)[::-1])[::-1], self.events)
 
+    @property
+    def totals(self) -> Totals:
+        if self._totals is None:
+            events, net, entries, watched = _add_up(self.durations, self.events, self.net)
+            if self.entries is not None:
+                entries = int(self.entries.sum())
+            self._totals = Totals(events, net + entries, entries, watched)
+        return self._totals
+
     def row(self, duration: float) -> tuple[int, int, int]:
         """The events, censored runs and entries at one duration."""
         i = self.durations.searchsorted(duration)
@@ -66,9 +83,13 @@ class Counts:
     def __len__(self) -> int:
         return len(self.durations)
 
+    def __mul__(self, copies: int) -> "Counts":
+        events, net, entries = (c * copies for c in (self.events, self.net, self.entered))
+        return Counts(self.durations, events, net, entries)
+
     def __add__(self, other: "Counts") -> "Counts":
-        if not len(other):
-            return self
+        if not len(self) or not len(other):
+            return self if len(self) else other
         durations = np.concatenate([self.durations, other.durations])
         order = durations.argsort(kind="stable")  # merges two sorted halves in linear time
         durations = durations[order]
@@ -77,6 +98,18 @@ class Counts:
         events, net, entries = (np.add.reduceat(np.concatenate(p)[order], starts) for p in pairs)
         keep = np.flatnonzero(events | net | entries)
         return Counts(durations[starts[keep]], events[keep], net[keep], entries[keep])
+
+
+@kernel
+def _add_up(durations: Floats, events: Ints, net: Ints) -> tuple[int, int, int, float]:
+    all_events = all_net = entries = 0
+    watched = 0.0
+    for i in range(len(durations)):
+        all_events += events[i]
+        all_net += net[i]
+        entries += max(-net[i], 0)
+        watched += durations[i] * (events[i] + net[i])
+    return all_events, all_net, entries, watched
 
 
 EMPTY = Counts(np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64))

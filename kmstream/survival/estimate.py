@@ -1,28 +1,24 @@
-"""The area under the Kaplan-Meier curve."""
+"""The mean duration of a run, as far as the data reach: the area under the Kaplan-Meier curve."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from scipy.special import gammaincinv
-
-from kmstream.compiled import Floats, Ints, kernel
+from kmstream.survival.area import area_under
 from kmstream.survival.counts import EMPTY, Counts
-
-
-@dataclass(frozen=True)
-class Interval:
-    mean: float | None
-    ci: tuple[float, float] | None
-
-
-@dataclass(frozen=True)
-class Extrapolated(Interval):
-    constant_hazard: bool = True
+from kmstream.survival.extrapolation import Extrapolated, extrapolate
+from kmstream.survival.interval import describe
+from kmstream.survival.limits import lower_limit, unrestricted_limits, upper_limit
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The area up to `horizon`, with a 95% interval. With no runs all but the counts are None.
+
+    `tail` is survival at the horizon. Above 0, `mean` is a lower bound on the whole mean, and
+    `ci` is an interval for that bound; `extrapolated` looks beyond it.
+    """
+
     mean: float | None
     horizon: float | None
     tail: float | None
@@ -30,65 +26,41 @@ class Estimate:
     ci: tuple[float, float] | None
     events: int
     censored: int
-    _watched: float = field(default=0.0, repr=False, compare=False)
-    _counts: Counts = field(default=EMPTY, repr=False, compare=False)
+    _tables: tuple[Counts, Counts] = field(default=(EMPTY, EMPTY), repr=False, compare=False)
 
     @cached_property
     def extrapolated(self) -> Extrapolated:
-        rate = _mtbfa(self)
-        return Extrapolated(rate.mean, rate.ci)
+        """The whole mean, with a constant hazard fitted to the older ages. Meant for the ARL."""
+        return extrapolate(self._tables[0] + self._tables[1])
 
     def __str__(self) -> str:
-        if self.mean is None or self.ci is None:
-            return "no runs"
-        return f"{'≥ ' if self.tail else ''}{self.mean:.4g} ({self.ci[0]:.4g} to {self.ci[1]:.4g})"
+        return ("≥ " if self.tail else "") + describe(self.mean, self.ci)
 
 
-def restricted_mean(counts: Counts, horizon: float | None) -> Estimate:
+NO_RUNS = Estimate(None, None, None, None, None, 0, 0)
+
+
+def restricted_mean(
+    counts: Counts, extra: Counts = EMPTY, horizon: float | None = None
+) -> Estimate:
+    """The estimate for the runs of both tables; `extra` is empty if `counts` is."""
+    if horizon is not None and not 0 <= horizon < math.inf:
+        raise ValueError(f"a horizon must be finite and not negative, got {horizon}")
     if not len(counts):
-        return Estimate(None, None, None, None, None, 0, 0)
-    last = float(counts.durations[-1])
-    horizon = last if horizon is None else float(horizon)
-    mean, variance, tail, weight, events, censored, watched = _sweep(
-        counts.durations, counts.events, counts.net, horizon
-    )
-    if not horizon >= 0 or (horizon > last and tail > 0):
-        raise ValueError(f"horizon {horizon:g} is outside the data, which end at {last:g}")
-    if counts.entries is not None:
-        censored = int(counts.censored.sum())
-    spread = 1.96 * math.sqrt(variance + weight**2)
-    ci = max(mean - spread, 0.0), mean + spread
-    return Estimate(mean, horizon, tail, math.sqrt(variance), ci, events, censored, watched, counts)
-
-
-def _mtbfa(estimate: Estimate) -> Interval:
-    watched, events = estimate._watched, estimate.events
-    if watched <= 0:
-        return Interval(None, None)
-    low = watched / float(gammaincinv(events + 1, 0.975))
-    if not events:
-        return Interval(None, (low, math.inf))
-    return Interval(watched / events, (low, watched / float(gammaincinv(events, 0.025))))
-
-
-@kernel
-def _sweep(
-    durations: Floats, events: Ints, net: Ints, horizon: float
-) -> tuple[float, float, float, float, int, int, float]:
-    area = variance = weight = watched = 0.0
-    tail = 1.0
-    later = total = censored = 0
-    for i in range(len(durations) - 1, -1, -1):
-        later += events[i] + net[i]
-        total += events[i]
-        censored += max(net[i], 0)
-        watched += durations[i] * (events[i] + net[i])
-        at_risk = max(later, events[i], 1)
-        hazard = events[i] / at_risk if durations[i] <= horizon else 0.0
-        stay = 1 - hazard
-        variance = stay * (stay * variance + area * area * hazard / at_risk)
-        width = min(durations[i], horizon) - min(durations[i - 1] if i else 0.0, horizon)
-        area = width + stay * area
-        weight = max(stay * weight, area / (at_risk + 1))
-        tail *= stay
-    return area, variance, tail, weight, total, censored, watched
+        return NO_RUNS
+    events, censored, _, _ = counts.totals
+    last = counts.durations.item(-1)
+    if extra is not EMPTY:
+        events, censored = events + extra.totals.events, censored + extra.totals.censored
+        last = max(last, extra.durations.item(-1))
+    end = last if horizon is None else float(horizon)
+    area = area_under(counts, min(end, last), extra=extra)
+    if area.tail and end > last:
+        raise ValueError(f"the horizon {end:g} lies beyond the data, which end at {last:g}")
+    if area.tail or end < last:
+        ci = lower_limit(area, events, end), upper_limit(area, end)
+    else:
+        low, high = unrestricted_limits(area, events, events + censored, last)
+        ci = low, high if horizon is None else min(high, end)
+    se = math.sqrt(area.variance)
+    return Estimate(area.mean, end, area.tail, se, ci, events, censored, (counts, extra))

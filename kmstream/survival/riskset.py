@@ -1,7 +1,8 @@
 """The risk set: runs that can be added, removed and merged, and estimated at any moment.
 
-A write is O(1), and a removal O(log k), in the k distinct durations. A read is one O(k) pass,
-made again only after a write. Memory is 24 to 32 bytes a distinct duration.
+A write is O(1), and a removal O(log k), or O(k) among delayed entries, in the k distinct
+durations. A read is one O(k) pass, made again only after a write.
+Memory is 24 to 32 bytes a distinct duration.
 """
 
 import math
@@ -30,12 +31,13 @@ class RiskSet:
     (5.75, 9.0, 0.375)
     """
 
-    __slots__ = ("_estimate", "_pending", "_settled")
+    __slots__ = ("_delayed", "_estimate", "_pending", "_settled")
 
     def __init__(self) -> None:
         self._settled = EMPTY
         self._pending: dict[float, list[int]] = {}  # single writes, not yet in the table
         self._estimate: Estimate | None = None
+        self._delayed = False  # whether a single write has had an entry
 
     @classmethod
     def from_counts(cls, durations: Floats, events: Ints, censored: Ints) -> Self:
@@ -50,12 +52,15 @@ class RiskSet:
     @property
     def counts(self) -> Counts:
         if self._pending:
+            # A run that was added and then removed leaves a row of zeros.
+            self._pending = {age: row for age, row in self._pending.items() if any(row)}
             self._settled, self._pending = self._settled + self._unsettled(), {}
         return self._settled
 
     def add(self, duration: float, event: bool = True, entry: float | None = None) -> None:
         """Add one run. With `entry`, it was only watched at ages above that."""
         self._write(_cells(duration, event, entry), 1)
+        self._delayed |= entry is not None
 
     def remove(self, duration: float, event: bool = True, entry: float | None = None) -> None:
         """Take back a run that was added."""
@@ -101,9 +106,14 @@ class RiskSet:
     def estimate(self, horizon: float | None = None) -> Estimate:
         """The area under the curve up to `horizon`, by default the longest duration."""
         if horizon is not None:
-            return restricted_mean(self.counts, horizon)
+            return restricted_mean(self.counts, horizon=horizon)
         if self._estimate is None:
-            self._estimate = restricted_mean(self.counts, None)
+            # Reading a few new rows beside the table saves copying all of it to take them in.
+            beside = 0 < len(self._pending) ** 2 <= len(self._settled) // 8
+            if beside and all(min(row) == 0 < max(row) for row in self._pending.values()):
+                self._estimate = restricted_mean(self._settled, self._unsettled())
+            else:
+                self._estimate = restricted_mean(self.counts)
         return self._estimate
 
     def __add__(self, other: "RiskSet") -> "RiskSet":
@@ -114,8 +124,8 @@ class RiskSet:
         return total
 
     def __len__(self) -> int:
-        counts = self.counts
-        return int(counts.events.sum() + counts.censored.sum())
+        totals = self.counts.totals
+        return totals.events + totals.censored
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RiskSet):
@@ -125,13 +135,15 @@ class RiskSet:
         return all(np.array_equal(getattr(ours, c), getattr(theirs, c)) for c in columns)
 
     def __repr__(self) -> str:
-        return f"<RiskSet of {len(self):,} runs, {self.counts.events.sum():,} events>"
+        return f"<RiskSet of {len(self):,} runs, {self.counts.totals.events:,} events>"
 
-    def __getstate__(self) -> Counts:
-        return self.counts
+    def __getstate__(self) -> tuple[Floats, Ints, Ints, Ints | None]:
+        counts = self.counts
+        return counts.durations, counts.events, counts.net, counts.entries
 
-    def __setstate__(self, counts: Counts) -> None:
-        self._settled, self._pending, self._estimate = counts, {}, None
+    def __setstate__(self, columns: tuple[Floats, Ints, Ints, Ints | None]) -> None:
+        RiskSet.__init__(self)
+        self._settled = Counts(*columns)
 
     def _write(self, cells: list[tuple[float, int]], step: int) -> None:
         for age, column in cells:
@@ -140,11 +152,18 @@ class RiskSet:
 
     def _unsettled(self) -> Counts:
         ages = sorted(self._pending)
-        events, censored, entries = np.array([self._pending[age] for age in ages]).T.copy()
+        rows = np.array([self._pending[age] for age in ages], np.int64).reshape(-1, 3)
+        events, censored, entries = rows.T.copy()
         return Counts(np.array(ages), events, censored - entries, entries)
 
     def _can_spare(self, duration: float, entry: float | None) -> bool:
-        return True
+        """Whether some run was at risk at every age that this one claims to have covered."""
+        if not self._delayed and not self._settled.totals.entries:
+            return True
+        counts = self.counts
+        ages = counts.durations
+        covered = (ages <= duration) & (ages > (-1 if entry is None else entry))
+        return bool(counts.at_risk[covered].all())
 
 
 def _cells(duration: float, event: bool, entry: float | None) -> list[tuple[float, int]]:
