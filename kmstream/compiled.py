@@ -25,3 +25,8 @@ def kernel(function: F) -> F:
 def inlined(function: F) -> F:
     """A kernel that is small or hot enough to be merged into the kernels that call it."""
     return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def view(function: F) -> F:
+    """A kernel that returns a slice. Without the runtime, it must be pasted into its callers."""
+    return cast(F, numba.njit(inline="always")(function))

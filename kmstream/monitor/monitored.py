@@ -1,0 +1,177 @@
+"""One detector on one stream, scored as it runs."""
+
+import threading
+from collections import deque
+from math import isfinite
+from typing import Any
+
+import numpy as np
+from river import base
+
+from kmstream.detectors.templates import is_factory, require_detector
+from kmstream.monitor import samples, snapshot
+from kmstream.monitor.scores import Scores
+from kmstream.monitor.snapshot import Snapshot
+from kmstream.runs import clock, edits
+from kmstream.runs.history import ALARM
+from kmstream.runs.inbox import Inbox
+from kmstream.runs.ledger import Ledger
+from kmstream.runs.settings import Settings
+
+_BATCH = 4096
+
+
+class Monitored(base.DriftDetector):
+    """Wraps a detector. It is still a river detector, with the same alarms and attributes.
+
+    `detector` may also be a function that makes one, to be called again after each alarm.
+    `rules` are `Monitor`'s settings. A missing sample never reaches the detector. One thread may
+    update while others label and read.
+
+    >>> from river import drift
+    >>> detector = Monitored(drift.PageHinkley())
+    >>> for x in [0] * 100 + [10] * 20:
+    ...     detector.update(x)
+    >>> detector.mark_change(at=100)
+    >>> detector.scores.add.mean, detector.scores.false_alarms
+    (5.0, 0)
+    """
+
+    drift_detected = False  # a plain attribute is faster to read than river's property
+
+    def __init__(self, detector: Any, **rules: Any) -> None:
+        self.detector, self.rules = detector, rules
+        self.settings = Settings(**rules)
+        self._replaced = is_factory(detector)
+        self._running = detector() if self._replaced else detector
+        require_detector(self._running)
+        self._ledger = Ledger(self.settings, 1)
+        self._ledger.reserve(1)
+        self._inbox, self._lock = Inbox(self._ledger), threading.RLock()
+        self._timed = self.settings.timed
+        self._failed: tuple[int, str | None] = (0, None)
+        # On the sample clock an update only counts. An alarm is noted as its index, and a sample
+        # that the detector did not take as ~index, before `_seen` passes it.
+        self._seen = 0
+        self._noted: deque[int] = deque()
+
+    def update(self, x: Any, time: Any = None) -> None:
+        if time is not None or self._timed:
+            return self._update_at(x, time)
+        try:
+            present = isfinite(x)
+        except TypeError:
+            present = samples.sample(x) is not None
+        if not present:
+            return self._note(False)
+        detector = self._running
+        try:
+            detector.update(x)
+        except Exception as error:
+            self._fail(error)
+            self._note(False)
+            raise
+        if detector.drift_detected:
+            return self._note(True)
+        self.drift_detected = False
+        self._seen += 1
+        return None
+
+    def mark_change(self, at: Any = None, kind: str | None = None) -> None:
+        """Says that `at`, by default the next sample, is the first changed one."""
+        self._mark(at, True, kind)
+
+    def mark_recovery(self, at: Any = None) -> None:
+        """Says that `at`, by default the next sample, is the first normal one again."""
+        self._mark(at, False, None)
+
+    def unmark(self, at: Any) -> None:
+        with self._lock:
+            edits.unmark(self._flush(), 0, self._tick(at))
+
+    @property
+    def scores(self) -> Scores:
+        (scores,) = self.snapshot().values()
+        return scores
+
+    def snapshot(self, recent: bool = False) -> Snapshot:
+        """As `Monitor.snapshot`, with the detector under its class's name."""
+        with self._lock:
+            name = type(self._running).__name__
+            return snapshot.take(self._flush(), {name: self._failed}, recent)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._running, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            self._flush()
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def _update_at(self, x: Any, time: Any) -> None:
+        if not self._timed:
+            raise ValueError('samples carry times only with clock="time"')
+        tick, present = clock.time_tick(time), samples.sample(x) is not None
+        with self._lock:
+            self.drift_detected = False
+            if self._inbox.drops(0, tick):
+                return
+            try:
+                if present:
+                    self._running.update(x)
+                    self._take_flag(self._running.drift_detected)
+            except Exception as error:
+                self._fail(error)
+                present = False
+                raise
+            finally:
+                self._inbox.add(0, present, tick, [(0, ALARM)] if self.drift_detected else ())
+
+    def _take_flag(self, alarmed: Any) -> None:
+        self.drift_detected = bool(alarmed)
+        if alarmed and self._replaced:
+            self._running = self.detector()
+
+    def _fail(self, error: Exception) -> None:
+        self._failed = self._failed[0] + 1, f"{type(error).__name__}: {error}"
+
+    def _note(self, alarmed: bool) -> None:
+        self._noted.append(self._seen if alarmed else ~self._seen)
+        self._seen += 1
+        self._take_flag(alarmed)
+        if len(self._noted) >= _BATCH:
+            with self._lock:
+                self._flush()
+
+    def _flush(self) -> Ledger:
+        ledger, seen, noted = self._inbox.flush(), self._seen, self._noted
+        start = ledger.log.streams["next"][0]
+        if seen > start:
+            taken = []
+            while noted and max(noted[0], ~noted[0]) < seen:
+                taken.append(noted.popleft())
+            found = np.array(taken, np.int64)
+            alarms, missing = found[found >= 0], ~found[found < 0]
+            ends = np.unique(
+                np.concatenate([alarms, missing, missing[missing > start] - 1, [seen - 1]])
+            )
+            signals = ends.searchsorted(alarms), np.zeros_like(alarms), np.full_like(alarms, ALARM)
+            ledger.add_stretches(0, ends, ~np.isin(ends, missing), signals)
+        return ledger
+
+    def _tick(self, at: Any) -> int:
+        return clock.time_tick(at) if self._timed else clock.index_tick(at)
+
+    def _mark(self, at: Any, change: bool, kind: str | None) -> None:
+        position = None if at is None else self._tick(at)
+        with self._lock:
+            ledger = self._flush()
+            edits.check_kinds(ledger, {kind})
+            if position is not None:
+                edits.check_label(ledger, 0, position)
+            edits.mark(ledger, 0, position, change, edits.kind_number(ledger, kind))

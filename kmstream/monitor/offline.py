@@ -1,0 +1,161 @@
+"""Scores from finished sequences, each with its first alarm and at most one change."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from kmstream.compiled import Floats, Ints, kernel
+from kmstream.monitor.scores import Scores
+from kmstream.runs.clock import NEVER
+from kmstream.runs.history import ALARM
+from kmstream.runs.outcomes import ALARMED, CLEAN, NO_RUNS, OPEN, PLAIN_CHANGE, Outcomes, tabulate
+from kmstream.runs.rules import Episode, Rules, episode
+from kmstream.runs.tally import Tally
+from kmstream.survival import Estimate, RiskSet
+
+_CHUNK = 2**14
+_LONGEST = 1e11
+_FAULTS = {
+    -1: "a length must be a whole number from 0 to 10^11",
+    -2: "an alarm must be an index below the length, or None, NaN, inf or -1 for none",
+    -3: "a change must be an index, or None, NaN, inf or -1 for none",
+}
+
+
+@kernel
+def _index(value: float) -> int:
+    """NEVER for none, and -1 for what is no index."""
+    if 0 <= value <= _LONGEST:
+        return int(value) if value == int(value) else -1
+    return NEVER if value == -1 or value == np.inf or value != value else -1
+
+
+@kernel
+def _runs(
+    alarms: Floats, changes: Floats, lengths: Floats, runs: Ints, work: Ints
+) -> tuple[int, int]:
+    """Returns the count of runs; or a key of `_FAULTS`, and the sequence at fault.
+
+    `work` has a row for the one signal, and one for the count and one for the sum of the LB's.
+    """
+    rules, count = Rules(False, False, True, NEVER, 0), 0
+    for number in range(len(lengths)):
+        alarm, change, end = (
+            _index(alarms[number]),
+            _index(changes[number]),
+            _index(lengths[number]),
+        )
+        if end < 0 or end == NEVER:
+            return -1, number
+        if alarm < 0 or end <= alarm < NEVER:
+            return -2, number
+        if change < 0:
+            return -3, number
+        changed, alarmed = change < end, alarm < end
+        work[0, 0] = 4 * min(alarm, end) + ALARM
+        signals = work[: int(alarmed)]
+        before = Episode(CLEAN, 0, NEVER, min(change, end), changed, True)
+        count = episode(signals, before, 0, rules, 0, runs, count)
+        if changed:
+            after = Episode(PLAIN_CHANGE, change, NEVER, end, False, True)
+            count = episode(signals, after, 0, rules, 0, runs, count)
+        elif alarmed:
+            work[1, 0] += 1
+            work[2, 0] += alarm + 1
+    return count, 0
+
+
+def score(
+    alarms: Any, changes: Any, lengths: Any, convention: Literal["kmstream", "paper"] = "kmstream"
+) -> Scores:
+    """Scores first alarms, as a `Monitor` with `runs="first"` would.
+
+    Each sequence has the index of its first alarm, the index of its first changed sample, and its
+    length. None, NaN, inf or -1 is no alarm or no change. `convention="paper"` exists only to
+    reproduce published tables: it counts an alarm on the first changed sample as false.
+
+    >>> scores = score(alarms=[3, None, 7, 9], changes=[None, None, 5, 8], lengths=[10, 6, 10, 10])
+    >>> scores.arl.mean, scores.lb_arl, scores.add.mean
+    (7.0, 4.0, 1.5)
+    """
+    if convention not in ("kmstream", "paper"):
+        raise ValueError(f'convention must be "kmstream" or "paper", not {convention!r}')
+    columns = [np.ascontiguousarray(column, np.float64) for column in (alarms, changes, lengths)]
+    if np.ndim(lengths) == 0:
+        columns[2] = np.full(len(columns[0]), columns[2][0])
+    if columns[0].ndim != 1 or not columns[0].shape == columns[1].shape == columns[2].shape:
+        sizes = ", ".join(str(column.size) for column in columns)
+        raise ValueError(f"give one alarm, change and length for each sequence, not {sizes}")
+    tally, runs, work = Tally(), np.empty(2 * _CHUNK, np.int64), np.zeros((3, 1), np.int64)
+    for start in range(0, len(columns[0]), _CHUNK):
+        alarm, change, length = (column[start : start + _CHUNK] for column in columns)
+        count, at = _runs(alarm, change, length, runs, work)
+        if count < 0:
+            given = f"alarm {alarm[at]:g}, change {change[at]:g}, length {length[at]:g}"
+            raise ValueError(f"sequence {start + at} ({given}): {_FAULTS[count]}")
+        tally.add(runs[:count])
+    if convention == "paper":
+        return _in_the_papers_convention(*columns)
+    tables = tabulate(*tally.read(), False)
+    delays = tables.get((0, 0, PLAIN_CHANGE))
+    return Scores(
+        "samples",
+        tables.get((0, 0, CLEAN), NO_RUNS),
+        {None: delays} if delays else {},
+        (int(work[1, 0]), int(work[2, 0])),
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class _PaperScores(Scores):
+    _naive_arl: float | None = None
+
+    @cached_property
+    def arl(self) -> Estimate:
+        return _one_step_further(self.clean)
+
+    @cached_property
+    def add(self) -> Estimate:
+        return _one_step_further(self.delays)
+
+    @property
+    def naive_arl(self) -> float | None:
+        return self._naive_arl
+
+
+def _one_step_further(risk: RiskSet) -> Estimate:
+    """The authors' horizon is the longest duration + 1, so the censored runs there last 1 more."""
+    if not len(risk):
+        return risk.estimate()
+    counts = risk.counts
+    durations = np.append(counts.durations, counts.durations[-1] + 1)
+    events, censored = np.append(counts.events, 0), np.append(counts.net, 0)
+    censored[-2:] = 0, censored[-2]
+    if not censored[-1]:
+        return replace(risk.estimate(), horizon=float(durations[-1]))
+    return RiskSet.from_counts(durations, events, censored).estimate()
+
+
+def _in_the_papers_convention(alarms: Floats, changes: Floats, lengths: Floats) -> Scores:
+    def table(durations: Floats, events: Any) -> Outcomes:
+        counts = np.zeros((4, len(durations)), np.int64)
+        counts[ALARMED], counts[OPEN] = events, ~events
+        return Outcomes.gather(durations, counts)
+
+    alarms, changes, lengths = (column[lengths > 0] for column in (alarms, changes, lengths))
+    alarms = np.where(alarms >= 0, alarms, np.inf)
+    changed = (changes >= 0) & (changes < lengths)
+    limits = np.where(changed, changes, lengths - 1)
+    delayed = changed & (alarms > limits)
+    delays = (np.minimum(alarms, lengths - 1) - changes)[delayed]
+    unchanged = alarms[~changed & (alarms < np.inf)]
+    early = alarms[alarms < np.where(changed, changes, np.inf)]
+    return _PaperScores(
+        "samples",
+        table(np.minimum(alarms, limits), alarms <= limits),
+        {None: table(delays, alarms[delayed] < np.inf)},
+        (len(unchanged), int(unchanged.sum())),
+        _naive_arl=float(early.mean()) if len(early) else None,
+    )

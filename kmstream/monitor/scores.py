@@ -1,0 +1,173 @@
+"""One detector's scores. They hold counts, so they add; each estimate is made when first read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from kmstream import survival
+from kmstream.monitor import display
+from kmstream.runs.clock import parse_length
+from kmstream.runs.outcomes import ALARMED, CUT, ENDED, NO_RUNS, OPEN, Outcomes
+from kmstream.survival import Estimate, Interval, RiskSet
+
+
+@dataclass(frozen=True, repr=False)
+class Scores:
+    """Durations are in `unit`: samples or seconds."""
+
+    unit: str
+    _clean: Outcomes
+    _delays: Mapping[str | None, Outcomes]  # by kind of change
+    _unchanged: tuple[int, int]  # false alarms in streams with no change; samples or µs
+    pending_alarms: int = 0  # held back by `label_delay`
+    failures: int = 0  # how often the detector raised
+    error: str | None = field(default=None, compare=False)  # what it last raised
+
+    @cached_property
+    def arl(self) -> Estimate:
+        """KM-ARL: the mean run until a false alarm."""
+        return survival.arl(self.clean)
+
+    @cached_property
+    def add(self) -> Estimate:
+        """KM-ADD: the mean delay from a change to its alarm."""
+        return self.delays.estimate()
+
+    @cached_property
+    def mtbfa(self) -> Interval:
+        """Clean time watched, divided by false alarms."""
+        return survival.mtbfa(self.clean)
+
+    @cached_property
+    def pfa(self) -> float | None:
+        """The chance that a run ends in a false alarm before a change comes."""
+        counts = self._clean.counts
+        return survival.pfa(self._clean.durations, counts[ALARMED], counts[OPEN], counts[CUT])
+
+    @property
+    def kinds(self) -> Mapping[str, Estimate]:
+        """The ADD of each named kind of change."""
+        named = sorted(kind for kind in self._delays if kind is not None)
+        return MappingProxyType({kind: _risk_set(self._delays[kind]).estimate() for kind in named})
+
+    @property
+    def clean(self) -> RiskSet:
+        return _risk_set(self._clean)
+
+    @property
+    def delays(self) -> RiskSet:
+        return _risk_set(self._all_delays)
+
+    @property
+    def false_alarms(self) -> int:
+        return int(self._clean.counts[ALARMED].sum())
+
+    @property
+    def detections(self) -> int:
+        return int(self._all_delays.counts[ALARMED].sum())
+
+    @property
+    def misses(self) -> int:
+        """Changes that a recovery, another change, `max_delay` or the end found undetected."""
+        return int(self._all_delays.counts[[CUT, ENDED]].sum())
+
+    @property
+    def lb_arl(self) -> float | None:
+        """The mean false-alarm time in streams without a change. None in a recent window."""
+        count, total = self._unchanged
+        return total / count / (1e6 if self.unit == "seconds" else 1) if count else None
+
+    @property
+    def naive_arl(self) -> float | None:
+        """The mean false-alarm time in all streams."""
+        return _mean_of_events(self._clean)
+
+    @property
+    def lb_add(self) -> float | None:
+        """The mean delay of the detected changes."""
+        return _mean_of_events(self._all_delays)
+
+    def detected_within(self, deadline: Any) -> float | None:
+        """The share of changes detected with at most this delay; None if the data stop short.
+
+        A change that was over undetected counts against it. One that is still open, or whose
+        stream ended, is censored.
+        """
+        limit = parse_length(deadline, "time" if self.unit == "seconds" else "sample")
+        durations, counts = self._all_delays.durations, self._all_delays.counts
+        censored = counts[OPEN] + counts[ENDED]
+        if not len(durations) or (limit > durations[-1] and censored[-1] > 0):
+            return None
+        early = counts[ALARMED] * (durations <= limit)
+        return survival.pfa(durations, early, censored, counts[CUT] + counts[ALARMED] - early)
+
+    def row(self) -> dict[str, Any]:
+        """The scores as one flat row for a data frame."""
+        row: dict[str, Any] = {"unit": self.unit}
+        estimates: dict[str, Estimate | Interval] = {
+            "arl": self.arl,
+            "arl_extrapolated": self.arl.extrapolated,
+            "mtbfa": self.mtbfa,
+            "add": self.add,
+        }
+        for name, value in estimates.items():
+            low, high = value.ci or (None, None)
+            row |= {name: value.mean, f"{name}_low": low, f"{name}_high": high}
+            if isinstance(value, Estimate):
+                row |= {
+                    f"{name}_{part}": getattr(value, part) for part in ("horizon", "tail", "se")
+                }
+        return row | {name: getattr(self, name) for name in _PLAIN}
+
+    @staticmethod
+    def total(parts: Sequence["Scores"]) -> "Scores":
+        """The scores of all these runs together."""
+        if len(parts) == 1:
+            return parts[0]
+        if len({(type(part), part.unit) for part in parts}) > 1 or type(parts[0]) is not Scores:
+            raise ValueError("scores add only in one unit, and not in the paper's convention")
+        kinds = dict.fromkeys(kind for part in parts for kind in part._delays)
+        delays = {k: Outcomes.total(p._delays.get(k, NO_RUNS) for p in parts) for k in kinds}
+        return Scores(
+            parts[0].unit,
+            Outcomes.total(part._clean for part in parts),
+            delays,
+            (sum(part._unchanged[0] for part in parts), sum(part._unchanged[1] for part in parts)),
+            sum(part.pending_alarms for part in parts),
+            sum(part.failures for part in parts),
+            next((part.error for part in parts if part.error), None),
+        )
+
+    def __add__(self, other: "Scores") -> "Scores":
+        return Scores.total([self, other]) if isinstance(other, Scores) else NotImplemented
+
+    def __repr__(self) -> str:
+        return display.text(*display.details(self))
+
+    def _repr_html_(self) -> str:
+        return display.html(*display.details(self))
+
+    @cached_property
+    def _all_delays(self) -> Outcomes:
+        return Outcomes.total(self._delays.values())
+
+
+_PLAIN = [
+    *("pfa", "lb_arl", "naive_arl", "lb_add"),
+    *("false_alarms", "detections", "misses", "pending_alarms", "failures"),
+]
+
+
+def _risk_set(runs: Outcomes) -> RiskSet:
+    counts = runs.counts
+    censored = counts[OPEN] + counts[CUT] + counts[ENDED]
+    return RiskSet.from_counts(runs.durations, counts[ALARMED], censored)
+
+
+def _mean_of_events(runs: Outcomes) -> float | None:
+    events = runs.counts[ALARMED]
+    return float(np.dot(runs.durations, events) / total) if (total := events.sum()) else None

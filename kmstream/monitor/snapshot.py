@@ -1,0 +1,163 @@
+"""All detectors' scores at one moment. Snapshots of separate streams add up exactly."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from kmstream.monitor import display
+from kmstream.monitor.scores import Scores
+from kmstream.runs import history
+from kmstream.runs.clock import TICKS_PER_MICROSECOND
+from kmstream.runs.ledger import Ledger
+from kmstream.runs.outcomes import CLEAN, NO_RUNS, Outcomes, tabulate
+from kmstream.runs.settings import Settings
+from kmstream.runs.tally import Tally
+
+COUNTS = ("samples", "missing", "dropped", "streams", "ended")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot(Mapping[str, Scores]):
+    """Maps each detector's name to its `Scores`. The counts here are lifetime ones."""
+
+    settings: Settings
+    recent: bool
+    _parts: Mapping[str | None, Mapping[str, Scores]]  # by group; None has the streams in none
+    samples: int  # with the missing ones, without the dropped
+    missing: int
+    dropped: int  # older than their stream's last
+    streams: int  # open
+    ended: int
+    pending: float  # watched, but held back by `label_delay`
+
+    @property
+    def unit(self) -> str:
+        return self.settings.unit
+
+    @property
+    def groups(self) -> Mapping[str, Mapping[str, Scores]]:
+        names = sorted(group for group in self._parts if group is not None)
+        return MappingProxyType({name: MappingProxyType(self._parts[name]) for name in names})
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One row a detector, and then one for each group and detector, for a data frame."""
+        return [
+            {"detector": name} | ({"group": group} if self.groups else {}) | scores.row()
+            for group, detectors in [(None, self), *self.groups.items()]
+            for name, scores in detectors.items()
+        ]
+
+    def dumps(self) -> bytes:
+        """The counts as versioned JSON."""
+        from kmstream.monitor import wire
+
+        return wire.encode(self)
+
+    @staticmethod
+    def loads(data: bytes | str) -> "Snapshot":
+        from kmstream.monitor import wire
+
+        return wire.decode(data)
+
+    @staticmethod
+    def total(parts: Sequence["Snapshot"]) -> "Snapshot":
+        """The sum of many snapshots, in one pass."""
+        first = parts[0]
+        for part in parts:
+            faults = first.settings.differences(part.settings)
+            faults += ["one is recent and one is not"] * (part.recent != first.recent)
+            faults += [f"only one has {name!r}" for name in sorted(first.keys() ^ part.keys())]
+            if faults:
+                raise ValueError(f"these snapshots do not add: {'; '.join(faults)}")
+        groups = {}
+        for group in dict.fromkeys(group for part in parts for group in part._parts):
+            shares = [part._parts[group] for part in parts if group in part._parts]
+            groups[group] = {name: Scores.total([it[name] for it in shares]) for name in first}
+        sums = {name: sum(getattr(part, name) for part in parts) for name in (*COUNTS, "pending")}
+        return Snapshot(first.settings, first.recent, groups, **sums)
+
+    def __add__(self, other: "Snapshot") -> "Snapshot":
+        return Snapshot.total([self, other]) if isinstance(other, Snapshot) else NotImplemented
+
+    def __radd__(self, other: int) -> "Snapshot":
+        return self if other == 0 else NotImplemented  # so that sum() works
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Snapshot)
+            and not self.settings.differences(other.settings)
+            and all(getattr(self, name) == getattr(other, name) for name in ("recent", *COUNTS))
+            and self._parts == other._parts
+        )
+
+    def __getitem__(self, name: str) -> Scores:
+        if name not in self._pooled:
+            self._pooled[name] = Scores.total([part[name] for part in self._parts.values()])
+        return self._pooled[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts[None])
+
+    def __len__(self) -> int:
+        return len(self._parts[None])
+
+    def __repr__(self) -> str:
+        return display.text(*display.table(self))
+
+    def _repr_html_(self) -> str:
+        return display.html(*display.table(self))
+
+    @cached_property
+    def _pooled(self) -> dict[str, Scores]:
+        return {}
+
+
+def take(
+    ledger: Ledger, failures: Mapping[str, tuple[int, str | None]], recent: bool = False
+) -> Snapshot:
+    """`failures` has each detector's name, in order, with its count and last error."""
+    if recent and not ledger.window:
+        raise ValueError("recent estimates need a monitor with window=")
+    ledger.catch_up()
+    log, settings = ledger.log, ledger.settings
+    rows = log.started()
+    unchanged, waiting = ledger.retired * (not recent), np.zeros(ledger.retired.shape[:2], np.int64)
+    tally, pending = ledger.tally, 0.0
+    if recent and ledger.window:
+        ledger.window.live_steps(ledger.cutoff)
+        tally = Tally.total(ledger.window.tallies.values())
+    else:
+        history.sum_unchanged(log.history, rows, ledger.false_alarms, unchanged)
+    if settings.label_delay:
+        history.count_pending_alarms(log.history, rows, waiting)
+        pending = (log.streams["watched"] - log.streams["counted"]).clip(0).sum(dtype=float).item()
+        pending = round(pending / TICKS_PER_MICROSECOND) / 1e6 if settings.timed else pending
+    tables: dict[tuple[int, int], dict[int, Outcomes]] = {}
+    for (detector, group, kind), table in tabulate(*tally.read(), settings.timed).items():
+        tables.setdefault((detector, group), {})[kind] = table
+    kinds = [None, None, *ledger.kinds]
+
+    def scores(detector: int, group: int, failed: tuple[int, str | None]) -> Scores:
+        runs = tables.get((detector, group), {})
+        return Scores(
+            settings.unit,
+            runs.pop(CLEAN, NO_RUNS),
+            {kinds[kind]: table for kind, table in runs.items()},
+            tuple(unchanged[group, detector].tolist()),
+            int(waiting[group, detector]),
+            *((0, None) if group else failed),
+        )
+
+    parts = {
+        group: {
+            name: scores(d, number, failed) for d, (name, failed) in enumerate(failures.items())
+        }
+        for number, group in enumerate([None, *ledger.groups])
+    }
+    streams = len(rows) - int(np.count_nonzero(log.streams["ended"][rows]))
+    counts = ledger.samples, ledger.missing, ledger.dropped, streams, ledger.ended
+    return Snapshot(settings, recent, parts, *counts, pending)

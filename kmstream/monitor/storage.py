@@ -1,0 +1,108 @@
+"""A monitor as named parts of bytes, and back.
+
+    monitor         JSON: the format, settings, detectors' names and parameters, streams' names
+    array/NAME      a NumPy .npy file of integers: counts, alarms, labels (see `runs.storage`)
+    template/N      a pickle of detector N's template
+    state/N         detector N's state on every open stream
+
+Only the last two depend on any class, and history survives without them.
+"""
+
+import dataclasses
+import io
+import json
+import logging
+import pickle
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import numpy as np
+
+from kmstream.detectors import fingerprint
+from kmstream.runs import storage
+from kmstream.runs.settings import Settings
+
+if TYPE_CHECKING:
+    from kmstream.monitor.monitor import Monitor
+
+FORMAT = 1
+
+log = logging.getLogger("kmstream")
+
+
+class _Lost:
+    """Stands in for a template that could not be read. It fails, so nothing counts as watched."""
+
+    drift_detected = False
+
+    def update(self, x: Any) -> None:
+        raise RuntimeError("this detector could not be restored; pass it in `detectors`")
+
+
+def dump(monitor: "Monitor") -> dict[str, bytes]:
+    with monitor._lock:
+        facts, arrays = storage.dump(monitor._inbox.flush())
+        states = monitor._banks.dump()
+        described = {
+            "format": FORMAT,
+            "settings": dataclasses.asdict(monitor.settings),
+            "detectors": list(zip(monitor._names, monitor._fingerprints, strict=True)),
+            "streams": monitor._roster.dump(),
+            "ledger": facts,
+        }
+    parts = {"monitor": json.dumps(described).encode()}
+    for name, array in arrays.items():
+        np.save(file := io.BytesIO(), array, allow_pickle=False)
+        parts[f"array/{name}"] = file.getvalue()
+    for number, (name, template) in enumerate(monitor._templates.items()):
+        if isinstance(template, _Lost):
+            continue
+        try:
+            parts[f"template/{number}"] = cloudpickle.dumps(template)
+        except Exception as error:
+            log.warning("detector %r cannot be pickled, so give it when loading: %r", name, error)
+        if (state := states[number]) is not None:
+            parts[f"state/{number}"] = state
+    return parts
+
+
+def load(
+    monitor: "Monitor", parts: Mapping[str, bytes], detectors: Mapping[str, Any] | None
+) -> None:
+    described = json.loads(parts.get("monitor", "{}"))
+    if (found := described.get("format")) != FORMAT:
+        raise ValueError(f"the checkpoint has format {found}; this release reads format {FORMAT}")
+    stored = [(name, parameters) for name, parameters in described["detectors"]]
+    if detectors is None:
+        wanted = stored
+        detectors = {name: _template(parts, number) for number, (name, _) in enumerate(stored)}
+    else:
+        wanted = [(name, fingerprint(template)) for name, template in detectors.items()]
+    sources = [stored.index(each) if each in stored else -1 for each in wanted]
+    arrays = {
+        name.removeprefix("array/"): np.load(io.BytesIO(data), allow_pickle=False)
+        for name, data in parts.items()
+        if name.startswith("array/")
+    }
+    ledger = storage.restore(
+        Settings(**described["settings"]), described["ledger"], arrays, sources
+    )
+    monitor._start(detectors, ledger)
+    monitor._fingerprints = [parameters for _, parameters in wanted]
+    monitor._roster.load(described["streams"])
+    rows = np.array(list(monitor._roster.open.values()), np.int64)
+    monitor._banks.open(rows)
+    for number, (source, name) in enumerate(zip(sources, detectors, strict=True)):
+        state = None if isinstance(detectors[name], _Lost) else parts.get(f"state/{source}")
+        if not monitor._banks.load(number, state, rows):
+            storage.restart(ledger, number, is_new=source < 0)
+            if source >= 0:
+                log.warning("detector %r starts afresh: its state could not be restored", name)
+
+
+def _template(parts: Mapping[str, bytes], number: int) -> Any:
+    try:
+        return pickle.loads(parts[f"template/{number}"])
+    except Exception:  # unpickling runs the class's own code, which may raise anything
+        return _Lost()

@@ -1,0 +1,1 @@
+"""Clocks, labels and the run rules. This layer knows alarms, not detectors."""

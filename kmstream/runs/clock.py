@@ -1,0 +1,147 @@
+"""Indices, times and lengths as people give them, and as the integer ticks used inside.
+
+On the sample clock a tick is a sample. On the time clock it is 10 ns, counted from the year 1600.
+Times are read to the microsecond, and the spare ticks keep samples with equal times in order.
+So every sample has a tick of its own, and one set of rules serves both clocks.
+"""
+
+import re
+from datetime import UTC, datetime, timedelta
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from kmstream.compiled import Floats, Ints
+
+NEVER = 2**61
+TICKS_PER_MICROSECOND = 100
+
+_EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1600, 2300))
+_EPOCH = -_EARLIEST * 10**6
+_SECONDS = {
+    unit: seconds
+    for units, seconds in {
+        "us µs microsecond": 1e-6,
+        "ms millisecond": 1e-3,
+        "s sec second": 1,
+        "m min minute": 60,
+        "h hr hour": 3600,
+        "d day": 86400,
+        "w wk week": 7 * 86400,
+        "mo month": 30 * 86400,
+        "y yr year": 365 * 86400,
+    }.items()
+    for unit in units.split()
+}
+_SAMPLES = {"sample": 1, "k": 1e3, "M": 1e6}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
+_TERM = re.compile(rf"({_NUMBER}) ?([^\W\d]+) ?")
+
+
+def parse_length(value: Any, clock: str) -> float:
+    """A length of the clock's unit: samples, or seconds.
+
+    >>> parse_length("1h30m", "time"), parse_length("2 weeks", "time"), parse_length("5k", "sample")
+    (5400.0, 1209600.0, 5000.0)
+    """
+    length: Any
+    if isinstance(value, timedelta | np.timedelta64):
+        if clock != "time":
+            raise ValueError(f'{value} is a length of time, which needs clock="time"')
+        length = np.timedelta64(value) / np.timedelta64(1, "s")
+    elif isinstance(value, str):
+        length = _parse_text(value, clock)
+    elif isinstance(value, Real) and not isinstance(value, bool):
+        length = value
+    else:
+        raise ValueError(f"{value!r} is not a length")
+    if not 0 <= length <= 1e18:
+        raise ValueError(f"a length must be from 0 to 10^18, not {value!r}")
+    return float(length)
+
+
+def _parse_text(value: str, clock: str) -> Any:
+    text = " ".join(value.split())
+    units = _SECONDS if clock == "time" else _SAMPLES
+    if 0 < len(text) <= 100:
+        if re.fullmatch(_NUMBER, text):
+            return float(text)
+        terms = _TERM.findall(text)
+        if not _TERM.sub("", text):
+            sizes = [_size(unit, units) for _, unit in terms]
+            if all(sizes):
+                return sum(float(term[0]) * size for term, size in zip(terms, sizes, strict=True))
+            if all(_size(unit, _SECONDS) for _, unit in terms):
+                raise ValueError(f"{value!r} is a length of time, which needs the time clock")
+    examples = "90, 1h30m or 30d" if clock == "time" else "5000 or 5k"
+    raise ValueError(f"cannot read {value[:100]!r} as a length; write it like {examples}")
+
+
+def _size(unit: str, units: dict[str, Any]) -> Any:
+    if unit == "M":  # a million samples; as a time it could be minutes or months
+        return units.get(unit, 0)
+    unit = unit.lower()
+    return units.get(unit) or units.get(unit.removesuffix("s"), 0)
+
+
+def span_ticks(length: float, timed: bool) -> int:
+    return min(round(length * 1e6) * TICKS_PER_MICROSECOND if timed else int(length), NEVER)
+
+
+def index_tick(index: Any) -> int:
+    if isinstance(index, bool) or not isinstance(index, int | Real):
+        raise TypeError(f'{index!r} is not a sample index; times need clock="time"')
+    if not 0 <= float(index) < 1e18 or index != int(index):  # type: ignore[arg-type]
+        raise ValueError(f"a sample index is a whole number from 0 to 10^18, not {index!r}")
+    return int(index)  # type: ignore[arg-type]
+
+
+def index_ticks(indices: Any) -> Ints:
+    array = np.asarray(indices)
+    if array.dtype.kind == "i" and array.ndim == 1 and np.all((array >= 0) & (array < 10**18)):
+        return array.astype(np.int64, copy=False)
+    return np.array([index_tick(index) for index in array.tolist()], np.int64)
+
+
+def time_tick(time: Any) -> int:
+    """Epoch seconds, a datetime or a datetime64. A datetime without a zone is UTC."""
+    if isinstance(time, datetime):
+        time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    elif isinstance(time, np.datetime64):
+        return int(time_ticks(np.array([time]))[0])
+    elif isinstance(time, bool) or not isinstance(time, float | int | Real):
+        raise TypeError(f"the time clock needs epoch seconds or a datetime, not {time!r}")
+    elif not isinstance(time, int):
+        time = float(time)
+    if not _EARLIEST < time < _LATEST:
+        raise _out_of_range(time)
+    return (round(time * 1e6) + _EPOCH) * TICKS_PER_MICROSECOND  # type: ignore[no-any-return]
+
+
+def time_ticks(times: Any) -> Ints:
+    if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would box each time
+        times = times.to_numpy("datetime64[us]")
+    array = np.asarray(times)
+    if array.ndim != 1:
+        raise TypeError("the time clock needs times=, with one time for each sample")
+    if array.dtype.kind == "M":
+        micros = array.astype("datetime64[us]", copy=False).view(np.int64)
+    elif array.dtype.kind in "iuf":
+        micros = np.rint(array.astype(np.float64, copy=False) * 1e6)
+    else:
+        return np.array([time_tick(time) for time in array.tolist()], np.int64)
+    if len(array) and not _EARLIEST * 1e6 < micros.min() <= micros.max() < _LATEST * 1e6:
+        sound = (micros > _EARLIEST * 1e6) & (micros < _LATEST * 1e6)
+        raise _out_of_range(array[np.argmin(sound)])
+    return (micros.astype(np.int64, copy=False) + _EPOCH) * TICKS_PER_MICROSECOND
+
+
+def epoch_seconds(ticks: Ints) -> Floats:
+    return (ticks // TICKS_PER_MICROSECOND - _EPOCH) / 1e6
+
+
+def _out_of_range(time: Any) -> ValueError:
+    return ValueError(
+        f"the time {time} is not in the years 1600 to 2300; a number must be epoch seconds"
+    )

@@ -1,0 +1,55 @@
+"""Gathers samples and stream ends that come one at a time, for the ledger to take in bulk."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kmstream.runs.ledger import Ledger
+
+_BATCH = 4096
+
+
+class Inbox:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._rows: list[int] = []
+        self._ticks: list[int] = []
+        self._absent: list[int] = []
+        self._signals: list[int] = []
+        self.ends: list[int] = []
+
+    def drops(self, row: int, tick: int) -> bool:
+        """Whether a sample is older than its stream's last. If so, it is counted."""
+        if tick >= self._ledger.log.latest[row]:
+            return False
+        self._ledger.dropped += 1
+        return True
+
+    def add(
+        self, row: int, present: bool, tick: int | None, signals: Sequence[tuple[int, int]]
+    ) -> None:
+        rows = self._rows
+        for detector, signal in signals:
+            self._signals += len(rows), detector, signal
+        if not present:
+            self._absent.append(len(rows))
+        if tick is not None:
+            self._ticks.append(tick)
+            self._ledger.log.latest[row] = tick
+        rows.append(row)
+        if len(rows) == _BATCH:
+            self.flush()
+
+    def flush(self) -> Ledger:
+        """The ledger, with everything so far in it."""
+        if self._rows:
+            present = np.ones(len(self._rows), bool)
+            present[self._absent] = False
+            index, detector, signal = np.array(self._signals, np.int64).reshape(-1, 3).T
+            rows, ticks = np.array(self._rows, np.int64), np.array(self._ticks, np.int64)
+            self._rows, self._ticks, self._absent, self._signals = [], [], [], []
+            self._ledger.add_samples(rows, present, ticks, (index, detector, signal))
+        if self.ends:
+            self._ledger.end(np.array(self.ends))
+            self.ends.clear()
+        return self._ledger

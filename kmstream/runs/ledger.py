@@ -1,0 +1,213 @@
+"""Keeps the counts of runs in step with the streams' histories.
+
+Logging a sample only moves its stream's clock. Runs are counted in bulk, when someone reads them
+or history is about to be forgotten. An edit to the past takes back the stretch that it reaches,
+and counts it again.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from kmstream.compiled import Bools, Ints, kernel
+from kmstream.runs import history
+from kmstream.runs.clock import span_ticks
+from kmstream.runs.log import Log, Signals
+from kmstream.runs.outcomes import ALARMED, CLEAN, DETECTOR_SHIFT, duration_of, kind_of
+from kmstream.runs.ragged import grown
+from kmstream.runs.rules import EVERY_DETECTOR, differences, rules_of
+from kmstream.runs.settings import Settings
+from kmstream.runs.tally import Tally
+from kmstream.runs.window import STEPS, Window
+
+NO_TICKS = np.zeros(0, np.int64)
+
+
+@kernel
+def _sum_false_alarms(
+    stretches: Ints, runs: Ints, stops: Ints, timed: bool, sign: int, sums: Ints
+) -> None:
+    start = 0
+    for number, stop in enumerate(stops):
+        for run in runs[start:stop]:
+            if run >= 0 and run & 3 == ALARMED and kind_of(run) == CLEAN:
+                sums[stretches[number, 0], run >> DETECTOR_SHIFT, 0] += sign
+                sums[stretches[number, 0], run >> DETECTOR_SHIFT, 1] += sign * duration_of(
+                    run, timed
+                )
+        start = stop
+
+
+def stretches_of(
+    rows: Ints, since: Ints | int, until: Ints | int, detector: int = EVERY_DETECTOR
+) -> Ints:
+    table = np.empty((len(rows), 4), np.int64)
+    table[:, 0], table[:, 1], table[:, 2], table[:, 3] = rows, detector, since, until
+    return table
+
+
+class Ledger:
+    def __init__(self, settings: Settings, detectors: int) -> None:
+        timed = settings.timed
+        self.settings, self.rules = settings, rules_of(settings)
+        self.log, self.tally = Log(detectors), Tally()
+        self.window = Window(span_ticks(settings.window, timed), timed) if settings.window else None
+        # For the LB baseline: the count and summed duration of false alarms, by row and detector,
+        # and by group for the streams without a change that have been let go.
+        self.false_alarms = np.zeros((0, detectors, 2), np.int64)
+        self.retired = np.zeros((1, detectors, 2), np.int64)
+        self.groups: list[str] = []  # numbered from 1
+        self.kinds: list[str] = []  # numbered from 2
+        self.announced: dict[int, dict[bool, int]] = {}  # labels that wait for a row's next sample
+        self.samples = self.missing = self.dropped = self.ended = self.now = 0
+        self._max_gap = span_ticks(settings.max_gap, timed) if settings.max_gap else -1
+        self._label_delay = span_ticks(settings.label_delay or 0, timed)
+
+    def reserve(self, rows: int) -> None:
+        if rows > len(self.log.streams):
+            rows = max(rows, len(self.log.streams) * 3 // 2)
+            self.log.reserve(rows)
+            self.false_alarms = grown(self.false_alarms, rows)
+            if self.window:
+                self.window.marks.reserve(rows)
+
+    def add_samples(self, rows: Ints, present: Bools, ticks: Ints, signals: Signals) -> Ints:
+        """Returns each sample's position."""
+        self.samples += len(rows)
+        self.missing += len(rows) - int(np.count_nonzero(present))
+        return self._append(rows, present, ticks, self._max_gap, signals, None)
+
+    def add_stretches(self, row: int, ends: Ints, present: Bools, signals: Signals) -> None:
+        """Moves a stream through each of `ends`: the ticks up to it were all watched, or none."""
+        start = int(self.log.streams["next"][row])
+        if self.window and not self.rules.timed:  # a stretch must lie in one step of the window
+            offset, last = start - self.window.seen, int(ends[-1])
+            step = (last - offset) * STEPS // self.window.length
+            cuts = np.array([self.window.start_of(step - n) + offset - 1 for n in range(STEPS)])
+            finer = np.union1d(ends, cuts[cuts >= start])
+            signals = (np.searchsorted(finer, ends[signals[0]]), *signals[1:])
+            ends, present = finer, present[np.searchsorted(ends, finer)]
+        sizes = np.diff(ends, prepend=start - 1)
+        if not self.rules.timed:
+            self.samples += int(sizes.sum())
+            self.missing += int(sizes[~present].sum())
+        self._append(np.full(len(ends), row), present, ends, -1, signals, sizes)
+
+    def _append(
+        self,
+        rows: Ints,
+        present: Bools,
+        ticks: Ints,
+        max_gap: int,
+        signals: Signals,
+        sizes: Ints | None,
+    ) -> Ints:
+        if not len(rows):
+            return rows
+        steps, full = self.log.append(rows, present, ticks, max_gap, signals, self.settings.history)
+        if self.rules.timed:
+            self.now = max(self.now, int(ticks.max()))
+        elif self.window:
+            self.window.note(rows, np.ones_like(rows) if sizes is None else sizes, steps[:, 2])
+        if self.announced:
+            self._place_announced(rows, steps[:, 0])
+        self.trim(full)
+        return steps[:, 0]
+
+    def _place_announced(self, rows: Ints, positions: Ints) -> None:
+        hits = np.flatnonzero(np.isin(rows, list(self.announced)))
+        for index in hits[np.unique(rows[hits], return_index=True)[1]]:
+            for change, kind in self.announced.pop(int(rows[index])).items():
+                label = np.array([[2 * positions[index] + change, kind, history.UNPINNED]])
+                self.put_labels(rows[index : index + 1], label)
+
+    def put_labels(self, rows: Ints, labels: Ints) -> Ints:
+        return self.log.labels.put(rows, labels, self.settings.history, in_order=True)
+
+    def end(self, rows: Ints) -> None:
+        self.log.streams["ended"][rows] = True
+        self.ended += int(np.count_nonzero(self.log.streams["next"][rows]))
+        for row in self.announced.keys() & set(rows.tolist()) if self.announced else ():
+            del self.announced[row]
+
+    @property
+    def cutoff(self) -> int:
+        """On the time clock, the last tick that `label_delay` no longer holds back."""
+        return self.now - self._label_delay
+
+    def countable(self, rows: Ints) -> Ints:
+        """The age up to which each stream's runs may be counted now."""
+        streams = self.log.streams
+        everything: Ints = streams["watched"][rows] + streams["ended"][rows]
+        if not self._label_delay:
+            return everything
+        ahead = streams["next"][rows]
+        if self.rules.timed:
+            limit = np.full(len(rows), self.cutoff + 1)
+        else:  # an ended stream has no clock left by which to age
+            limit = ahead - self._label_delay * ~streams["ended"][rows]
+        ages = np.maximum(self.log.ages(rows, limit), streams["counted"][rows])
+        return np.where(limit < ahead, ages, everything)
+
+    def catch_up(self, rows: Ints | None = None, until: Ints | None = None) -> None:
+        """Counts what is new in these streams; by default, in all."""
+        streams = self.log.streams
+        if rows is None:
+            rows = np.flatnonzero(streams["counted"] < streams["watched"] + streams["ended"])
+        until = self.countable(rows) if until is None else until
+        since = streams["counted"][rows]
+        self._count(stretches_of(rows, since, until)[since < until], 1)
+        streams["counted"][rows] = until
+
+    @contextmanager
+    def revising(self, stretches: Ints) -> Iterator[None]:
+        """Surrounds an edit to history that changes no run outside these stretches."""
+        stretches = stretches[stretches[:, 2] < stretches[:, 3]]
+        self._count(stretches, -1)
+        try:
+            yield
+        finally:
+            self._count(stretches, 1)
+
+    def _count(self, stretches: Ints, sign: int) -> None:
+        for part, runs, stops in self.runs_in(stretches):
+            self.tally.add(runs, sign)
+            _sum_false_alarms(part, runs, stops, self.rules.timed, sign, self.false_alarms)
+        if self.window and len(stretches):
+            for tally, recent in self.window.split(self.log, stretches, self.cutoff):
+                for _, runs, _ in self.runs_in(recent):
+                    tally.add(runs, sign)
+
+    def runs_in(self, stretches: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
+        """`differences`, in pieces that fit the processor's cache. Each overwrites the last."""
+        runs, stops = np.empty(2**14, np.int64), np.empty(len(stretches), np.int64)
+        while len(stretches):
+            done = differences(self.log.history, self.rules, stretches, runs, stops)
+            if done:
+                yield stretches[:done], runs[: stops[done - 1]], stops[:done]
+                stretches = stretches[done:]
+            else:
+                runs = np.empty(4 * len(runs), np.int64)
+
+    def floor(self, row: int) -> int:
+        """The age before which a stream cannot be revised, whether or not it has been trimmed."""
+        age = history.oldest_revisable(self.log.history, row, self.settings.history)
+        if age and self._label_delay:
+            age = min(age, int(self.countable(np.array([row]))[0]))
+        return max(age, int(self.log.streams["floor"][row]))
+
+    def trim(self, rows: Ints) -> None:
+        if len(rows):
+            self.catch_up(rows)
+            for row in rows.tolist():
+                history.forget_before(self.log.history, row, self.floor(row))
+
+    def release(self, rows: Ints) -> None:
+        """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""
+        self.catch_up(rows, self.log.streams["watched"][rows] + 1)
+        history.sum_unchanged(self.log.history, rows, self.false_alarms, self.retired)
+        self.false_alarms[rows] = 0
+        self.log.clear(rows)
+        if self.window:
+            self.window.marks.lengths[rows] = 0

@@ -1,0 +1,135 @@
+"""A run packed into one integer, and tables of runs by duration.
+
+From the top bit down, a run's key holds its detector, group, kind, duration and outcome, so sorted
+keys fall into one table for each detector, group and kind. A run taken back is written ~key.
+
+Durations of time are rounded to the microsecond and to four significant digits (0.05% at worst),
+which bounds a table at 9,000 rows for each power of ten. Counts of samples are exact below 10^11.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmstream.compiled import Floats, Ints, inlined, kernel
+from kmstream.runs.clock import TICKS_PER_MICROSECOND
+
+# CUT is a clean run ended by a change, or a delay whose time ran out. ENDED is a delay that the
+# stream's end left undetected. OPEN is any other censoring: the run goes on, or watching stopped.
+ALARMED, OPEN, CUT, ENDED = range(4)
+
+# Kind 0 holds the clean runs, 1 the delays of changes with no kind, and the rest named kinds.
+CLEAN, PLAIN_CHANGE = range(2)
+
+DURATION_SHIFT, KIND_SHIFT, GROUP_SHIFT, DETECTOR_SHIFT = 2, 40, 46, 53
+MAX_KINDS, MAX_GROUPS, MAX_DETECTORS = 31, 127, 1024
+
+_EXACT_SAMPLES, _EXACT_MICROSECONDS = 10**11, 10**4
+_POWERS = 10 ** np.arange(19)
+
+
+@inlined
+def encode(ticks: int, timed: bool, down: bool) -> int:
+    """A duration's code, in the same order as durations. It is rounded to nearest, or `down`."""
+    exact = _EXACT_MICROSECONDS if timed else _EXACT_SAMPLES
+    units = ticks
+    if timed:
+        units = (ticks + (0 if down else TICKS_PER_MICROSECOND // 2)) // TICKS_PER_MICROSECOND
+    if units < exact:
+        return units
+    power = 1
+    while units >= _POWERS[power + 4]:
+        power += 1
+    digits = (units + (0 if down else _POWERS[power] // 2)) // _POWERS[power]
+    return int(exact + 9000 * power + digits - 1000)
+
+
+@inlined
+def duration_of(key: int, timed: bool) -> int:
+    """In samples or microseconds."""
+    code = (key & (1 << KIND_SHIFT) - 1) >> DURATION_SHIFT
+    exact = _EXACT_MICROSECONDS if timed else _EXACT_SAMPLES
+    if code < exact:
+        return code
+    return int(((code - exact) % 9000 + 1000) * _POWERS[(code - exact) // 9000])
+
+
+@inlined
+def kind_of(key: int) -> int:
+    return (key & (1 << GROUP_SHIFT) - 1) >> KIND_SHIFT
+
+
+@kernel
+def durations_of(keys: Ints, timed: bool, durations: Floats) -> None:
+    for index, key in enumerate(keys):
+        durations[index] = duration_of(key, timed) / (1e6 if timed else 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """Runs by duration. In a recent window, a negative open count is runs that entered there."""
+
+    durations: Floats
+    counts: Ints  # one row for each outcome
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Outcomes)
+            and np.array_equal(self.durations, other.durations)
+            and np.array_equal(self.counts, other.counts)
+        )
+
+    @staticmethod
+    def total(tables: Iterable["Outcomes"]) -> "Outcomes":
+        parts = [table for table in tables if len(table.durations)]
+        if len(parts) < 2:
+            return parts[0] if parts else NO_RUNS
+        return Outcomes.gather(
+            np.concatenate([part.durations for part in parts]),
+            np.concatenate([part.counts for part in parts], axis=1),
+        )
+
+    @staticmethod
+    def gather(durations: Floats, counts: Ints) -> "Outcomes":
+        """Sums columns that come in any order."""
+        distinct, column = np.unique(durations, return_inverse=True)
+        sums = np.array([np.bincount(column, row, len(distinct)) for row in counts], np.int64)
+        used = sums.any(axis=0)
+        return Outcomes(distinct[used], np.ascontiguousarray(sums[:, used]))
+
+
+NO_RUNS = Outcomes(np.zeros(0), np.zeros((4, 0), np.int64))
+
+
+@kernel
+def _tabulate(
+    keys: Ints, counts: Ints, timed: bool, durations: Floats, table: Ints, cells: Ints
+) -> int:
+    """`cells` takes each table's last key and the column after its last. Returns their number."""
+    column = cell = -1
+    previous = -1
+    for index, key in enumerate(keys):
+        if key >> DURATION_SHIFT != previous >> DURATION_SHIFT:
+            cell += key >> KIND_SHIFT != previous >> KIND_SHIFT
+            column += 1
+            durations[column] = duration_of(key, timed) / (1e6 if timed else 1.0)
+            for outcome in range(4):
+                table[outcome, column] = 0
+            cells[cell, 0], cells[cell, 1] = key, column + 1
+        table[key & 3, column] = counts[index]
+        previous = key
+    return cell + 1
+
+
+def tabulate(keys: Ints, counts: Ints, timed: bool) -> dict[tuple[int, int, int], Outcomes]:
+    """Splits sorted keys into a table for each detector, group and kind."""
+    durations, table = np.empty(len(keys)), np.empty((4, len(keys)), np.int64)
+    cells = np.empty((len(keys), 2), np.int64)
+    found = _tabulate(keys, counts, timed, durations, table, cells)
+    tables, start = {}, 0
+    for key, stop in cells[:found].tolist():
+        cell = key >> DETECTOR_SHIFT, key >> GROUP_SHIFT & MAX_GROUPS, key >> KIND_SHIFT & 63
+        tables[cell] = Outcomes(durations[start:stop], table[:, start:stop])
+        start = stop
+    return tables
