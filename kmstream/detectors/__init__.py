@@ -1,7 +1,22 @@
 """Change detectors, and the means to run anyone's on many streams."""
 
+from kmstream.detectors.cusum import CUSUM
+from kmstream.detectors.ewma import EWMA
+from kmstream.detectors.page_hinkley import PageHinkley
+from kmstream.detectors.shiryaev_roberts import ShiryaevRoberts
 from kmstream.detectors.spec import parse_spec, spec_of
 from kmstream.detectors.templates import External, fingerprint, sweep
 from kmstream.detectors.threshold import Threshold
 
-__all__ = ["External", "Threshold", "fingerprint", "parse_spec", "spec_of", "sweep"]
+__all__ = [
+    "CUSUM",
+    "EWMA",
+    "External",
+    "PageHinkley",
+    "ShiryaevRoberts",
+    "Threshold",
+    "fingerprint",
+    "parse_spec",
+    "spec_of",
+    "sweep",
+]

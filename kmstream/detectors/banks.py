@@ -7,10 +7,13 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from kmstream.compiled import Ints
+from kmstream.compiled import Floats, Ints
+from kmstream.detectors.lanes import LaneBank
 from kmstream.detectors.objects import ObjectBank
+from kmstream.detectors.recursion import BuiltIn, Numbers, Shape
 from kmstream.detectors.signals import ALARM, PAUSE, RESUME
 from kmstream.detectors.templates import External
+from kmstream.detectors.vector import as_rows
 
 __all__ = ["ALARM", "PAUSE", "RESUME", "Banks"]
 
@@ -19,17 +22,22 @@ class Banks:
     """Detector `d` is `templates[d]`. With `first_only`, each stops at its first alarm on a row.
 
     A detector that raises signals PAUSE, is replaced, and signals RESUME at the next sample that
-    it takes. There is no lock inside, and no sample may be missing.
+    it takes. There is no lock inside, no sample may be missing, and every row must be open.
     """
 
     def __init__(self, templates: Sequence[Any], first_only: bool) -> None:
-        self._count = len(templates)
+        self._count, self._first_only = len(templates), first_only
         self._size = 0
-        self._objects = {
-            d: ObjectBank(d, template, first_only)
-            for d, template in enumerate(templates)
-            if not isinstance(template, External)
-        }
+        self._built_in: dict[int, BuiltIn] = {}
+        self._objects: dict[int, ObjectBank] = {}
+        for d, template in enumerate(templates):
+            if isinstance(template, BuiltIn) and template._compiles:
+                self._built_in[d] = template.clone()
+            elif not isinstance(template, External):
+                self._objects[d] = ObjectBank(d, template, first_only)
+        # The first sample says how many numbers a sample has, and so how large the states are.
+        self._features = 0
+        self._compiled: list[LaneBank] = []
 
     @property
     def failures(self) -> list[int]:
@@ -44,6 +52,8 @@ class Banks:
         self._size = max(self._size, max(listed, default=-1) + 1)
         for bank in self._objects.values():
             bank.open(listed, self._size)
+        for compiled in self._compiled:
+            compiled.open(rows, self._size)
 
     def close(self, row: int) -> None:
         for bank in self._objects.values():
@@ -51,39 +61,95 @@ class Banks:
 
     def check(self, values: Any) -> None:
         """Raises, changing nothing, if a built-in detector cannot take this batch."""
+        if self._built_in and len(values):
+            self._plan(as_rows(values).shape[1])
+
+    def _plan(self, features: int) -> dict[Shape, dict[int, tuple[Numbers, float]]]:
+        """The compiled banks that are still to be made for such samples."""
+        if features == self._features:
+            return {}
+        plan: dict[Shape, dict[int, tuple[Numbers, float]]] = {}
+        for d, template in self._built_in.items():
+            shape, parameters = template._recursion(features)
+            plan.setdefault(shape, {})[d] = parameters, template.threshold
+        if self._features:
+            raise ValueError(f"earlier samples had {self._features} numbers each, not {features}")
+        return plan
+
+    def _prepare(self, features: int) -> None:
+        made = [LaneBank(*item, features, self._first_only) for item in self._plan(features).items()]
+        for bank in made:
+            bank.open(np.arange(0), self._size)
+        self._compiled += made
+        self._features = features
+
+    def _numbers(self, values: Any) -> Floats:
+        numbers = as_rows(values)
+        if numbers.shape[1] != self._features:
+            self._prepare(numbers.shape[1])
+        return numbers
 
     def update(self, row: int, x: Any) -> Sequence[tuple[int, int]]:
         signals: tuple[tuple[int, int], ...] = ()
-        for bank in self._objects.values():
-            signals += bank.update(row, x)
+        if self._built_in:
+            sample = x
+            if self._features != 1 or not isinstance(x, (float, int)):
+                numbers = self._numbers([x])[0]
+                sample = numbers if len(numbers) > 1 else numbers[0]
+            for compiled in self._compiled:
+                signals += compiled.update(row, sample)
+        if self._objects:
+            for bank in self._objects.values():
+                signals += bank.update(row, x)
         return signals
 
     def update_many(self, rows: Ints, values: Any) -> tuple[Ints, Ints, Ints]:
-        if isinstance(values, np.ndarray):
-            values = values.tolist() if values.ndim == 1 else list(values.copy())
-        listed = rows.tolist()
-        found = [n for bank in self._objects.values() for n in bank.update_many(listed, values)]
-        index, detector, signal = np.array(found, np.int64).reshape(-1, 3).T.copy()
+        """Index, detector and signal of all that happened; in order for each row and detector."""
+        if len(rows) != len(values):
+            raise ValueError(f"{len(rows)} rows for {len(values)} samples")
+        found = []
+        if self._built_in and len(rows):
+            numbers, rows = self._numbers(values), np.ascontiguousarray(rows, np.int64)
+            for compiled in self._compiled:
+                index, detector = compiled.update_many(rows, numbers)
+                found.append(np.array([index, detector, np.full(len(index), ALARM)]))
+        flat = []
+        if self._objects:
+            if isinstance(values, np.ndarray):
+                values = values.tolist() if values.ndim == 1 else list(values.copy())
+            listed = rows.tolist()
+            flat = [n for bank in self._objects.values() for n in bank.update_many(listed, values)]
+        found.append(np.array(flat, np.int64).reshape(-1, 3).T)
+        index, detector, signal = np.ascontiguousarray(np.concatenate(found, axis=1))
         return index, detector, signal
 
     def dump(self) -> list[bytes | None]:
-        states: list[bytes | None] = []
-        for d in range(self._count):
+        """Each detector's state on all rows, or None where that cannot be pickled."""
+        states: list[bytes | None] = [pickle.dumps(None)] * self._count
+        for compiled in self._compiled:
+            for d in compiled.settings:
+                states[d] = pickle.dumps((self._features, compiled.state(d, self._size)))
+        for d, bank in self._objects.items():
             try:
-                states.append(
-                    cloudpickle.dumps(self._objects[d].state() if d in self._objects else None)
-                )
-            except Exception:
-                states.append(None)
+                states[d] = cloudpickle.dumps(bank.state())
+            except Exception:  # a user's object can refuse in any way
+                states[d] = None
         return states
 
     def load(self, detector: int, state: bytes | None, rows: Ints) -> bool:
+        """Restores these open rows from `dump`. If it cannot, they stay fresh."""
         if state is None:
             return False
         try:
+            saved = pickle.loads(state)
             if detector in self._objects:
-                self._objects[detector].restore(pickle.loads(state), rows.tolist())
-        except Exception:
+                self._objects[detector].restore(saved, rows.tolist())
+            elif saved is not None:
+                features, saved = saved
+                self._prepare(features)
+                (bank,) = (bank for bank in self._compiled if detector in bank.settings)
+                bank.restore(detector, saved, rows)
+        except Exception:  # its class may be gone, or have changed
             return False
         return True
 

@@ -1,0 +1,163 @@
+"""A bank of built-in detectors of one shape: arrays of state, and a kernel that updates them."""
+
+import functools
+import math
+import zlib
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+
+from kmstream.compiled import Floats, Ints
+from kmstream.detectors.kernels import WIDE, kernel_for
+from kmstream.detectors.recursion import Numbers, Shape
+from kmstream.detectors.signals import ALARM
+
+LAYOUT = 1  # raise this when any recursion's state changes its meaning
+# Threads pay from this many numbers of state visited: by one sample, and by the whole batch.
+_THREADED_SAMPLE, _THREADED_BATCH = 100, 4_000_000
+
+
+class LaneBank:
+    """`settings` maps each detector to its parameters and threshold.
+
+    With `first_only` nothing is ever reset, so detectors that differ only in threshold share one
+    lane, unless they were restored from different pasts.
+    """
+
+    def __init__(
+        self,
+        shape: Shape,
+        settings: Mapping[int, tuple[Numbers, float]],
+        features: int,
+        first_only: bool,
+    ) -> None:
+        self.settings = settings
+        self._shape, self._first_only = shape, first_only
+        self._numbers = shape.model_state + shape.state + first_only
+        self._pasts: dict[int, Hashable] = {d: None if first_only else d for d in settings}
+        self._row, self._sample = np.zeros(1, np.int64), np.zeros((1, features))
+        self._arrange(rows=0)
+
+    def _arrange(self, rows: int) -> None:
+        shared: dict[Hashable, list[int]] = {}
+        for d in sorted(self.settings, key=lambda d: self.settings[d][1]):
+            shared.setdefault((repr(self.settings[d][0]), self._pasts[d]), []).append(d)
+        groups = list(shared.values())
+        self._lanes = lanes = WIDE if self._shape.model and len(groups) >= 3 else 1
+        blocks = -(-len(groups) // lanes)
+        self._ladders = np.full((blocks * lanes, max(map(len, groups))), np.inf)
+        self._detectors = np.zeros(self._ladders.shape, np.int64)
+        for lane, group in enumerate(groups):
+            self._ladders[lane, : len(group)] = [self.settings[d][1] for d in group]
+            self._detectors[lane, : len(group)] = group
+        self._lane_of = {d: lane for lane, group in enumerate(groups) for d in group}
+        table = np.array([self.settings[group[0]][0] for group in groups], np.float64)
+        table = np.resize(table, (blocks, lanes, table.shape[1]))  # spare lanes repeat the first
+        self._parameters = _aligned(blocks, table[0].size)
+        self._parameters[:] = table.transpose(0, 2, 1).reshape(blocks, -1)
+        self._state = _aligned(rows, blocks, self._numbers * lanes)
+        self._scratch, self._alarms = self._buffers(0, 0, 1)
+        self.__dict__.pop("update", None)
+
+    def _buffers(self, room: int, part: int, parts: int) -> tuple[Floats, Ints]:
+        alarms = np.empty((room + self._ladders.size + 1, 2), np.int64)
+        alarms[-1] = part, parts
+        return _aligned(WIDE + self._shape.scratch), alarms
+
+    def open(self, rows: Ints, size: int) -> None:
+        if size > len(self._state):
+            old = self._state
+            self._state = _aligned(max(size, len(old) * 3 // 2), *old.shape[1:])
+            self._state[: len(old)] = old
+            self.__dict__.pop("update", None)
+        self._state[rows] = 0.0
+
+    @functools.cached_property
+    def update(self) -> Callable[[int, Any], tuple[tuple[int, int], ...]]:
+        """A closure, because at this speed even looking up attributes counts."""
+        run = kernel_for(self._shape, self._lanes, self._first_only, bulk=False)
+        rows, alarms, detectors = self._row, self._alarms, self._detectors.ravel()
+        arguments = self._state, self._parameters, self._ladders, rows, self._sample
+        call = functools.partial(run, *arguments, self._scratch, alarms)
+        row_cell: Any = rows.data
+        sample: Any = self._sample[0].data if self._sample.size == 1 else self._sample
+
+        def update(row: int, x: Any) -> tuple[tuple[int, int], ...]:
+            row_cell[0] = row
+            sample[0] = x
+            if count := call():
+                return tuple([(d, ALARM) for d in sorted(detectors[alarms[:count, 1]].tolist())])
+            return ()
+
+        return update
+
+    def update_many(self, rows: Ints, values: Floats) -> tuple[Ints, Ints]:
+        """Index and detector of each alarm. `values` has one row a sample."""
+        run = kernel_for(self._shape, self._lanes, self._first_only, bulk=True)
+
+        def work(part: int, parts: int) -> Ints:
+            scratch, alarms = self._buffers(min(len(rows), 1 << 16), part, parts)
+            fixed, found, start = (self._state, self._parameters, self._ladders), [], 0
+            while True:
+                count = run(*fixed, rows[start:], values[start:], scratch, alarms)
+                found.append(alarms[:count] + np.array([start, 0]))
+                if count + self._ladders.size < len(alarms):
+                    return np.concatenate(found)
+                start = found[-1][-1, 0] + 1
+
+        if (parts := self._threads(len(rows))) == 1:
+            alarms = work(0, 1)
+        else:
+            with ThreadPoolExecutor(parts - 1) as pool:
+                others = pool.map(work, range(1, parts), [parts] * (parts - 1))
+                alarms = np.concatenate([work(0, parts), *others])
+        return alarms[:, 0], self._detectors.ravel()[alarms[:, 1]]
+
+    def _threads(self, samples: int) -> int:
+        """A power of two. Each thread takes its own share of the streams' blocks."""
+        cost = math.prod(self._state.shape[1:])
+        if cost < _THREADED_SAMPLE or cost * samples < _THREADED_BATCH:
+            return 1
+        return 1 << min(int(numba.config.NUMBA_NUM_THREADS), 8).bit_length() - 1
+
+    def _view(self, detector: int) -> Floats:
+        block, lane = divmod(self._lane_of[detector], self._lanes)
+        return self._state[:, block, lane :: self._lanes]
+
+    def _tag(self) -> tuple[Any, ...]:
+        return LAYOUT, self._shape.step.__name__, self._numbers, self._first_only
+
+    def state(self, detector: int, size: int) -> Any:
+        return self._tag(), self._view(detector)[:size].tobytes()
+
+    def restore(self, detector: int, state: Any, rows: Ints) -> None:
+        tag, saved = state
+        if tag != self._tag():
+            raise ValueError("the state has another layout")
+        numbers = np.frombuffer(saved).reshape(-1, self._numbers)[rows]
+        if self._first_only:
+            views = {d: self._view(d) for d in self.settings}
+            self._pasts[detector] = zlib.crc32(saved), zlib.adler32(saved)
+            self._arrange(len(self._state))
+            for d in {lane: d for d, lane in self._lane_of.items()}.values():
+                self._view(d)[:] = views[d]
+        self._view(detector)[rows] = numbers
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "update"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._arrange(len(self._state))
+        self._state[:] = state["_state"]
+
+
+def _aligned(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no block of 8 lanes straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + WIDE)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + size].reshape(shape)

@@ -1,0 +1,62 @@
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kmstream.detectors.chart import SIDES, Chart
+from kmstream.detectors.models import gaussian, likelihood_ratio
+from kmstream.detectors.recursion import Numbers, choose, exact, require
+
+
+def log1p_exp(x: float) -> float:
+    return x if x > 36.0 else math.log1p(math.exp(x))
+
+
+@exact
+def shiryaev_roberts(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
+    """R = (1 + R) * likelihood ratio. A side's state is how far log(1 + R) is from its start."""
+    up, down = state
+    gain, slack, start, upper, lower = parameters
+    up = up + start + gain * (z - slack) if upper else -math.inf
+    down = down + start - gain * (z + slack) if lower else -math.inf
+    statistic = z if z != z else up if up > down else down
+    return statistic, (log1p_exp(up) - start, log1p_exp(down) - start)
+
+
+class ShiryaevRoberts(Chart):
+    """The generalised Shiryaev-Roberts procedure: R = (1 + R) * likelihood ratio.
+
+    R starts at `head_start`. `statistic` is log R, and `threshold` is on that scale. The Gaussian
+    model is tuned to a change of `shift` standard deviations; with `side="both"` each side has
+    its own R and the larger counts. The other parameters are as for `CUSUM`.
+
+    >>> detector = ShiryaevRoberts(mean=0, std=1, threshold=4, side="upper")
+    >>> for x in [3, 3]:
+    ...     detector.update(x)
+    ...     print(round(detector.statistic, 2), detector.drift_detected)
+    2.5 False
+    5.08 True
+    """
+
+    def __init__(
+        self,
+        mean: float | None = None,
+        std: float | None = None,
+        shift: float = 1.0,
+        threshold: float = 9.0,
+        side: str = "both",
+        head_start: float = 0.0,
+        warmup: int = 30,
+        rate: float | None = None,
+        new_rate: float | None = None,
+        llr: Callable[[Any], float] | None = None,
+    ) -> None:
+        require("shift", shift, above=0)
+        require("head_start", head_start, at_least=0)
+        start = math.log1p(head_start)
+        parameters = shift, shift / 2, start, *choose("side", side, SIDES)
+        if model := likelihood_ratio(rate, new_rate, llr, mean=mean, std=std):
+            parameters = 1.0, 0.0, start, *SIDES["upper"]
+        model = model or gaussian(mean, std, warmup)
+        super().__init__(threshold, model, shiryaev_roberts, parameters, 2, llr)
+        self.mean, self.std, self.shift, self.side, self.warmup = mean, std, shift, side, warmup
+        self.head_start, self.rate, self.new_rate, self.llr = head_start, rate, new_rate, llr
