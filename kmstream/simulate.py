@@ -85,7 +85,7 @@ def sequences(
     change with chance `changed`. The changepoint is uniform over the sequence or, with `hazard`,
     geometric with that chance a sample; one that falls beyond the end is no change.
     """
-    shortest, longest = (length, length) if np.ndim(length) == 0 else length  # type: ignore[misc]
+    shortest, longest = np.broadcast_to(length, 2)
     if count < 0 or not 1 <= shortest <= longest:
         raise ValueError(f"need a count from 0 and rising lengths from 1, got {count}, {length}")
     if not 0 <= changed <= 1 or (hazard is not None and not 0 < hazard <= 1):

@@ -4,6 +4,7 @@ from kmstream.monitor.monitor import Alarms, Monitor
 from kmstream.monitor.monitored import Monitored
 from kmstream.monitor.offline import score
 from kmstream.monitor.scores import Scores
+from kmstream.monitor.selection import Recommendation, recommend
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Miss, Noise, Timeline
 from kmstream.runs.edits import HistoryError
@@ -21,10 +22,12 @@ __all__ = [
     "Monitor",
     "Monitored",
     "Noise",
+    "Recommendation",
     "Runs",
     "Scores",
     "Settings",
     "Snapshot",
     "Timeline",
+    "recommend",
     "score",
 ]

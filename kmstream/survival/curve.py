@@ -28,7 +28,7 @@ class Curve:
         ends = np.flatnonzero(counts.events + counts.censored)
         events = counts.events[ends]
         at_risk = np.maximum(counts.at_risk[ends], 1)
-        survival = np.cumprod(1 - events / at_risk)
+        survival = np.cumprod(1 - events / at_risk, dtype=np.float64)
         with np.errstate(divide="ignore", invalid="ignore"):
             greenwood = np.cumsum(events / at_risk / (at_risk - events))
             spread = np.exp(-Z * np.sqrt(greenwood) / np.log(survival))

@@ -34,7 +34,7 @@ def unrestricted_limits(area: Area, events: int, runs: int, last: float) -> tupl
     if not last:
         return 0.0, 3 / events  # durations that are all 0 have no scale but their unit
     # How far from the rest the next run may lie: less when many runs have been much alike.
-    reach = min(area.mean, math.sqrt(area.variance * events)) + 6 * (area.mean or last) / events
+    reach = math.sqrt(area.variance * events) + 6 * (area.mean or last) / events
     loss = area.loss - max(area.mean - reach, 0) / (runs + 1)
     low = lower_limit(area._replace(loss=loss), events, last)
     gain = area.kinder_mean - area.mean + reach * area.kinder_tail

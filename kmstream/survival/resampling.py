@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from kmstream.compiled import Bools, Floats, Ints, kernel
@@ -91,7 +91,7 @@ def _areas(
     kinds: Ints,
     durations: Floats,
     events: Bools,
-    weights: Floats,
+    weights: NDArray[np.float32],
     at_risk: Floats,
     outlasting: Floats,
     areas: Floats,
