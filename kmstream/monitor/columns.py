@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream.compiled import Ints, kernel
+from kmstream.compiled import Ints, inlined, kernel
+
+
+@inlined
+def _same(words: NDArray[Any], row: int, other: int) -> bool:
+    same = True
+    for column in range(words.shape[1]):
+        same &= words[row, column] == words[other, column]
+    return same
 
 
 @kernel
@@ -17,20 +25,14 @@ def _number(words: NDArray[Any], table: Ints, codes: Ints, firsts: Ints) -> int:
         for column in range(words.shape[1]):
             digest = (digest ^ digest >> 32 ^ np.int64(words[index, column])) * 0x2545F4914F6CDD1D
         slot = (digest >> 32) & mask
-        while (code := table[slot]) >= 0:
-            same = True
-            for column in range(words.shape[1]):
-                same &= words[firsts[code], column] == words[index, column]
-            if same:
-                break
+        while table[slot] >= 0 and not _same(words, firsts[table[slot]], index):
             slot = (slot + 1) & mask
-        else:
+        if table[slot] < 0:
             if 4 * found >= len(table):
                 return -1
-            code = table[slot] = found
-            firsts[found] = index
+            table[slot], firsts[found] = found, index
             found += 1
-        codes[index] = code
+        codes[index] = table[slot]
     return found
 
 

@@ -84,7 +84,7 @@ class Monitor(Streams):
     def _start(self, detectors: Mapping[str, Any], ledger: Ledger) -> None:
         super().__init__(list(detectors), ledger)
         self._templates = dict(detectors)
-        self._fingerprints = [fingerprint(template) for template in detectors.values()]
+        self._fingerprints = {name: fingerprint(it) for name, it in detectors.items()}
         self._banks = Banks(list(detectors.values()), ledger.rules.first_only)
         self._timed = ledger.rules.timed
 
@@ -110,9 +110,15 @@ class Monitor(Streams):
             return ()
         return tuple([self._names[d] for d, signal in sorted(signals) if signal == ALARM])
 
-    def update_many(self, streams: Any, values: Any, times: Any = None) -> Alarms:
-        """Takes samples of interleaved streams, all or none. `streams` may be a single name."""
-        names, codes, values, present, ticks = self._read(streams, values, times)
+    def update_many(
+        self, streams: Any, values: Any, times: Any = None, *, indices: Any = None
+    ) -> Alarms:
+        """Takes samples of interleaved streams, all or none. `streams` may be a single name.
+
+        On the sample clock, `indices` numbers them: a skipped index is a missing sample, and one
+        that has been passed is dropped.
+        """
+        names, codes, values, present, ticks = self._read(streams, values, times, indices)
         found = [(NO_TICKS, NO_TICKS, NO_TICKS)]
         with self._lock:
             self._check(values, present)
@@ -127,7 +133,7 @@ class Monitor(Streams):
 
     def check_many(self, streams: Any, values: Any, times: Any = None) -> None:
         """Raises what `update_many` would raise, and changes nothing."""
-        names, _, values, present, _ = self._read(streams, values, times)
+        names, _, values, present, _ = self._read(streams, values, times, None)
         with self._lock:
             self._check(values, present)
             self._roster.unknown(names)
@@ -161,9 +167,8 @@ class Monitor(Streams):
     def snapshot(self, recent: bool = False) -> Snapshot:
         """Each detector's scores: for all time, or for the last `window`."""
         with self._lock:
-            failures = zip(self._banks.failures, self._banks.errors, strict=True)
-            by_name = dict(zip(self._names, failures, strict=True))
-            return snapshot.take(self._inbox.flush(), by_name, recent)
+            failures = list(zip(self._banks.failures, self._banks.errors, strict=True))
+            return snapshot.take(self._inbox.flush(), self._fingerprints, failures, recent)
 
     def checkpoint(self) -> dict[str, bytes]:
         """The whole state, as named parts. Counts and labels are plain data."""
@@ -208,16 +213,18 @@ class Monitor(Streams):
         return clock.time_tick(time)
 
     def _read(
-        self, streams: Any, values: Any, times: Any
+        self, streams: Any, values: Any, times: Any, indices: Any
     ) -> tuple[list[Any], Ints | None, Any, Bools, Ints]:
         values, present = samples.batch(values)
         ticks = NO_TICKS
-        if self._timed:
-            ticks = clock.time_ticks(times)
+        if (indices if self._timed else times) is not None:
+            raise ValueError('samples carry times with clock="time", and indices without')
+        if self._timed or indices is not None:
+            ticks = clock.time_ticks(times) if self._timed else clock.index_ticks(indices)
             if len(ticks) != len(values):
-                raise ValueError(f"there are {len(ticks)} times for {len(values)} samples")
-        elif times is not None:
-            self._sample_tick(times)
+                raise ValueError(
+                    f"there are {len(ticks)} times or indices for {len(values)} samples"
+                )
         return *columns.split(streams, len(values)), values, present, ticks
 
     def _check(self, values: Any, present: Bools) -> None:
@@ -229,9 +236,8 @@ class Monitor(Streams):
     def _feed(self, rows: Ints, values: Any, present: Bools, ticks: Ints) -> tuple[Ints, ...]:
         """Returns the alarms' indices, detectors and positions."""
         ledger, kept = self._ledger, None
-        if self._timed and not (in_order := ledger.log.in_order(rows, ticks)).all():
+        if len(ticks) and not (in_order := ledger.admit(rows, ticks)).all():
             kept = np.flatnonzero(in_order)
-            ledger.dropped += len(rows) - len(kept)
             rows, values, present, ticks = (
                 rows[kept],
                 _take(values, kept),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from river import base
 
-from kmstream.detectors.templates import is_factory, require_detector
+from kmstream.detectors.templates import fingerprint, is_factory, require_detector
 from kmstream.monitor import samples, snapshot
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
@@ -45,6 +45,7 @@ class Monitored(base.DriftDetector):
         self._replaced = is_factory(detector)
         self._running = detector() if self._replaced else detector
         require_detector(self._running)
+        self._fingerprints = {type(self._running).__name__: fingerprint(detector)}
         self._ledger = Ledger(self.settings, 1)
         self._ledger.reserve(1)
         self._inbox, self._lock = Inbox(self._ledger), threading.RLock()
@@ -97,8 +98,7 @@ class Monitored(base.DriftDetector):
     def snapshot(self, recent: bool = False) -> Snapshot:
         """As `Monitor.snapshot`, with the detector under its class's name."""
         with self._lock:
-            name = type(self._running).__name__
-            return snapshot.take(self._flush(), {name: self._failed}, recent)
+            return snapshot.take(self._flush(), self._fingerprints, [self._failed], recent)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

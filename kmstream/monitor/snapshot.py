@@ -26,6 +26,7 @@ class Snapshot(Mapping[str, Scores]):
 
     settings: Settings
     recent: bool
+    _fingerprints: Mapping[str, str]  # what each name stands for
     _parts: Mapping[str | None, Mapping[str, Scores]]  # by group; None has the streams in none
     samples: int  # with the missing ones, without the dropped
     missing: int
@@ -71,6 +72,11 @@ class Snapshot(Mapping[str, Scores]):
             faults = first.settings.differences(part.settings)
             faults += ["one is recent and one is not"] * (part.recent != first.recent)
             faults += [f"only one has {name!r}" for name in sorted(first.keys() ^ part.keys())]
+            faults += [
+                f"{name!r} is {ours} and {theirs}"
+                for name, ours in first._fingerprints.items()
+                if (theirs := part._fingerprints.get(name, ours)) != ours
+            ]
             if faults:
                 raise ValueError(f"these snapshots do not add: {'; '.join(faults)}")
         groups = {}
@@ -78,7 +84,7 @@ class Snapshot(Mapping[str, Scores]):
             shares = [part._parts[group] for part in parts if group in part._parts]
             groups[group] = {name: Scores.total([it[name] for it in shares]) for name in first}
         sums = {name: sum(getattr(part, name) for part in parts) for name in (*COUNTS, "pending")}
-        return Snapshot(first.settings, first.recent, groups, **sums)
+        return Snapshot(first.settings, first.recent, first._fingerprints, groups, **sums)
 
     def __add__(self, other: "Snapshot") -> "Snapshot":
         return Snapshot.total([self, other]) if isinstance(other, Snapshot) else NotImplemented
@@ -117,9 +123,12 @@ class Snapshot(Mapping[str, Scores]):
 
 
 def take(
-    ledger: Ledger, failures: Mapping[str, tuple[int, str | None]], recent: bool = False
+    ledger: Ledger,
+    fingerprints: Mapping[str, str],
+    failures: Sequence[tuple[int, str | None]],
+    recent: bool,
 ) -> Snapshot:
-    """`failures` has each detector's name, in order, with its count and last error."""
+    """`fingerprints` names the detectors, in order. `failures` has their counts and last errors."""
     if recent and not ledger.window:
         raise ValueError("recent estimates need a monitor with window=")
     ledger.catch_up()
@@ -141,7 +150,7 @@ def take(
         tables.setdefault((detector, group), {})[kind] = table
     kinds = [None, None, *ledger.kinds]
 
-    def scores(detector: int, group: int, failed: tuple[int, str | None]) -> Scores:
+    def scores(detector: int, group: int) -> Scores:
         runs = tables.get((detector, group), {})
         return Scores(
             settings.unit,
@@ -149,15 +158,13 @@ def take(
             {kinds[kind]: table for kind, table in runs.items()},
             tuple(unchanged[group, detector].tolist()),
             int(waiting[group, detector]),
-            *((0, None) if group else failed),
+            *((0, None) if group else failures[detector]),
         )
 
     parts = {
-        group: {
-            name: scores(d, number, failed) for d, (name, failed) in enumerate(failures.items())
-        }
+        group: {name: scores(detector, number) for detector, name in enumerate(fingerprints)}
         for number, group in enumerate([None, *ledger.groups])
     }
     streams = len(rows) - int(np.count_nonzero(log.streams["ended"][rows]))
     counts = ledger.samples, ledger.missing, ledger.dropped, streams, ledger.ended
-    return Snapshot(settings, recent, parts, *counts, pending)
+    return Snapshot(settings, recent, fingerprints, parts, *counts, pending)

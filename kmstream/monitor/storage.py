@@ -47,7 +47,7 @@ def dump(monitor: "Monitor") -> dict[str, bytes]:
         described = {
             "format": FORMAT,
             "settings": dataclasses.asdict(monitor.settings),
-            "detectors": list(zip(monitor._names, monitor._fingerprints, strict=True)),
+            "detectors": list(monitor._fingerprints.items()),
             "streams": monitor._roster.dump(),
             "ledger": facts,
         }
@@ -89,7 +89,7 @@ def load(
         Settings(**described["settings"]), described["ledger"], arrays, sources
     )
     monitor._start(detectors, ledger)
-    monitor._fingerprints = [parameters for _, parameters in wanted]
+    monitor._fingerprints = dict(wanted)
     monitor._roster.load(described["streams"])
     rows = np.array(list(monitor._roster.open.values()), np.int64)
     monitor._banks.open(rows)

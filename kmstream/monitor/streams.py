@@ -128,8 +128,20 @@ class Streams:
         with self._lock:
             row = self._roster.open.get(stream)
             if edits.check_group(self._ledger, row, group):
-                edits.check_group(self._inbox.flush(), row, group)
+                self.check_assign(stream, group)
                 edits.assign(self._ledger, self._row(stream), group)
+
+    def check_assign(self, stream: Name, group: str) -> None:
+        """Raises what `assign` would raise, and changes nothing."""
+        with self._lock:
+            edits.check_group(self._inbox.flush(), self._roster.open.get(stream), group)
+
+    def advance(self, time: Any) -> None:
+        """Moves `window` and `label_delay` on to this time, which otherwise only samples do."""
+        if not self.settings.timed:
+            raise ValueError('time passes only with clock="time"')
+        with self._lock:
+            self._ledger.now = max(self._ledger.now, self._tick(time))
 
     def end(self, stream: Name) -> None:
         """Ends a stream and frees its detectors. The last `history` ended streams take labels."""

@@ -42,6 +42,7 @@ class _Scores(msgspec.Struct):
 class _Snapshot(_Version):
     settings: dict[str, Any]
     recent: bool
+    detectors: dict[str, str]
     groups: list[tuple[str | None, dict[str, _Scores]]]
     counts: dict[str, Count]
     pending: Length
@@ -63,8 +64,9 @@ def encode(snapshot: Snapshot) -> bytes:
     ]
     settings = dataclasses.asdict(snapshot.settings)
     counts = {name: getattr(snapshot, name) for name in COUNTS}
+    detectors = dict(snapshot._fingerprints)
     return msgspec.json.encode(
-        _Snapshot(FORMAT, settings, snapshot.recent, groups, counts, snapshot.pending)
+        _Snapshot(FORMAT, settings, snapshot.recent, detectors, groups, counts, snapshot.pending)
     )
 
 
@@ -78,9 +80,16 @@ def decode(data: bytes | str) -> Snapshot:
             group: {name: _scores(it, settings, stored.recent) for name, it in detectors.items()}
             for group, detectors in stored.groups
         }
-        if None not in parts or any(it.keys() != parts[None].keys() for it in parts.values()):
+        if None not in parts or any(it.keys() != stored.detectors.keys() for it in parts.values()):
             raise ValueError("its groups do not all have the same detectors")
-        return Snapshot(settings, stored.recent, parts, **stored.counts, pending=stored.pending)
+        return Snapshot(
+            settings,
+            stored.recent,
+            stored.detectors,
+            parts,
+            **stored.counts,
+            pending=stored.pending,
+        )
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"not a readable kmstream snapshot: {error}") from None
 

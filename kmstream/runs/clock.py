@@ -17,8 +17,8 @@ from kmstream.compiled import Floats, Ints
 NEVER = 2**61
 TICKS_PER_MICROSECOND = 100
 
-_EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1600, 2300))
-_EPOCH = -_EARLIEST * 10**6
+EARLIEST, LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1600, 2300))
+_EPOCH = -EARLIEST * 10**6
 _SECONDS = {
     unit: seconds
     for units, seconds in {
@@ -114,7 +114,7 @@ def time_tick(time: Any) -> int:
         raise TypeError(f"the time clock needs epoch seconds or a datetime, not {time!r}")
     elif not isinstance(time, int):
         time = float(time)
-    if not _EARLIEST < time < _LATEST:
+    if not EARLIEST < time < LATEST:
         raise _out_of_range(time)
     return (round(time * 1e6) + _EPOCH) * TICKS_PER_MICROSECOND  # type: ignore[no-any-return]
 
@@ -131,8 +131,8 @@ def time_ticks(times: Any) -> Ints:
         micros = np.rint(array.astype(np.float64, copy=False) * 1e6)
     else:
         return np.array([time_tick(time) for time in array.tolist()], np.int64)
-    if len(array) and not _EARLIEST * 1e6 < micros.min() <= micros.max() < _LATEST * 1e6:
-        sound = (micros > _EARLIEST * 1e6) & (micros < _LATEST * 1e6)
+    if len(array) and not EARLIEST * 1e6 < micros.min() <= micros.max() < LATEST * 1e6:
+        sound = (micros > EARLIEST * 1e6) & (micros < LATEST * 1e6)
         raise _out_of_range(array[np.argmin(sound)])
     return (micros.astype(np.int64, copy=False) + _EPOCH) * TICKS_PER_MICROSECOND
 

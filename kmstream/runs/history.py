@@ -149,10 +149,11 @@ def advance(
 
 
 @kernel
-def find_in_order(latest: Ints, rows: Ints, ticks: Ints, in_order: Bools) -> None:
+def find_leaps(earliest: Ints, rows: Ints, ticks: Ints, spacing: int, leaps: Ints) -> None:
+    """How far each sample is past the earliest tick allowed it, which it then moves on."""
     for index, row in enumerate(rows):
-        in_order[index] = ticks[index] >= latest[row]
-        latest[row] = max(latest[row], ticks[index])
+        leaps[index] = ticks[index] - earliest[row]
+        earliest[row] = max(earliest[row], ticks[index] + spacing)
 
 
 @kernel

@@ -61,7 +61,7 @@ class Ledger:
         self.kinds: list[str] = []  # numbered from 2
         self.announced: dict[int, dict[bool, int]] = {}  # labels that wait for a row's next sample
         self.samples = self.missing = self.dropped = self.ended = self.now = 0
-        self._max_gap = span_ticks(settings.max_gap, timed) if settings.max_gap else -1
+        self._max_gap = span_ticks(settings.max_gap or 0, timed)
         self._label_delay = span_ticks(settings.label_delay or 0, timed)
 
     def reserve(self, rows: int) -> None:
@@ -71,6 +71,18 @@ class Ledger:
             self.false_alarms = grown(self.false_alarms, rows)
             if self.window:
                 self.window.marks.reserve(rows)
+
+    def admit(self, rows: Ints, ticks: Ints) -> Bools:
+        """Which samples are in order. Counts the others as dropped, skipped indices as missing."""
+        timed, leaps = self.rules.timed, np.empty(len(rows), np.int64)
+        earliest = self.log.latest if timed else self.log.streams["next"].copy()
+        history.find_leaps(earliest, rows, ticks, int(not timed), leaps)
+        in_order = leaps >= 0
+        self.dropped += len(rows) - int(np.count_nonzero(in_order))
+        if not timed:
+            skipped = int(leaps.sum(where=in_order))
+            self.samples, self.missing = self.samples + skipped, self.missing + skipped
+        return in_order
 
     def add_samples(self, rows: Ints, present: Bools, ticks: Ints, signals: Signals) -> Ints:
         """Returns each sample's position."""

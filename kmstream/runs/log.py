@@ -42,12 +42,6 @@ class Log:
     def started(self) -> Ints:
         return np.flatnonzero(self.streams["next"])
 
-    def in_order(self, rows: Ints, ticks: Ints) -> Bools:
-        """Which samples are no older than their stream's last. Each of those becomes the last."""
-        in_order = np.empty(len(rows), bool)
-        history.find_in_order(self.latest, rows, ticks, in_order)
-        return in_order
-
     def append(
         self, rows: Ints, present: Bools, ticks: Ints, max_gap: int, signals: Signals, keep: int
     ) -> tuple[Ints, Ints]:

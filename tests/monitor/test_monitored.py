@@ -1,0 +1,109 @@
+import pickle
+import sys
+import threading
+
+import numpy as np
+import pytest
+from river import base, drift
+
+import kmstream as km
+from tests.oracle import LOUD, QUIET, Case, Loud, counted, expected
+
+RNG = np.random.default_rng(1)
+SIGNAL = np.concatenate([RNG.normal(0, 1, 300), RNG.normal(4, 1, 300)]).tolist()
+ERRORS = (RNG.random(3000) < np.repeat([0.1, 0.9, 0.1], 1000)).tolist()
+
+
+def alarms_of(detector, samples):
+    return [i for i, x in enumerate(samples) if detector.update(x) or detector.drift_detected]
+
+
+@pytest.mark.parametrize(
+    ("template", "samples"),
+    [
+        (drift.ADWIN(), SIGNAL),
+        (drift.KSWIN(seed=1), SIGNAL),
+        (drift.PageHinkley(), SIGNAL),
+        (drift.DummyDriftDetector(t_0=50), SIGNAL),
+        *((getattr(drift.binary, name)(), ERRORS) for name in drift.binary.__all__),
+    ],
+    ids=lambda it: type(it).__name__,
+)
+def test_rivers_detectors_have_the_same_alarms_wrapped_and_monitored(template, samples):
+    alarms = alarms_of(template.clone(), samples)
+    wrapped, monitor = km.Monitored(template.clone()), km.Monitor({"d": template})
+    assert alarms
+    assert alarms_of(wrapped, samples) == alarms
+    assert monitor.update_many("s", samples).index.tolist() == alarms
+    wrapped.mark_change(at=len(samples) // 2)
+    assert counted(wrapped.scores) == expected([Case(len(samples), alarms, [len(samples) // 2])])
+
+
+def test_it_stands_in_for_the_detector():
+    wrapped = km.Monitored(drift.ADWIN(delta=0.01), changes="shift")
+    wrapped.update(3.0)
+    clone = wrapped.clone()
+    assert isinstance(wrapped, base.DriftDetector)
+    assert (wrapped.width, wrapped.estimation) == (1, 3)
+    assert (clone.width, clone.delta, clone.settings.changes) == (0, 0.01, "shift")
+    assert km.Monitored(drift.binary.DDM()).warning_detected is False
+    assert not hasattr(wrapped, "warning_detected")
+
+
+@pytest.mark.parametrize("gap", [None, float("nan"), float("inf")])
+def test_one_missing_sample_does_not_blind_it(gap):
+    wrapped = km.Monitored(drift.PageHinkley())
+    assert 100 < alarms_of(wrapped, [0] * 50 + [gap] + [0] * 49 + [10] * 20)[0] < 110
+
+
+def test_a_function_makes_a_fresh_detector_after_each_alarm():
+    class Latching:
+        total, drift_detected = 0, False
+
+        def update(self, x):
+            self.total += x
+            self.drift_detected |= self.total >= 3
+
+    assert alarms_of(km.Monitored(Latching), [1] * 10) == [2, 5, 8]
+
+
+@pytest.mark.parametrize("rules", [{}, {"clock": "time", "max_gap": 5}])
+def test_a_failure_is_raised_and_its_sample_is_not_counted_as_watched(rules):
+    wrapped = km.Monitored(Loud(), **rules)
+    times = range(4) if rules else [None] * 4
+    wrapped.update(QUIET, times[0])
+    with pytest.raises(TypeError):
+        wrapped.update({"not": 1}, times[1])
+    wrapped.update(QUIET, times[2])
+    wrapped.update(LOUD, times[3])
+    assert counted(wrapped.scores)[0] == {(2 if rules else 3, True): 1}
+    assert wrapped.scores.failures == 1
+
+
+def test_it_pickles_mid_stream():
+    unbroken, broken = (
+        km.Monitored(drift.PageHinkley(threshold=8)),
+        km.Monitored(drift.PageHinkley(threshold=8)),
+    )
+    alarms_of(unbroken, SIGNAL)
+    alarms_of(broken, SIGNAL[:50])
+    alarms_of(broken := pickle.loads(pickle.dumps(broken)), SIGNAL[50:])
+    assert broken.scores == unbroken.scores
+    assert broken.scores.false_alarms > 3
+
+
+def test_another_thread_can_read_while_it_runs():
+    case = Case(60_000, set(range(0, 60_000, 3)), missing=set(range(1, 60_000, 30)))
+    wrapped = km.Monitored(Loud())
+    writer = threading.Thread(target=alarms_of, args=[wrapped, case.samples()])
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        writer.start()
+        while writer.is_alive():
+            snapshot = wrapped.snapshot()
+            assert snapshot["Loud"].false_alarms == (snapshot.samples + 2) // 3
+    finally:
+        sys.setswitchinterval(interval)
+        writer.join()
+    assert counted(wrapped.scores) == expected([case])

@@ -1,0 +1,88 @@
+import dataclasses
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kmstream as km
+from tests.oracle import LOUD, Case, Loud, monitor_of
+
+CASES = [Case(20, [2, 7, 15], [5], [10]), Case(9, [4])]
+
+
+def test_a_snapshot_does_not_change_afterwards():
+    monitor = monitor_of(CASES)
+    snapshot = monitor.snapshot()
+    monitor.update_many(1, [LOUD] * 5)
+    monitor.unmark(0, at=5)
+    monitor.snapshot()
+    snapshot["d"].clean.add(3)
+    assert snapshot == monitor_of(CASES).snapshot()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        snapshot["d"].arl = None
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (km.Monitor({"d": Loud()}, settle=3), "settle is 0 and 3"),
+        (km.Monitor({"d": Loud(), "e": Loud()}), "only one has 'e'"),
+        (km.Monitor({"d": Loud(bit=1)}), "'d' is .*bit=1"),
+    ],
+)
+def test_snapshots_that_mean_different_things_do_not_add(other, message):
+    with pytest.raises(ValueError, match=message):
+        monitor_of(CASES).snapshot() + other.snapshot()
+
+
+def test_recent_needs_a_window():
+    with pytest.raises(ValueError, match="window="):
+        monitor_of(CASES).snapshot(recent=True)
+
+
+def test_rows_make_a_data_frame():
+    monitor = monitor_of(CASES)
+    monitor.assign(1, "north")
+    frame = pd.DataFrame(monitor.snapshot().rows())
+    assert frame[["detector", "false_alarms", "mtbfa"]].to_numpy().tolist() == [
+        ["d", 3, 8],
+        ["d", 1, 9],
+    ]
+    assert frame["group"][1] == "north"
+
+
+def test_names_stay_text_in_a_notebook():
+    monitor = km.Monitor({"<script>": Loud()})
+    monitor.mark_change("s", kind="<b>")
+    monitor.update("s", LOUD)
+    page = monitor.snapshot()._repr_html_() + monitor.snapshot()["<script>"]._repr_html_()
+    assert "&lt;script&gt;" in page
+    assert "&lt;b&gt;" in page
+    assert "MTBFA" in page
+
+
+def paths(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from paths(value[key], (*path, key))
+
+
+JUNK = st.sampled_from([None, -1, 0, 2**70, 1e300, 0.5, "x", [], {}, [[]], True])
+
+
+@given(st.data(), JUNK, st.booleans())
+def test_a_damaged_snapshot_is_refused_or_readable(data, junk, recent):
+    stored = json.loads(monitor_of(CASES, window=20).snapshot(recent).dumps())
+    *parents, last = data.draw(st.sampled_from(list(paths(stored))[1:]))
+    holder = stored
+    for key in parents:
+        holder = holder[key]
+    holder[last] = junk
+    try:
+        shown = str(km.Snapshot.loads(json.dumps(stored)))
+    except ValueError as error:
+        shown = str(error)
+    assert shown.startswith(("detector", "not a readable kmstream snapshot"))
