@@ -1,0 +1,1 @@
+"""Scores for people and for other programs: tables, JSON, Prometheus, figures and a report."""

@@ -1,0 +1,99 @@
+"""Scores in a terminal. A table too wide for it is continued below; no number is cut short."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.text import Text
+
+from kmstream.export.columns import Block, Summary, Table
+from kmstream.export.questions import NO_QUESTIONS, Bootstraps, Detectors, Questions, Trouble
+from kmstream.monitor import Snapshot
+
+_GAP = "  "
+_PIPE_WIDTH = 10_000
+
+
+def render(
+    snapshot: Detectors,
+    questions: Questions = NO_QUESTIONS,
+    recent: Snapshot | None = None,
+    *,
+    bootstrap: Bootstraps | None = None,
+    troubles: Mapping[str, Trouble] | None = None,
+) -> RenderableType:
+    """Takes the arguments of `to_json`."""
+    summary = Summary(snapshot, questions, recent, bootstrap, troubles)
+    tables = summary.tables()
+    parts: list[RenderableType] = [_text(summary.facts(), "dim")]
+    for table in tables:
+        parts += ["", Fitted(table)]
+    if notes := summary.notes(tables):
+        parts += ["", *(_text(note, "dim") for note in notes)]
+    for headline, reason in summary.verdicts():
+        parts += ["", _text(headline, "bold"), _text(reason)]
+    return Group(*parts)
+
+
+def console() -> Console:
+    """For stdout. Into a pipe or a file, each row stays one line."""
+    found = Console(highlight=False)
+    return found if found.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One table, laid out for the width at hand."""
+
+    table: Table
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        table = self.table
+        names = [_printable(name) for name in ["detector", *table.names]]
+        blocks = [self._aligned(block) for block in table.blocks]
+        widest = max(cell_len(line) for block in blocks for line in block)
+        margin = max(map(cell_len, names))
+        if margin + widest > options.max_width:  # long names get a line of their own
+            fitting = [n for n in map(cell_len, names) if n + widest <= options.max_width]
+            margin = max(fitting, default=0)
+        if table.title:
+            yield _text(table.title, "bold underline")
+        for number, lines in enumerate(_packed(blocks, options.max_width - margin)):
+            if number:
+                yield ""
+            for row, (name, line) in enumerate(zip(names, lines, strict=True)):
+                if cell_len(name) > margin:
+                    yield from [Text(name)] * bool(row)
+                    name = ""
+                cells = name + " " * (margin - cell_len(name)) + line
+                yield Text(cells.rstrip(), "" if row else "bold")
+
+    def _aligned(self, block: Block) -> list[str]:
+        columns = []
+        for header, cells in block.items():
+            texts = [_printable(text) for text in [header, *cells]]
+            width = max(map(cell_len, texts))
+            padded = [(text, " " * (width - cell_len(text))) for text in texts]
+            columns.append([_GAP + (t + p if self.table.prose else p + t) for t, p in padded])
+        return ["".join(row) for row in zip(*columns, strict=True)]
+
+
+def _packed(blocks: list[list[str]], width: int) -> Iterator[list[str]]:
+    lines = blocks[0]
+    for block in blocks[1:]:
+        if cell_len(lines[0] + block[0]) <= width:
+            lines = [left + right for left, right in zip(lines, block, strict=True)]
+        else:
+            yield lines
+            lines = block
+    yield lines
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(_printable(text), style)
+
+
+def _printable(text: str) -> str:
+    """Names come from users, and must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
