@@ -77,7 +77,9 @@ class Banks:
         return plan
 
     def _prepare(self, features: int) -> None:
-        made = [LaneBank(*item, features, self._first_only) for item in self._plan(features).items()]
+        made = [
+            LaneBank(*item, features, self._first_only) for item in self._plan(features).items()
+        ]
         for bank in made:
             bank.open(np.arange(0), self._size)
         self._compiled += made

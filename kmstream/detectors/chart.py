@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kmstream.detectors.models import Model
+from kmstream.detectors.models import Model, raw
 from kmstream.detectors.recursion import BuiltIn, Numbers, Shape
 
 SIDES = {"both": (1.0, 1.0), "upper": (1.0, 0.0), "lower": (0.0, 1.0)}
@@ -27,16 +27,18 @@ class Chart(BuiltIn):
         self._model_state, self._state = (0.0,) * model.state, (0.0,) * state
 
     def update(self, x: Any) -> None:
-        read, model, step = self._read, self._model, self._step
+        read = self._read
         x = read(x)
         self._drift_detected = False
-        if x - x and (read is float or x != x):  # missing; an infinite likelihood ratio is not
+        if x - x != 0.0 and (read is float or x != x):  # an infinite ratio is not a missing one
             return
-        z, ready, self._model_state = model(x, self._model_state, self._model_parameters)
-        if not ready:
-            self.statistic = 0.0
-            return
-        self.statistic, self._state = step(z, self._state, self._parameters)
+        if (model := self._model) is not raw:
+            x, ready, self._model_state = model(x, self._model_state, self._model_parameters)
+            if not ready:
+                self.statistic = 0.0
+                return
+        step = self._step
+        self.statistic, self._state = step(x, self._state, self._parameters)
         if not self.statistic <= self.threshold:
             self._drift_detected = True
             self._model_state = (0.0,) * len(self._model_state)

@@ -10,11 +10,13 @@ from kmstream.detectors.recursion import Numbers, choose, exact, require
 def cusum(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
     up, down = state
     slack, upper, lower = parameters
-    up = up + z - slack if upper else 0.0
-    down = down - z - slack if lower else 0.0
-    up = 0.0 if up < 0.0 else up
-    down = 0.0 if down < 0.0 else down
-    return up + down if z != z else up if up > down else down, (up, down)
+    up += z - slack
+    down -= z + slack
+    if up < 0.0 or upper == 0.0:
+        up = 0.0
+    if down < 0.0 or lower == 0.0:
+        down = 0.0
+    return up if up > down else down, (up, down)
 
 
 class CUSUM(Chart):

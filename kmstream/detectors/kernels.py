@@ -27,9 +27,11 @@ for _function, _options in COMPILABLE.items():
     register_jitable(**_OPTIONS, **_options)(_function)
 
 # numba's disk cache would not notice an edit to a recursion, which is in another file.
-_EDITION = zlib.crc32(repr([(f.__code__.co_code, f.__code__.co_consts) for f in COMPILABLE]).encode())
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in reversed(range(15)))
-_ATANH_SERIES = tuple(2 / (2 * k + 1) for k in reversed(range(16)))
+_EDITION = zlib.crc32(
+    repr([(f.__code__.co_code, f.__code__.co_consts) for f in COMPILABLE]).encode()
+)
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in reversed(range(15))])
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in reversed(range(15))])
 
 
 @overload(log1p_exp, jit_options={**_OPTIONS, "forceinline": True, "fastmath": {"contract"}})  # type: ignore[untyped-decorator]
@@ -38,13 +40,13 @@ def _log1p_exp(x):  # type: ignore[no-untyped-def]
 
     def series(x):  # type: ignore[no-untyped-def]
         small, power = -min(abs(x), 40.0) / 64, 0.0
-        for term in _EXP_SERIES:
-            power = power * small + term
+        for k in range(15):
+            power = power * small + _EXP_SERIES[k]
         for _ in range(6):
             power *= power
         ratio, total = power / (2.0 + power), 0.0
-        for term in _ATANH_SERIES:
-            total = total * (ratio * ratio) + term
+        for k in range(15):
+            total = total * (ratio * ratio) + _ATANH_SERIES[k]
         return max(x, 0.0) + ratio * total
 
     return series
@@ -81,20 +83,33 @@ def _store(typing: Any, array: Any, start: Any, stride: Any, values: Any) -> Any
     return types.none(array, types.intp, types.intp, values), generate
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _arrays_are_disjoint(typing: Any) -> Any:
+    """Promises it of the caller's arguments, which spares a test for overlap at each block."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for argument in builder.function.args:
+            if cgutils.is_pointer(argument.type):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
 def kernel_for(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[..., int]:
     if shape.model is None:  # such steps read their sizes from the arrays
-        shape = Shape(shape.step, 0, 0)
+        shape = Shape(shape.step, 0, 0, slides=shape.slides)
     return _kernel(shape, lanes, first_only, bulk)
 
 
 @functools.cache
 def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[..., int]:
-    step, own_size, own_count, model, model_size, model_count, _ = shape
+    step, own_size, own_count, model, model_size, model_count, _, slides = shape
     is_chart = model is not None
     block_size = (model_size + own_size + first_only) * lanes
 
     def run(
-        state: Floats,  # by row, block, and number of the state; with first_only, then the limit
+        state: Floats,  # by row and block: the recursion's state, then the ladder's
         parameters: Floats,  # by block
         ladders: Floats,  # by lane: its thresholds, rising, padded with inf
         rows: Ints,
@@ -103,7 +118,8 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
         alarms: Ints,  # receives (sample, place in ladders); the last row is (part, parts)
     ) -> int:
         """Stops after a sample if the next one's alarms might not fit. Returns their count."""
-        blocks, rungs, count = len(parameters), ladders.shape[1], 0
+        _arrays_are_disjoint()
+        blocks, count = len(parameters), 0
         size = block_size if is_chart else state.shape[2]
         part, parts = alarms[-1, 0], alarms[-1, 1]
         width = len(ladders) // blocks if lanes > 1 else 1  # a constant would not be vectorised
@@ -135,54 +151,85 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
                         statistic = step(values[i], own, given, scratch)
                     if first_only:
                         limit = _load(own, size - lanes + lane, 1, 1)[0]
+                    elif slides:
+                        limit = ladders[block, 0]
                     else:
                         limit = _load(ladders, block * lanes + lane, 1, 1)[0]
                     scratch[lane] = statistic
                     raised += not statistic <= limit
                 if raised:
-                    count = _climb(own, ladders, block, lanes, first_only, scratch, alarms, count, i)
+                    for lane in range(lanes):
+                        ladder = block * lanes + lane
+                        at, statistic = ladder * ladders.shape[1], scratch[lane]
+                        first = count
+                        if first_only:
+                            count = _climb(
+                                own, size - lanes + lane, ladders[ladder], statistic, alarms, count
+                            )
+                        elif slides:
+                            count = _mute(own, given[-1], ladders[ladder], statistic, alarms, count)
+                        else:
+                            count = _restart(
+                                own[lane::lanes], ladders[ladder, 0], statistic, alarms, count
+                            )
+                        for k in range(first, count):
+                            alarms[k, 0], alarms[k, 1] = i, alarms[k, 1] + at
             if count + ladders.size >= len(alarms):
                 break
         return count
 
     # Kernels that shared a name would share cache files, and processes would overwrite them.
     names = [f.__name__ for f in (model, step) if f]
-    run.__qualname__ = "_".join(map(str, [*names, lanes, first_only, bulk, _EDITION]))
+    run.__qualname__ = "_".join(map(str, [*names, lanes, first_only, slides, bulk, _EDITION]))
     # One sample keeps the GIL: getting it back from a busy thread takes milliseconds.
     f1, f2, f3 = (types.Array(types.float64, n, "C") for n in (1, 2, 3))
     i1, i2 = (types.Array(types.int64, n, "C") for n in (1, 2))
     signature = f3, f2, f2, i1, f2, f1, i2
-    compiled: Callable[..., int] = numba.njit(cache=True, nogil=bulk, **_OPTIONS)(run).compile(signature)
+    compiled: Callable[..., int] = numba.njit(cache=True, nogil=bulk, **_OPTIONS)(run).compile(
+        signature
+    )
     return compiled
+
+
+# What a lane does about its statistic. Each notes the rungs that alarm, and returns the new count.
+
+
+@register_jitable(**_OPTIONS)  # type: ignore[untyped-decorator]
+def _restart(own: Floats, threshold: float, statistic: float, alarms: Ints, count: int) -> int:
+    """The lane is one detector, and starts afresh."""
+    if statistic <= threshold or threshold == np.inf:
+        return count
+    for at in range(len(own)):
+        own[at] = 0.0
+    alarms[count, 1] = 0
+    return count + 1
 
 
 @register_jitable(**_OPTIONS)  # type: ignore[untyped-decorator]
 def _climb(
-    own: Floats,
-    ladders: Floats,
-    block: int,
-    lanes: int,
-    first_only: bool,
-    statistics: Floats,
-    alarms: Ints,
-    count: int,
-    sample: int,
+    own: Floats, limit: int, ladder: Floats, statistic: float, alarms: Ints, count: int
 ) -> int:
-    """Notes a block's alarms. Their lanes start afresh or, with first_only, raise their limits."""
-    rungs = ladders.shape[1]
-    for lane in range(lanes):
-        ladder, limit = block * lanes + lane, len(own) - lanes + lane
-        rung = 0
-        while rung < rungs and first_only and ladders[ladder, rung] < own[limit]:
-            rung += 1
-        while rung < rungs and not statistics[lane] <= ladders[ladder, rung]:
-            if ladders[ladder, rung] < np.inf:
-                alarms[count, 0], alarms[count, 1] = sample, ladder * rungs + rung
-                count += 1
-            rung += 1
-        if first_only:
-            own[limit] = ladders[ladder, rung] if rung < rungs else np.inf
-        elif rung:
-            for at in range(lane, len(own), lanes):
-                own[at] = 0.0
+    """Each rung alarms once. `own[limit]` is the lowest that has not."""
+    for rung in range(len(ladder)):
+        if own[limit] <= ladder[rung] < np.inf:
+            if statistic <= ladder[rung]:
+                own[limit] = ladder[rung]
+                return count
+            alarms[count, 1] = rung
+            count += 1
+    own[limit] = np.inf
+    return count
+
+
+@register_jitable(**_OPTIONS)  # type: ignore[untyped-decorator]
+def _mute(
+    own: Floats, span: float, ladder: Floats, statistic: float, alarms: Ints, count: int
+) -> int:
+    """Starting a window afresh is the same as ignoring it until its samples are all new."""
+    wakes = own[len(own) - len(ladder) :]
+    for rung in range(len(ladder)):
+        if not statistic <= ladder[rung] and ladder[rung] < np.inf and own[0] >= wakes[rung]:
+            wakes[rung] = own[0] + span
+            alarms[count, 1] = rung
+            count += 1
     return count

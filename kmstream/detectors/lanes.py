@@ -1,8 +1,8 @@
 """A bank of built-in detectors of one shape: arrays of state, and a kernel that updates them."""
 
 import functools
+import hashlib
 import math
-import zlib
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -23,8 +23,8 @@ _THREADED_SAMPLE, _THREADED_BATCH = 100, 4_000_000
 class LaneBank:
     """`settings` maps each detector to its parameters and threshold.
 
-    With `first_only` nothing is ever reset, so detectors that differ only in threshold share one
-    lane, unless they were restored from different pasts.
+    With `first_only`, or a sliding window, no state is ever reset. Then detectors that differ only
+    in threshold share one lane, unless they were restored from different pasts.
     """
 
     def __init__(
@@ -37,7 +37,9 @@ class LaneBank:
         self.settings = settings
         self._shape, self._first_only = shape, first_only
         self._numbers = shape.model_state + shape.state + first_only
-        self._pasts: dict[int, Hashable] = {d: None if first_only else d for d in settings}
+        self._shares = first_only or shape.slides
+        self._mutes = shape.slides and not first_only
+        self._pasts: dict[int, Hashable] = {d: None if self._shares else d for d in settings}
         self._row, self._sample = np.zeros(1, np.int64), np.zeros((1, features))
         self._arrange(rows=0)
 
@@ -47,18 +49,18 @@ class LaneBank:
             shared.setdefault((repr(self.settings[d][0]), self._pasts[d]), []).append(d)
         groups = list(shared.values())
         self._lanes = lanes = WIDE if self._shape.model and len(groups) >= 3 else 1
-        blocks = -(-len(groups) // lanes)
-        self._ladders = np.full((blocks * lanes, max(map(len, groups))), np.inf)
+        blocks, rungs = -(-len(groups) // lanes), max(map(len, groups))
+        self._ladders = np.full((blocks * lanes, rungs), np.inf)
         self._detectors = np.zeros(self._ladders.shape, np.int64)
         for lane, group in enumerate(groups):
             self._ladders[lane, : len(group)] = [self.settings[d][1] for d in group]
             self._detectors[lane, : len(group)] = group
-        self._lane_of = {d: lane for lane, group in enumerate(groups) for d in group}
+        self._places = {d: (lane, k) for lane, ds in enumerate(groups) for k, d in enumerate(ds)}
         table = np.array([self.settings[group[0]][0] for group in groups], np.float64)
         table = np.resize(table, (blocks, lanes, table.shape[1]))  # spare lanes repeat the first
         self._parameters = _aligned(blocks, table[0].size)
         self._parameters[:] = table.transpose(0, 2, 1).reshape(blocks, -1)
-        self._state = _aligned(rows, blocks, self._numbers * lanes)
+        self._state = _aligned(rows, blocks, self._numbers * lanes + self._mutes * rungs)
         self._scratch, self._alarms = self._buffers(0, 0, 1)
         self.__dict__.pop("update", None)
 
@@ -94,6 +96,11 @@ class LaneBank:
 
         return update
 
+    @property
+    def statistic(self) -> float:
+        """Of a lone detector, after `update`."""
+        return float(self._scratch[0])
+
     def update_many(self, rows: Ints, values: Floats) -> tuple[Ints, Ints]:
         """Index and detector of each alarm. `values` has one row a sample."""
         run = kernel_for(self._shape, self._lanes, self._first_only, bulk=True)
@@ -123,28 +130,32 @@ class LaneBank:
             return 1
         return 1 << min(int(numba.config.NUMBA_NUM_THREADS), 8).bit_length() - 1
 
-    def _view(self, detector: int) -> Floats:
-        block, lane = divmod(self._lane_of[detector], self._lanes)
-        return self._state[:, block, lane :: self._lanes]
+    def _views(self, detector: int) -> tuple[Floats, Floats]:
+        """By row: the state of the detector's lane, and what is the detector's alone."""
+        lane, rung = self._places[detector]
+        numbers = self._state[:, lane // self._lanes, lane % self._lanes :: self._lanes]
+        return numbers[:, : self._numbers], numbers[:, self._numbers + rung :][:, :1]
 
     def _tag(self) -> tuple[Any, ...]:
         return LAYOUT, self._shape.step.__name__, self._numbers, self._first_only
 
     def state(self, detector: int, size: int) -> Any:
-        return self._tag(), self._view(detector)[:size].tobytes()
+        return self._tag(), *(view[:size].copy() for view in self._views(detector))
 
     def restore(self, detector: int, state: Any, rows: Ints) -> None:
-        tag, saved = state
+        tag, shared, own = state
         if tag != self._tag():
             raise ValueError("the state has another layout")
-        numbers = np.frombuffer(saved).reshape(-1, self._numbers)[rows]
-        if self._first_only:
-            views = {d: self._view(d) for d in self.settings}
-            self._pasts[detector] = zlib.crc32(saved), zlib.adler32(saved)
+        shared, own = shared[rows], own[rows]
+        if self._shares:
+            before = {d: self._views(d) for d in self.settings}
+            self._pasts[detector] = hashlib.sha256(shared).digest()
             self._arrange(len(self._state))
-            for d in {lane: d for d, lane in self._lane_of.items()}.values():
-                self._view(d)[:] = views[d]
-        self._view(detector)[rows] = numbers
+            for d, (_, rung) in self._places.items():
+                for new, old in list(zip(self._views(d), before[d], strict=True))[rung > 0 :]:
+                    new[:] = old
+        for view, saved in zip(self._views(detector), (shared, own), strict=True):
+            view[rows] = saved
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "update"}

@@ -8,7 +8,7 @@ from kmstream.detectors.recursion import Numbers, exact, require
 
 # A spread of 0 would divide by zero, and an infinite one would hide every change.
 _LEAST_STD, _MOST_STD = 1e-300, 1e150
-_FAR = 10.0
+_FAR = 100.0  # as a ratio of variances
 
 
 class Model(NamedTuple):
@@ -18,57 +18,69 @@ class Model(NamedTuple):
 
 
 @exact
-def raw(x: float, state: Numbers, parameters: Numbers) -> tuple[float, bool, Numbers]:
+def raw(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
     return x, True, state
 
 
 @exact
-def known(x: float, state: Numbers, parameters: Numbers) -> tuple[float, bool, Numbers]:
+def known(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
     mean, std = parameters
     return (x - mean) / std, True, state
 
 
 @exact
-def learned(x: float, state: Numbers, parameters: Numbers) -> tuple[float, bool, Numbers]:
-    """Standardises by the finished blocks of `warmup` samples, while it sums up the next."""
-    mean, std, blocks, count, block_mean, squares = state
-    ready = blocks > 0.0
-    z = (x - mean) / std if ready else 0.0
+def learned(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
+    """Standardises by the finished blocks of `warmup` samples, while it sums up the next.
+
+    `scale` is 1 / std, and 0 until it is ready. The sums are taken from the block's first sample.
+    """
+    mean, scale, blocks, count, first, total, squares = state
+    if count == 0.0:
+        first, total, squares = x, 0.0, 0.0
+    deviation = x - first
+    total += deviation
+    squares += deviation * deviation
     count += 1.0
-    deviation = x - block_mean
-    block_mean += deviation / count
-    squares += deviation * (x - block_mean)
-    if count >= parameters[0]:
-        mean, std, blocks = _pool(mean, std, blocks, block_mean, squares, parameters)
-        count = block_mean = squares = 0.0
-    return z, ready, (mean, std, blocks, count, block_mean, squares)
+    if count < parameters[0]:
+        return (x - mean) * scale, scale, (mean, scale, blocks, count, first, total, squares)
+    offset = total / count
+    variance = abs(squares - total * offset) / (count - 1.0)
+    new_mean, new_scale, blocks = _pool(mean, scale, blocks, first + offset, variance, parameters)
+    return (x - mean) * scale, scale, (new_mean, new_scale, blocks, 0.0, first, total, squares)
 
 
 @exact
 def _pool(
-    mean: float, std: float, blocks: float, block_mean: float, squares: float, parameters: Numbers
+    mean: float,
+    scale: float,
+    blocks: float,
+    block_mean: float,
+    block_variance: float,
+    parameters: Numbers,
 ) -> tuple[float, float, float]:
     """Adds a block to the baseline, in such a way that no outlier blinds the chart for long.
 
     A far narrower block shows that the baseline holds outliers, and replaces it. A far wider
     block holds outliers itself, and is left out.
     """
-    warmup, given_mean, given_std = parameters  # NaN where not given
-    variance, block_variance = std * std, squares / (warmup - 1.0)
+    _, given_mean, given_scale = parameters  # NaN where not given
+    variance = 1.0 / (scale * scale) if scale > 0.0 else 0.0
     shift = block_mean - mean
-    replaces = (blocks == 0.0) | ((block_variance > 0.0) & (block_variance * _FAR**2 < variance))
-    if not (replaces | (block_variance + shift * shift <= variance * _FAR**2)):
-        return mean, std, blocks
+    is_narrow = (block_variance > 0.0) & (block_variance * _FAR < variance)
+    replaces = (blocks == 0.0) | is_narrow
+    fits = block_variance + shift * shift <= variance * _FAR
+    if not ((replaces | fits) & (shift - shift == 0.0)):
+        return mean, scale, blocks
     blocks = 1.0 if replaces else blocks + 1.0
     weight = 1.0 / blocks
     new_mean = block_mean if replaces else mean + weight * shift
     new_mean = given_mean if given_mean == given_mean else new_mean
-    old = 0.0 if replaces else (1.0 - weight) * (variance + (mean - new_mean) * (mean - new_mean))
-    offset = block_mean - new_mean
-    std = math.sqrt(old + weight * (abs(block_variance) + offset * offset))
+    moved, offset = mean - new_mean, block_mean - new_mean
+    old = 0.0 if replaces else (1.0 - weight) * (variance + moved * moved)
+    std = math.sqrt(old + weight * (block_variance + offset * offset))
     std = std if std < _MOST_STD else _MOST_STD
     std = std if std > _LEAST_STD else _LEAST_STD
-    return new_mean, given_std if given_std == given_std else std, blocks
+    return new_mean, given_scale if given_scale == given_scale else 1.0 / std, blocks
 
 
 def gaussian(mean: float | None, std: float | None, warmup: int) -> Model:
@@ -80,7 +92,8 @@ def gaussian(mean: float | None, std: float | None, warmup: int) -> Model:
         require("std", std, above=0)
     if mean is not None and std is not None:
         return Model(known, (mean, std))
-    return Model(learned, (warmup, *(math.nan if v is None else v for v in (mean, std))), state=6)
+    given = math.nan if mean is None else mean, math.nan if std is None else 1 / std
+    return Model(learned, (warmup, *given), state=7)
 
 
 def likelihood_ratio(

@@ -35,7 +35,8 @@ class Shape(NamedTuple):
 
     A chart is `model(x, state, parameters) -> z, ready, state` and then, if ready,
     `step(z, state, parameters) -> statistic, state`, all on tuples. Without a model,
-    `step(sample, state, parameters, scratch) -> statistic` works in place on arrays.
+    `step(sample, state, parameters, scratch) -> statistic` works in place on arrays. If such a
+    step `slides`, state[0] counts samples and only the last parameters[-1] of them matter.
     """
 
     step: Callable[..., Any]
@@ -45,6 +46,7 @@ class Shape(NamedTuple):
     model_state: int = 0
     model_parameters: int = 0
     scratch: int = 0
+    slides: bool = False
 
 
 class BuiltIn(base.DriftDetector):

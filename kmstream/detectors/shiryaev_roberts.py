@@ -18,7 +18,7 @@ def shiryaev_roberts(z: float, state: Numbers, parameters: Numbers) -> tuple[flo
     gain, slack, start, upper, lower = parameters
     up = up + start + gain * (z - slack) if upper else -math.inf
     down = down + start - gain * (z + slack) if lower else -math.inf
-    statistic = z if z != z else up if up > down else down
+    statistic = up if up > down else down
     return statistic, (log1p_exp(up) - start, log1p_exp(down) - start)
 
 

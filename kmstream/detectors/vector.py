@@ -40,12 +40,17 @@ class VectorDetector(BuiltIn):
             from kmstream.detectors.lanes import LaneBank
 
             shape, parameters = self._recursion(len(sample))
-            self._bank = LaneBank(shape, {0: (parameters, self.threshold)}, len(sample), False)
+            alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
+            self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, len(sample), False)
             self._bank.open(np.arange(1), 1)
             self._features = len(sample)
         if len(sample) != self._features:
-            raise ValueError(f"earlier samples had {self._features} numbers each, not {len(sample)}")
+            raise ValueError(
+                f"earlier samples had {self._features} numbers each, not {len(sample)}"
+            )
         self._drift_detected = False
         if np.isfinite(sample).all():
-            self._drift_detected = bool(self._bank.update(0, sample if len(sample) > 1 else sample[0]))
-            self.statistic = float(self._bank._scratch[0])
+            self._drift_detected = bool(
+                self._bank.update(0, sample if len(sample) > 1 else sample[0])
+            )
+            self.statistic = self._bank.statistic
