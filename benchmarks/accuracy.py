@@ -1,4 +1,4 @@
-"""Every error and coverage figure of docs/methods.md. Seeded; takes a few minutes.
+"""Every error and coverage figure of docs/methods.md. Seeded; takes a minute or two.
 
 Each study returns one row of a table. The tests run the same studies with fewer trials.
 """
@@ -6,21 +6,13 @@ Each study returns one row of a table. The tests run the same studies with fewer
 import numpy as np
 from scipy.stats import norm
 
+from benchmarks import accuracy_live as live
 from benchmarks import truth
-from benchmarks.truth import cusum, delay, geometric, lengths, uncensored
+from benchmarks.truth import bias, covers, cusum, delay, geometric, lengths, uncensored
 from kmstream.survival import RiskSet, arl, bootstrap, dependence_range, mtbfa, pfa
 
 PAPER = lengths(100, 1000, changed=0.9)
 SHORT = lengths(30, 300)
-
-
-def covers(intervals, true):
-    low, high = np.array(intervals).T
-    return float(np.mean((low <= true) & (true <= high)))
-
-
-def bias(values, true):
-    return float(np.mean(np.divide(values, true)) - 1)
 
 
 def interval(law, censoring, count, trials):
@@ -110,15 +102,17 @@ def resampling(streams, length, spread, trials):
     def runs(count):
         return truth.all_runs(truth.unequal(200, spread, count, rng), np.full(count, length), rng)
 
-    vast = truth.first_runs(np.empty(0), np.empty(0))
+    vast = RiskSet()
     vast.add_many(*runs(50_000)[1:])
-    true, plain, resampled = vast.estimate().mean, [], []
+    plain, resampled = [], []
     for _ in range(trials):
         owners, durations, events = runs(streams)
         risk = RiskSet()
         risk.add_many(durations, events)
         plain.append(arl(risk))
         resampled.append(bootstrap(owners, durations, events, resamples=256))
+    last = vast.estimate().horizon
+    true = np.array([vast.estimate(min(e.horizon, last) if e.tail else last).mean for e in plain])
     return {
         "KM bias": bias([e.mean for e in plain], true),
         "default coverage": covers([e.ci for e in plain], true),
@@ -185,8 +179,12 @@ def main():
     cases = [(80, 0.01, 400), (5, 0.2, 40)]
     table("ARL, hazard, longest", ((case, false_alarm_chance(*case, 2_000_000)) for case in cases))
     cases = [(5, 5000, 0), (5, 5000, 1), (20, 2000, 0), (20, 2000, 1), (100, 2000, 1)]
-    table("Streams, length, spread", ((case, resampling(*case, 500)) for case in cases))
+    table("Streams, length, spread", ((case, resampling(*case, 2000)) for case in cases))
     table("Kendall's tau", ((tau, dependence(tau, 200_000)) for tau in (0.2, 0.5, 0.8)))
+    for streams, window in [(50, 3000), (200, 300), (20, 300)]:
+        table(f"Noise; {streams} streams, window {window:,}", live.rising(streams, window, 400))
+    table("label_delay", ((lag, live.late_labels(lag, 200)) for lag in (None, 300)))
+    table("Fleet", ((title, live.choice(*case, 1000)) for title, case in live.CHOICES.items()))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A law is an array: at index k, the chance that a run lasts longer than k. Its su
 """
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import ndtr
 
 from kmstream.survival import RiskSet
@@ -16,11 +17,11 @@ def geometric(mean, warm_up=0):
     return (1 - 1 / (mean - warm_up)) ** np.maximum(AGES - warm_up, 0)
 
 
-def cusum(threshold, shift, cells=200):
+def cusum(threshold, shift, noise=1.0, cells=200):
     """A one-sided Gaussian CUSUM with slack 0.5, by Brook and Evans's Markov chain."""
     width = threshold / (cells - 0.5)
     levels = np.arange(cells) * width
-    moves = np.diff(ndtr(levels + width / 2 - levels[:, None] + 0.5 - shift), prepend=0)
+    moves = np.diff(ndtr((levels + width / 2 - levels[:, None] + 0.5 - shift) / noise), prepend=0)
     alive, law = np.ones(cells), []
     for _ in range(400):
         law.append(alive[0])
@@ -82,12 +83,26 @@ def fleet(means, limits, rng, warm_up=0):
     return risk
 
 
-def unequal(mean, spread, count, rng, warm_up=0):
-    """Streams' ARLs, log-normal with `spread` beyond the warm-up, whose alarm rates average
-    to about 1 / `mean`."""
-    return warm_up + (mean - warm_up) * rng.lognormal(spread**2 / 2, spread, count)
+def unequal(mean, spread, count, rng):
+    """Streams' ARLs, log-normal with `spread`, whose alarm rates average 1 / `mean` at large."""
+    return 1 + (mean - 1) * rng.lognormal(spread**2 / 2, spread, count)
 
 
-def between_alarms(means, weights=None):
+def between_alarms(means):
     """The true time between false alarms, for each stream, in a fleet with these ARLs."""
-    return 1 / np.average(1 / means, weights=weights)
+    return 1 / np.mean(1 / means)
+
+
+def with_time_between(mean, shares, warm_up):
+    """Streams' ARLs, in proportion to `shares` after the warm-up, for a fleet with this mean."""
+    scale = brentq(lambda s: between_alarms(warm_up + 1 + s * shares) - mean, 0, 1e9)
+    return warm_up + 1 + scale * shares
+
+
+def covers(intervals, true):
+    low, high = np.array(intervals).T
+    return float(np.mean((low <= true) & (true <= high)))
+
+
+def bias(values, true):
+    return float(np.mean(np.divide(values, true)) - 1)

@@ -33,8 +33,10 @@ def unrestricted_limits(area: Area, events: int, runs: int, last: float) -> tupl
     """Limits for the whole mean, once the curve has reached 0: the next run may be longer yet."""
     if not last:
         return 0.0, 3 / events  # durations that are all 0 have no scale but their unit
-    # How far from the rest the next run may lie: less when many runs have been much alike.
-    reach = math.sqrt(area.variance * events) + 6 * (area.mean or last) / events
+    # How far from the rest the next run may lie: less when many runs have been much alike, and
+    # more when bursts of short runs hide how long the others are.
+    scale, spread = area.mean or last, math.sqrt(area.variance * events)
+    reach = spread * max(spread / scale, 1) ** 2 + 6 * scale / events
     loss = area.loss - max(area.mean - reach, 0) / (runs + 1)
     low = lower_limit(area._replace(loss=loss), events, last)
     gain = area.kinder_mean - area.mean + reach * area.kinder_tail

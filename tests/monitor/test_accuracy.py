@@ -1,0 +1,27 @@
+"""Quick versions of the studies in benchmarks/accuracy_live.py."""
+
+import pytest
+
+from benchmarks import accuracy_live as live
+
+
+def test_recent_estimates_follow_rising_noise():
+    rows = dict(live.rising(50, 1200, 30))
+    for row in rows.values():
+        assert abs(row["recent bias"]) < 0.03
+        assert abs(row["recent mtbfa bias"]) < 0.03
+        assert row["coverage"] > 0.85
+    assert rows[1.3]["lifetime bias"] > 0.5
+
+
+def test_label_delay_removes_the_bias_of_late_labels():
+    assert live.late_labels(None, 5)["mtbfa bias"] < -0.15
+    held_back = live.late_labels(300, 5)
+    assert all(abs(bias) < 0.04 for bias in held_back.values())
+
+
+@pytest.mark.parametrize("fleet", live.CHOICES)
+def test_the_pick_meets_the_target(fleet):
+    found = live.choice(*live.CHOICES[fleet], trials=40)
+    assert found["pick meets the target"] >= 0.95
+    assert found["picks one"] >= 0.9

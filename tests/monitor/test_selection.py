@@ -1,0 +1,152 @@
+import math
+import re
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+import kmstream as km
+from benchmarks import accuracy_live, truth
+from kmstream.simulate import Fleet
+
+DAY = 86_400
+
+
+def recorded(alarms, length=100_000, changes=(), streams=1, **settings):
+    """A snapshot of streams with these alarms, and a fault of 50 at each change."""
+    monitor = km.Monitor({name: km.External() for name in alarms}, **settings)
+    for stream in range(streams):
+        monitor.record(stream, alarms, watched=(0, length))
+        for at in changes:
+            monitor.mark_change(stream, at)
+            monitor.mark_recovery(stream, at + 50)
+    return monitor.snapshot()
+
+
+CHANGES = range(1000, 100_000, 10_000)
+
+
+def after(delay, changes=CHANGES):
+    return [at + delay for at in changes]
+
+
+NOISE = list(range(100, 100_000, 200))
+
+
+def test_picks_the_quickest_of_the_quiet():
+    alarms = {"noisy": after(0) + NOISE, "slow": after(9), "good": after(4), "deaf": []}
+    choice = km.recommend(recorded(alarms, changes=CHANGES), "1k")
+    assert (choice.name, choice.min_arl) == ("good", 1000)
+    assert "10 of 10 changes, with a mean delay of 4 samples" in choice.reason
+
+
+def test_misses_count_against_a_setting():
+    alarms = {"patchy": after(0, CHANGES[:3]), "steady": after(10)}
+    assert km.recommend(recorded(alarms, changes=CHANGES), 1000).name == "steady"
+
+
+def test_delays_are_compared_at_a_common_horizon():
+    # The curve of "brief" stops at its miss, 49, with an area of 47. That of "long" has an area
+    # of 200.5 in all, but of 25 up to there.
+    monitor = km.Monitor({"brief": km.External(), "long": km.External()})
+    monitor.record("a", {"brief": [2045], "long": [1001, 2400]}, watched=(0, 100_000))
+    for start, stop in [(1000, 1050), (2000, 2500)]:
+        monitor.mark_change("a", start)
+        monitor.mark_recovery("a", stop)
+    choice = km.recommend(monitor.snapshot(), 100)
+    assert choice.name == "long"
+    assert "25 samples, counting up to 49 samples" in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("alarms", "changes", "why"),
+    [
+        ({"a": []}, (), "no change has been labelled"),
+        ({"a": []}, CHANGES, "none has detected"),
+        ({"a": NOISE}, (), "every 200 samples. Try higher thresholds"),
+    ],
+)
+def test_says_why_there_is_no_pick(alarms, changes, why):
+    choice = km.recommend(recorded(alarms, changes=changes), 1000)
+    assert choice.name is None
+    assert why in choice.reason
+
+
+def test_nothing_watched():
+    choice = km.recommend(km.Monitor({"a": km.External()}).snapshot(), 10, fleet=True)
+    assert (choice.name, choice.min_arl) == (None, 10)
+    assert "no clean time" in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("false_alarms", "target"), [([], 100_000), ([30_000, 45_000, 70_000], 15_000)]
+)
+def test_the_data_asked_for_is_about_enough(false_alarms, target):
+    def choose(streams):
+        snapshot = recorded({"a": [1003, *false_alarms]}, changes=[1000], streams=streams)
+        return km.recommend(snapshot, target)
+
+    multiple = int(re.search(r"about (\d+) times the data", choose(1).reason)[1])
+    assert choose(multiple).name == "a"
+    assert choose(multiple // 2).name is None
+
+
+@pytest.mark.parametrize("target", ["30d", timedelta(days=30), 30 * DAY])
+def test_targets_in_time_for_a_stream_or_the_fleet(target):
+    snapshot = recorded({"a": [DAY + 5]}, 60 * DAY, [DAY], streams=10, clock="time", max_gap="1h")
+    assert km.recommend(snapshot, target).name == "a"
+    choice = km.recommend(snapshot, target, fleet=True)
+    assert (choice.name, choice.min_arl) == (None, 300 * DAY)
+    assert "300 d a stream (30 d over 10 streams)" in choice.reason
+
+
+@pytest.mark.parametrize("target", [0, -5, math.nan, "soon", "30d", None])
+def test_refuses_a_bad_target(target):
+    with pytest.raises(ValueError, match=r"length|min_arl"):
+        km.recommend(recorded({"a": []}), target)
+
+
+def test_a_detector_that_keeps_failing_is_left_out():
+    def brittle(x):
+        return 1 / x
+
+    detectors = {"brittle": km.Threshold(brittle, 5), "sound": km.Threshold(abs, 5)}
+    monitor = km.Monitor(detectors)
+    monitor.update_many("a", [0, 1, 1, 1] * 2000 + [0.1, 9])
+    monitor.mark_change("a", 8000)
+    choice = km.recommend(monitor.snapshot(), 100)
+    assert choice.name == "sound"
+    assert "errors again and again: brittle" in choice.reason
+
+
+def test_a_new_setting_is_not_picked_on_one_lucky_change():
+    old = {"old": km.Threshold(abs, 5)}
+    monitor = km.Monitor(old)
+    for fault in range(10):
+        if fault == 9:
+            monitor = km.Monitor.restore(monitor.checkpoint(), old | {"new": km.Threshold(abs, 3)})
+        monitor.update_many("a", [0] * 2000)
+        monitor.mark_change("a")
+        monitor.update_many("a", [4, 9])
+        monitor.mark_recovery("a")
+    assert monitor.snapshot()["new"].add.mean == 0
+    assert km.recommend(monitor.snapshot(), 100).name == "old"
+
+
+def test_real_charts_on_unequal_sensors_as_their_noise_rises():
+    thresholds, noise = [3, 4, 5, 6, 7, 8, 10, 12], np.repeat([0.8, 1.0, 1.2], 20)
+    chart = km.detectors.CUSUM(mean=0, std=1, slack=0.5, side="upper")
+    monitor = km.Monitor(km.sweep(chart, threshold=thresholds), window=60 * 6000)
+    fleet = Fleet(60, hazard=0.001)
+    for fleet.noise in (noise, 1.2 * noise):
+        for _ in range(14):
+            ticks = fleet.take(500)
+            accuracy_live.mark(monitor, ticks.labels)
+            monitor.update_many(ticks.streams, ticks.values)
+        true = [
+            truth.between_alarms(np.array([truth.cusum(h, 0, s).sum() for s in fleet.noise[::20]]))
+            for h in thresholds
+        ]
+        best = next(index for index, arl in enumerate(true) if arl >= 500)
+        choice = km.recommend(monitor.snapshot(recent=True), 500)
+        assert list(monitor.detectors).index(choice.name) in (best, best + 1)
