@@ -5,6 +5,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from kmstream.cli.evaluate import evaluate
+from kmstream.cli.merge import merge
+from kmstream.cli.score import score
+
 
 class _Commands(TyperGroup):
     """Turns bad input, from any command, into one line on stderr and exit code 2."""
@@ -54,6 +58,11 @@ def _kmstream(
     ] = False,
 ) -> None:
     """How good are your change detectors? Kaplan-Meier estimates of their ARL and ADD."""
+
+
+app.command()(evaluate)
+app.command()(score)
+app.command()(merge)
 
 
 def main() -> None:
