@@ -7,7 +7,9 @@ from typer.core import TyperGroup
 
 from kmstream.cli.evaluate import evaluate
 from kmstream.cli.merge import merge
+from kmstream.cli.label import label
 from kmstream.cli.score import score
+from kmstream.cli.serve import serve
 
 
 class _Commands(TyperGroup):
@@ -62,6 +64,8 @@ def _kmstream(
 
 app.command()(evaluate)
 app.command()(score)
+app.command()(serve)
+app.command()(label)
 app.command()(merge)
 
 

@@ -4,8 +4,8 @@ import multiprocessing
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -13,9 +13,11 @@ import numpy as np
 from kmstream.cli.files.labels import Labels
 from kmstream.cli.files.samples import CHANGED, NORMAL, Spool
 from kmstream.compiled import Bools, Ints
-from kmstream.monitor import Monitor, Settings
+from kmstream.monitor import Monitor, Settings, Snapshot
 
-T = TypeVar("T")
+Tick = Callable[[float], None]
+
+_ALL_HISTORY = 10**12
 
 # Rough costs in seconds, only to tell whether another process is worth starting.
 _START_UP, _STREAM, _SAMPLE, _COMPILED_UPDATE, _PYTHON_UPDATE = 2.0, 5e-6, 3e-8, 1e-8, 1e-6
@@ -32,22 +34,29 @@ class Replay:
     lengths: Ints
     last_chunk: Ints
     group_of: Ints
+    streams: list[str]
     groups: list[str]
     kinds: list[str]
 
-    def run(
-        self, ask: Callable[[Monitor], T], jobs: int | None, tick: Callable[[float], None]
-    ) -> list[T]:
-        """What `ask` finds in each process's monitor. `tick` gets the share that is done."""
-        first, *others = self._shards(jobs or self._useful_jobs())
+    def snapshots(self, jobs: int | None, tick: Tick) -> tuple[Snapshot, Snapshot | None]:
+        """The scores, and the recent ones if there is a window. `tick` gets the share done."""
+        # These two settings run on one clock for all streams.
+        shared_clock = self.settings.window or self.settings.label_delay
+        first, *others = self._shards(1 if shared_clock else jobs or self._useful_jobs())
         if not others:
-            return [ask(self._monitor(first, tick))]
+            return snapshots_of(self._monitor(first, tick))
         # A forked process would inherit the locks of DuckDB's threads.
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(len(others), context) as pool:
-            job = cloudpickle.dumps((self, ask))
-            elsewhere = [pool.submit(_answer, job, shard) for shard in others]
-            return [ask(self._monitor(first, tick)), *(answer.result() for answer in elsewhere)]
+            job = cloudpickle.dumps(replace(self, streams=[]))
+            elsewhere = [pool.submit(_snapshot, job, shard) for shard in others]
+            here = self._monitor(first, tick).snapshot()
+            return Snapshot.total([here, *(Snapshot.loads(it.result()) for it in elsewhere)]), None
+
+    def monitor(self, tick: Tick) -> Monitor:
+        """One monitor that remembers every alarm, for questions about single streams."""
+        remembering = replace(self, settings=replace(self.settings, history=_ALL_HISTORY))
+        return remembering._monitor(self._shards(1)[0], tick)
 
     def _useful_jobs(self) -> int:
         sample = _SAMPLE + sum(
@@ -60,13 +69,11 @@ class Replay:
 
     def _shards(self, jobs: int) -> list[Bools]:
         """Each process's streams, with about as many samples as any other's."""
-        if self.settings.window or self.settings.label_delay:
-            jobs = 1  # These two run on one clock for all streams.
         middles = np.cumsum(self.lengths) - self.lengths / 2
         shards = (middles * jobs / self.lengths.sum()).astype(np.int64)
         return [shards == shard for shard in np.unique(shards)]
 
-    def _monitor(self, mine: Bools, tick: Callable[[float], None]) -> Monitor:
+    def _monitor(self, mine: Bools, tick: Tick) -> Monitor:
         monitor = Monitor(self.detectors, **asdict(self.settings))
         unstarted, done, total = mine.copy(), 0, self.lengths[mine].sum()
         first_label = np.searchsorted(self.labels.streams, np.arange(len(mine) + 1))
@@ -100,9 +107,13 @@ class Replay:
         return at.view("datetime64[us]") if self.settings.timed else at
 
 
-def _answer(job: bytes, shard: Bools) -> Any:
-    replay, ask = cloudpickle.loads(job)
-    return ask(replay._monitor(shard, lambda share: None))
+def snapshots_of(monitor: Monitor) -> tuple[Snapshot, Snapshot | None]:
+    return monitor.snapshot(), monitor.snapshot(recent=True) if monitor.settings.window else None
+
+
+def _snapshot(job: bytes, shard: Bools) -> bytes:
+    replay: Replay = cloudpickle.loads(job)
+    return replay._monitor(shard, lambda share: None).snapshot().dumps()
 
 
 def _distinct(streams: Ints) -> Ints:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -56,6 +57,10 @@ class Reader:
     def open(self, path: Path, wanted: Sequence[str]) -> Source:
         with _explained(path):
             return open_source(path, wanted, self.connection)
+
+    def progress(self) -> float:
+        """The share of the present file that has been read."""
+        return min(max(self.connection.query_progress() / 100, 0), 1)
 
     def read(
         self, source: Source, wanted: Mapping[str, tuple[str, Content]], *, keep_blank: bool = False
@@ -159,6 +164,15 @@ class Reader:
                 f"{self._first_times[False]} has times without a zone, and "
                 f"{self._first_times[True]} has numbers or times with one; give --timezone"
             )
+
+
+@contextmanager
+def reading() -> Iterator[Reader]:
+    """A reader whose scratch folder, under TMPDIR, is removed afterwards."""
+    with TemporaryDirectory(prefix="kmstream-") as scratch:
+        reader = Reader(Path(scratch))
+        with reader.connection:
+            yield reader
 
 
 class _Unreadable(Exception):

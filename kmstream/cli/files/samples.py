@@ -108,9 +108,9 @@ class Samples:
     """All the files' samples. Streams are numbers, which index `streams` and `group_of`."""
 
     def __init__(
-        self, paths: Sequence[Path], columns: Columns, reader: Reader, tick: Callable[[int], None]
+        self, paths: Sequence[Path], columns: Columns, reader: Reader, tick: Callable[[float], None]
     ) -> None:
-        """Reads the files, and calls `tick` with the size of each batch."""
+        """Reads the files, and calls `tick` with the share done."""
         self.columns, self._reader = columns, reader
         self.kinds, self.groups, self._named = Names(), Names(), Names()
         self.group_of = np.zeros(0, np.int64)
@@ -121,7 +121,7 @@ class Samples:
         self.spool = Spool(reader.scratch / "samples").write(self._chunks(tick))
         self.streams = list(self._named) if columns.stream else [str(p) for p in self.paths]
 
-    def _chunks(self, tick: Callable[[int], None]) -> Iterator[Chunk]:
+    def _chunks(self, tick: Callable[[float], None]) -> Iterator[Chunk]:
         wanted = self.columns.wanted()
         names = [name for name, _ in wanted.values()]
         # With values alone, a blank row is a missing sample, and later samples keep their indices.
@@ -130,7 +130,7 @@ class Samples:
             source, rows = self._reader.open(path, names), 0
             for batch in self._reader.read(source, wanted, keep_blank=keep_blank):
                 yield self._chunk(source, number, batch)
-                tick(len(batch.rows))
+                tick((number + self._reader.progress()) / len(self.paths))
                 rows += len(batch.rows)
             if not rows:
                 raise ValueError(f"{path} has no rows")

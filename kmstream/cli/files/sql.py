@@ -9,6 +9,8 @@ import duckdb
 
 Connection = duckdb.DuckDBPyConnection
 
+MOST_ROWS = 2**18  # in a batch
+
 
 def connect(scratch: Path) -> Connection:
     threads = min(os.cpu_count() or 1, 8)
@@ -20,13 +22,13 @@ def connect(scratch: Path) -> Connection:
             "autoinstall_known_extensions": False,
         }
     )
-    connection.execute("SET enable_progress_bar = false")
+    connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return connection
 
 
 def records(connection: Connection, query: str, width: int) -> Iterator[Any]:
     """The query's rows as Arrow batches, of a size that suits this many columns."""
-    size = min(max(2**20 // width, 2**12), 2**18)
+    size = min(max(2**20 // width, 2**12), MOST_ROWS)
     with connection.sql(query).to_arrow_reader(size) as batches:
         yield from batches
 

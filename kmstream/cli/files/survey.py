@@ -24,10 +24,11 @@ def _walk(
         row = table[stream]
         at = times[i] if len(times) else row[_LENGTH]
         if row[_LENGTH] == 0:
-            row[_FIRST] = at
-        elif (gap := at - row[_LAST]) < 0:
+            row[_FIRST] = row[_LAST] = at
+        gap = at - row[_LAST]
+        if gap < 0:
             return -1
-        elif gap:
+        if gap:
             if gap != known_gap:
                 known_gap, known_log = gap, math.log(gap)
             row[_GAPS] += 1
@@ -36,7 +37,8 @@ def _walk(
         row[_LENGTH] += 1
         state = states[i] if len(states) else UNSAID
         # A kind need only be written on a change's first row.
-        if state not in (UNSAID, row[_STATE]) and not (state == CHANGED < row[_STATE]):
+        goes_on = state == row[_STATE] or (state == CHANGED and row[_STATE] > CHANGED)
+        if state != UNSAID and not goes_on:
             row[_STATE] = state
             edges[0, found], edges[1, found], edges[2, found] = stream, at, state
             found += 1
@@ -59,8 +61,10 @@ class Survey:
         count = len(self._samples.streams)
         table, self._log_gaps = np.zeros((count, 5), np.int64), np.zeros(count)
         self.last_chunk = np.zeros(count, np.int64)  # where in the spool each stream ends
-        found = []
-        for number, (streams, _, times, states) in enumerate(self._samples.spool):
+        self.has_values, found = False, []
+        for number, chunk in enumerate(self._samples.spool):
+            streams, _, times, states = chunk
+            self.has_values = self.has_values or chunk.present.any()
             edges = np.empty((3, len(states)), np.int64)
             used = _walk(streams, times, states, table, self._log_gaps, edges)
             if used < 0:

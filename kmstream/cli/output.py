@@ -1,0 +1,25 @@
+"""Scores on stdout, as tables or as JSON."""
+
+import json
+from typing import Any
+
+from kmstream.export.questions import Detectors, Questions
+from kmstream.monitor import Snapshot
+
+
+def show(
+    snapshot: Detectors,
+    questions: Questions,
+    as_json: bool,
+    recent: Snapshot | None = None,
+    **extras: Any,
+) -> None:
+    """`extras` are the keywords of `to_json`."""
+    if as_json:
+        from kmstream.export.json import to_json
+
+        print(json.dumps(to_json(snapshot, questions, recent, **extras), allow_nan=False))
+    else:
+        from kmstream.export import tables
+
+        tables.console().print(tables.render(snapshot, questions, recent, **extras))
