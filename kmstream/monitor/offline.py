@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kmstream.compiled import Floats, Ints, kernel
+from kmstream.compiled import Floats, Ints, inlined, kernel
 from kmstream.monitor.scores import Scores
 from kmstream.runs.clock import NEVER
 from kmstream.runs.history import ALARM
@@ -24,7 +24,7 @@ _FAULTS = {
 }
 
 
-@kernel
+@inlined
 def _index(value: float) -> int:
     """NEVER for none, and -1 for what is no index."""
     if 0 <= value <= _LONGEST:
@@ -57,10 +57,10 @@ def _runs(
         work[0, 0] = 4 * min(alarm, end) + ALARM
         signals = work[: int(alarmed)]
         before = Episode(CLEAN, 0, NEVER, min(change, end), changed, True)
-        count = episode(signals, before, 0, rules, 0, runs, count)
+        count, _ = episode(signals, before, 0, rules, 0, runs, count)
         if changed:
             after = Episode(PLAIN_CHANGE, change, NEVER, end, False, True)
-            count = episode(signals, after, 0, rules, 0, runs, count)
+            count, _ = episode(signals, after, 0, rules, 0, runs, count)
         elif alarmed:
             work[1, 0] += 1
             work[2, 0] += alarm + 1

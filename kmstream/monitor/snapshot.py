@@ -133,16 +133,16 @@ def take(
         raise ValueError("recent estimates need a monitor with window=")
     ledger.catch_up()
     log, settings = ledger.log, ledger.settings
-    rows = log.started()
-    unchanged, waiting = ledger.retired * (not recent), np.zeros(ledger.retired.shape[:2], np.int64)
+    unchanged, waiting = (
+        ledger.unchanged * (not recent),
+        np.zeros(ledger.unchanged.shape[:2], np.int64),
+    )
     tally, pending = ledger.tally, 0.0
     if recent and ledger.window:
         ledger.window.live_steps(ledger.cutoff)
         tally = Tally.total(ledger.window.tallies.values())
-    else:
-        history.sum_unchanged(log.history, rows, ledger.false_alarms, unchanged)
     if settings.label_delay:
-        history.count_pending_alarms(log.history, rows, waiting)
+        history.count_pending_alarms(log.history, log.started(), waiting)
         pending = (log.streams["watched"] - log.streams["counted"]).clip(0).sum(dtype=float).item()
         pending = round(pending / TICKS_PER_MICROSECOND) / 1e6 if settings.timed else pending
     tables: dict[tuple[int, int], dict[int, Outcomes]] = {}
@@ -165,6 +165,6 @@ def take(
         group: {name: scores(detector, number) for detector, name in enumerate(fingerprints)}
         for number, group in enumerate([None, *ledger.groups])
     }
-    streams = len(rows) - int(np.count_nonzero(log.streams["ended"][rows]))
+    streams = int(np.count_nonzero((log.streams["next"] > 0) & ~log.streams["ended"]))
     counts = ledger.samples, ledger.missing, ledger.dropped, streams, ledger.ended
     return Snapshot(settings, recent, fingerprints, parts, *counts, pending)

@@ -9,10 +9,10 @@ import numpy as np
 
 from kmstream.compiled import Bools, Ints
 from kmstream.runs.history import ALARM, KEY, KIND, UNPINNED
-from kmstream.runs.ledger import NO_TICKS, Ledger, stretches_of
+from kmstream.runs.ledger import NO_TICKS, Ledger
 from kmstream.runs.outcomes import MAX_GROUPS, MAX_KINDS, PLAIN_CHANGE
 from kmstream.runs.ragged import grown
-from kmstream.runs.rules import reach
+from kmstream.runs.stretches import reach, stretches_of
 
 MAX_EARLY_LABELS = 100_000
 
@@ -132,7 +132,7 @@ def check_group(ledger: Ledger, row: int | None, group: str) -> bool:
 def assign(ledger: Ledger, row: int, group: str) -> None:
     if group not in ledger.groups:
         ledger.groups.append(group)
-        ledger.retired = grown(ledger.retired, len(ledger.groups) + 1)
+        ledger.unchanged = grown(ledger.unchanged, len(ledger.groups) + 1)
     with ledger.revising(stretches_of(np.array([row]), 0, ledger.log.streams["counted"][row])):
         ledger.log.streams["group"][row] = ledger.groups.index(group) + 1
 
@@ -179,7 +179,7 @@ def record(
             lists = np.full(len(ages), row * log.detectors + detector)
             counted = log.streams["counted"][row]
             with ledger.revising(stretches_of(np.array([row]), ages[0], counted, detector)):
-                signals = (4 * ages + ALARM)[:, None]
-                full |= len(log.signals.put(lists, signals, ledger.settings.history, True)) > 0
+                long = log.put_signals(lists, 4 * ages + ALARM, ledger.settings.history, True)
+                full |= len(long) > 0
     if full:
         ledger.trim(np.array([row]))

@@ -21,8 +21,9 @@ STREAM = np.dtype(
         ("unwatched", np.int64),  # position minus age, in the last span
         ("counted", np.int64),  # the tally holds the runs as of this age; watched + 1 is the end
         ("floor", np.int64),  # what came before this age has been forgotten
-        ("group", np.int32),
+        ("group", np.int64),
         ("ended", np.bool_),
+        ("changed", np.bool_),  # a change has been counted
     ],
     align=True,
 )
@@ -47,6 +48,9 @@ class History(NamedTuple):
     labels: Lists
     signals: Lists  # list number row * detectors + detector
     detectors: int
+    # A memo, by row and detector, that spares most streams the rules most of the time. Since age a,
+    # one clean run has been open (a + 1) or no run at all (~a). A signal or an edit resets it to 0.
+    lulls: Ints
 
 
 @inlined
@@ -197,18 +201,6 @@ def forget_before(history: History, row: int, floor: int) -> None:
                 signals[kept, 0] = signals[at, 0]
                 kept += 1
         cut(history.signals, index, kept, old)
-
-
-@kernel
-def sum_unchanged(history: History, rows: Ints, values: Ints, by_group: Ints) -> None:
-    """Adds up the `values` of the streams in which no change has been counted."""
-    for row in rows:
-        stream = history.streams[row]
-        change = seek_change(items(history.labels, row), 0, 1)
-        if label_age(history, row, change) >= min(stream["counted"], stream["watched"]):
-            for detector in range(history.detectors):
-                by_group[stream["group"], detector, 0] += values[row, detector, 0]
-                by_group[stream["group"], detector, 1] += values[row, detector, 1]
 
 
 @kernel

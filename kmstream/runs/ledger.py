@@ -10,41 +10,18 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from kmstream.compiled import Bools, Ints, kernel
+from kmstream.compiled import Bools, Ints
 from kmstream.runs import history
 from kmstream.runs.clock import span_ticks
 from kmstream.runs.log import Log, Signals
-from kmstream.runs.outcomes import ALARMED, CLEAN, DETECTOR_SHIFT, duration_of, kind_of
 from kmstream.runs.ragged import grown
-from kmstream.runs.rules import EVERY_DETECTOR, differences, rules_of
+from kmstream.runs.rules import rules_of
 from kmstream.runs.settings import Settings
+from kmstream.runs.stretches import differences, stretches_of, sum_false_alarms
 from kmstream.runs.tally import Tally
 from kmstream.runs.window import STEPS, Window
 
 NO_TICKS = np.zeros(0, np.int64)
-
-
-@kernel
-def _sum_false_alarms(
-    stretches: Ints, runs: Ints, stops: Ints, timed: bool, sign: int, sums: Ints
-) -> None:
-    start = 0
-    for number, stop in enumerate(stops):
-        for run in runs[start:stop]:
-            if run >= 0 and run & 3 == ALARMED and kind_of(run) == CLEAN:
-                sums[stretches[number, 0], run >> DETECTOR_SHIFT, 0] += sign
-                sums[stretches[number, 0], run >> DETECTOR_SHIFT, 1] += sign * duration_of(
-                    run, timed
-                )
-        start = stop
-
-
-def stretches_of(
-    rows: Ints, since: Ints | int, until: Ints | int, detector: int = EVERY_DETECTOR
-) -> Ints:
-    table = np.empty((len(rows), 4), np.int64)
-    table[:, 0], table[:, 1], table[:, 2], table[:, 3] = rows, detector, since, until
-    return table
 
 
 class Ledger:
@@ -54,9 +31,9 @@ class Ledger:
         self.log, self.tally = Log(detectors), Tally()
         self.window = Window(span_ticks(settings.window, timed), timed) if settings.window else None
         # For the LB baseline: the count and summed duration of false alarms, by row and detector,
-        # and by group for the streams without a change that have been let go.
+        # and by group for the streams without a change.
         self.false_alarms = np.zeros((0, detectors, 2), np.int64)
-        self.retired = np.zeros((1, detectors, 2), np.int64)
+        self.unchanged = np.zeros((1, detectors, 2), np.int64)
         self.groups: list[str] = []  # numbered from 1
         self.kinds: list[str] = []  # numbered from 2
         self.announced: dict[int, dict[bool, int]] = {}  # labels that wait for a row's next sample
@@ -169,8 +146,9 @@ class Ledger:
             rows = np.flatnonzero(streams["counted"] < streams["watched"] + streams["ended"])
         until = self.countable(rows) if until is None else until
         since = streams["counted"][rows]
-        self._count(stretches_of(rows, since, until)[since < until], 1)
         streams["counted"][rows] = until
+        stretches = stretches_of(rows, since, until)
+        self._count(stretches if (since < until).all() else stretches[since < until], 1)
 
     @contextmanager
     def revising(self, stretches: Ints) -> Iterator[None]:
@@ -180,12 +158,14 @@ class Ledger:
         try:
             yield
         finally:
+            self.log.lulls[stretches[:, 0]] = 0
             self._count(stretches, 1)
 
     def _count(self, stretches: Ints, sign: int) -> None:
-        for part, runs, stops in self.runs_in(stretches):
+        sums = self.false_alarms, self.unchanged
+        for part, runs, bounds in self.runs_in(stretches):
             self.tally.add(runs, sign)
-            _sum_false_alarms(part, runs, stops, self.rules.timed, sign, self.false_alarms)
+            sum_false_alarms(self.log.history, self.rules.timed, part, runs, bounds, sign, *sums)
         if self.window and len(stretches):
             for tally, recent in self.window.split(self.log, stretches, self.cutoff):
                 for _, runs, _ in self.runs_in(recent):
@@ -193,11 +173,11 @@ class Ledger:
 
     def runs_in(self, stretches: Ints) -> Iterator[tuple[Ints, Ints, Ints]]:
         """`differences`, in pieces that fit the processor's cache. Each overwrites the last."""
-        runs, stops = np.empty(2**14, np.int64), np.empty(len(stretches), np.int64)
+        runs, bounds = np.empty(2**15, np.int64), np.empty((len(stretches), 2), np.int64)
         while len(stretches):
-            done = differences(self.log.history, self.rules, stretches, runs, stops)
+            done = differences(self.log.history, self.rules, stretches, runs, bounds)
             if done:
-                yield stretches[:done], runs[: stops[done - 1]], stops[:done]
+                yield stretches[:done], runs[: bounds[done - 1, 1]], bounds[:done]
                 stretches = stretches[done:]
             else:
                 runs = np.empty(4 * len(runs), np.int64)
@@ -211,14 +191,13 @@ class Ledger:
 
     def trim(self, rows: Ints) -> None:
         if len(rows):
-            self.catch_up(rows)
+            self.catch_up(rows := np.unique(rows))
             for row in rows.tolist():
                 history.forget_before(self.log.history, row, self.floor(row))
 
     def release(self, rows: Ints) -> None:
         """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""
         self.catch_up(rows, self.log.streams["watched"][rows] + 1)
-        history.sum_unchanged(self.log.history, rows, self.false_alarms, self.retired)
         self.false_alarms[rows] = 0
         self.log.clear(rows)
         if self.window:

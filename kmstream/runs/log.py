@@ -18,21 +18,23 @@ class Log:
         self.detectors = detectors
         self.streams: NDArray[Any] = np.zeros(0, STREAM)
         self.latest: Ints = np.zeros(0, np.int64)  # the time of the last sample
+        self.lulls: Ints = np.zeros((0, detectors), np.int64)
         self.spans, self.labels, self.signals = Ragged.empty(2), Ragged.empty(3), Ragged.empty(1)
 
     @property
     def history(self) -> History:
         lists = self.spans.lists, self.labels.lists, self.signals.lists
-        return History(self.streams, *lists, self.detectors)
+        return History(self.streams, *lists, self.detectors, self.lulls)
 
     def reserve(self, rows: int) -> None:
         self.streams, self.latest = grown(self.streams, rows), grown(self.latest, rows)
+        self.lulls = grown(self.lulls, rows)
         self.spans.reserve(rows)
         self.labels.reserve(rows)
         self.signals.reserve(rows * self.detectors)
 
     def clear(self, rows: Ints) -> None:
-        self.streams[rows] = self.latest[rows] = 0
+        self.streams[rows] = self.latest[rows] = self.lulls[rows] = 0
         self.spans.lengths[rows] = self.labels.lengths[rows] = 0
         self.signals.lengths[self.signal_lists(rows)] = 0
 
@@ -54,9 +56,14 @@ class Log:
         if len(index):
             ages = np.where(signal == ALARM, steps[index, 2] - 1, steps[index, 1])
             lists = rows[index] * self.detectors + detector
-            long = self.signals.put(lists, (4 * ages + signal)[:, None], keep)
-            full = np.union1d(full, long // self.detectors) if len(long) else full
+            long = self.put_signals(lists, 4 * ages + signal, keep)
+            full = np.union1d(full, long) if len(long) else full
         return steps, full
+
+    def put_signals(self, lists: Ints, signals: Ints, keep: int, in_order: bool = False) -> Ints:
+        """Returns the rows that now hold well over `keep`."""
+        self.lulls.reshape(-1)[lists] = 0
+        return self.signals.put(lists, signals[:, None], keep, in_order) // self.detectors
 
     def ages(self, rows: Ints, positions: Ints) -> Ints:
         ages = np.empty(len(rows), np.int64)

@@ -9,8 +9,9 @@ from kmstream.compiled import Bools, Floats, Ints
 from kmstream.runs import outcomes
 from kmstream.runs.clock import epoch_seconds
 from kmstream.runs.history import ALARM, KEY, KIND, PINNED, UNPINNED
-from kmstream.runs.ledger import NO_TICKS, Ledger, stretches_of
+from kmstream.runs.ledger import NO_TICKS, Ledger
 from kmstream.runs.outcomes import ALARMED, CLEAN, CUT, KIND_SHIFT, PLAIN_CHANGE
+from kmstream.runs.stretches import stretches_of
 
 
 class Label(NamedTuple):
@@ -55,8 +56,8 @@ def alarms(ledger: Ledger, row: int, detector: int) -> NDArray[Any]:
 def _keys(ledger: Ledger, stretches: Ints) -> tuple[Ints, Ints]:
     """The runs that end in the stretches or are open at their ends, each with its stretch."""
     numbers, keys, done = [NO_TICKS], [NO_TICKS], 0
-    for part, runs, stops in ledger.runs_in(stretches):
-        owners = np.repeat(np.arange(done, done + len(part)), np.diff(stops, prepend=0))
+    for part, runs, bounds in ledger.runs_in(stretches):
+        owners = np.repeat(np.arange(done, done + len(part)), np.diff(bounds[:, 1], prepend=0))
         numbers.append(owners[runs >= 0])
         keys.append(runs[runs >= 0])
         done += len(part)

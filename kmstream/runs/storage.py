@@ -30,7 +30,7 @@ def dump(ledger: Ledger) -> tuple[dict[str, Any], Arrays]:
         for change, kind in labels.items()
     ]
     arrays = {name: log.streams[name].copy() for name in STREAM.names or ()}
-    arrays |= {"latest": log.latest.copy(), "retired": ledger.retired.copy()}
+    arrays |= {"latest": log.latest.copy(), "unchanged": ledger.unchanged.copy()}
     arrays["false_alarms"] = ledger.false_alarms.copy()
     lists = {"spans": log.spans, "labels": log.labels, "signals": log.signals}
     tallies = {"runs": ledger.tally}
@@ -59,9 +59,9 @@ def restore(
     for name in STREAM.names or ():
         log.streams[name] = arrays[name]
     log.latest[:] = arrays["latest"]
-    ledger.false_alarms, ledger.retired = (
+    ledger.false_alarms, ledger.unchanged = (
         np.ascontiguousarray(arrays[name][:, old] * (old >= 0)[:, None])
-        for name in ("false_alarms", "retired")
+        for name in ("false_alarms", "unchanged")
     )
 
     def ragged(name: str) -> Ragged:
@@ -95,5 +95,5 @@ def restart(ledger: Ledger, detector: int, is_new: bool) -> None:
     ages, going = log.streams["watched"][rows], ~log.streams["ended"][rows]
     lists, keep = rows * log.detectors + detector, ledger.settings.history
     paused = going | is_new
-    log.signals.put(lists[paused], (4 * ages * (not is_new) + PAUSE)[paused, None], keep)
-    log.signals.put(lists[going], (4 * ages + RESUME)[going, None], keep)
+    log.put_signals(lists[paused], (4 * ages * (not is_new) + PAUSE)[paused], keep)
+    log.put_signals(lists[going], (4 * ages + RESUME)[going], keep)

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from kmstream.compiled import Ints, kernel
+from kmstream.runs.outcomes import KIND_SHIFT
 
 _SMALLEST, _LARGEST = 2**8, 2**20
+_SCATTER = 0x2545F4914F6CDD1D
 
 
 @kernel
@@ -16,7 +18,8 @@ def _hash(table: Ints, room: int, runs: Ints, sign: int) -> tuple[int, int]:
     mask = len(table) - 1
     for index, run in enumerate(runs):
         key = ~run if run < 0 else run
-        slot = ((key ^ key >> 29) * 0x2545F4914F6CDD1D >> 40) & mask
+        # Neighbouring durations get neighbouring slots, so a table's hot part stays in cache.
+        slot = ((key >> 2) + ((key >> KIND_SHIFT << 2 | key & 3) * _SCATTER >> 40)) & mask
         while table[slot, 0] != ~key:  # stored inverted, so that 0 is a free slot
             if table[slot, 0] == 0:
                 if room == 0:
@@ -24,7 +27,7 @@ def _hash(table: Ints, room: int, runs: Ints, sign: int) -> tuple[int, int]:
                 table[slot, 0] = ~key
                 room -= 1
                 break
-            slot = (slot + 1) & mask
+            slot = (slot + (key * _SCATTER >> 40 | 1)) & mask
         table[slot, 1] += -sign if run < 0 else sign
     return len(runs), room
 
