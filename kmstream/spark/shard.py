@@ -1,0 +1,170 @@
+"""One shard: a `Monitor`, fed rows that came in any order. A bad row is counted and passed over."""
+
+import dataclasses
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmstream.compiled import Ints
+from kmstream.monitor import Monitor
+from kmstream.monitor.roster import Name
+from kmstream.spark import order
+from kmstream.spark.ends import UNPLACED, Ends, Round
+from kmstream.spark.order import WORDS, Label, Samples
+from kmstream.spark.parcels import is_sample
+from kmstream.spark.report import EXAMPLES, Report
+from kmstream.spark.rows import UNREADABLE
+
+_INDEX = "a whole index from 0 to 10^12"
+_TIME = "a time in the years 1600 to 2300 (a live sample, at most 5 minutes ahead)"
+_NO_ROWS = pa.schema({"stream": pa.int64(), "at": pa.int64(), "value": pa.float64()}).empty_table()
+
+
+class Shard:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self._timed = monitor, monitor.settings.timed
+        self._ends = Ends(self._timed, keep=10 * monitor.settings.history)
+        self._now = UNREADABLE
+        self._dropped = self._refused = 0
+        self._reasons: list[str] = []
+
+    def dumps(self) -> bytes:
+        """Plain data, around the monitor's own checkpoint."""
+        ends = list(self._ends.past.items()), [tuple(label) for label in self._ends.waiting]
+        counts = self._now, self._dropped, self._refused
+        return pickle.dumps((self._monitor.checkpoint(), *ends, *counts))
+
+    @classmethod
+    def loads(cls, data: bytes, detectors: Mapping[str, Any]) -> "Shard":
+        parts, past, waiting, *counts = pickle.loads(data)
+        shard = cls(Monitor.restore(parts, detectors))
+        shard._ends.past.update(past)
+        shard._ends.waiting = [Label(*label) for label in waiting]
+        shard._now, shard._dropped, shard._refused = counts
+        return shard
+
+    def report(self) -> Report:
+        spans = [False, True] if self._monitor.settings.window else [False]
+        snapshots = [self._monitor.snapshot(recent) for recent in spans]
+        snapshots = [dataclasses.replace(s, dropped=s.dropped + self._dropped) for s in snapshots]
+        return Report(snapshots, self._refused, self._reasons)
+
+    def take(self, rows: pa.Table | None, latest: int, final: bool = False) -> None:
+        """`latest` is the fleet's latest sample. With `final`, no rows will follow these."""
+        if self._timed and latest > self._now:
+            self._now = latest
+            self._monitor.advance(np.datetime64(latest, "us"))
+        samples, labels = self._read(_NO_ROWS if rows is None else rows)
+        labels = [label for label in self._ends.waiting + labels if self._admits(label)]
+        self._dropped += len(samples.at)
+        for step in self._ends.rounds(samples, labels, lambda name: self._reach(name, final)):
+            self._dropped -= len(step.samples)
+            self._apply(step, samples)
+
+    def _read(self, rows: pa.Table) -> tuple[Samples, list[Label]]:
+        rows = self._without(rows, rows["stream"].is_null(), "a row has no stream")
+        labels = []
+        if "label" in rows.column_names:
+            marked = rows.filter(rows["label"].is_valid())
+            at = pc.if_else(pc.equal(marked["label"], "end"), UNPLACED, None)
+            at = pc.coalesce(marked["at"], at)
+            marked = marked.set_column(marked.column_names.index("at"), "at", at)
+            labels = order.labels(self._placed(marked, "label"))
+            rows = rows.filter(is_sample(rows))
+        return Samples(self._placed(rows, "sample")), labels
+
+    def _placed(self, rows: pa.Table, what: str) -> pa.Table:
+        place = _TIME if self._timed else _INDEX
+        lost = pc.equal(rows["at"], UNREADABLE).fill_null(True)
+        return self._without(rows, lost, f"a {what} needs {place}")
+
+    def _without(self, rows: pa.Table, bad: pa.ChunkedArray, reason: str) -> pa.Table:
+        if not pc.any(bad).as_py():
+            return rows
+        streams = rows["stream"].filter(bad)
+        self._refuse(streams[0].as_py(), reason, len(streams))
+        return rows.filter(pc.invert(bad))
+
+    def _admits(self, label: Label) -> bool:
+        if label.word not in WORDS:
+            self._refuse(label.stream, f"a label is one of {WORDS}, not {label.word!r:.80}")
+            return False
+        if label.word != "end":
+            return True
+        if self._ends.is_repeat(label):
+            return False
+        if late := label.at < self._last(label.stream):
+            self._refuse(label.stream, "its end came after samples that lie beyond it")
+        return not late
+
+    def _last(self, stream: Name) -> int:
+        """Where an open stream's last sample was."""
+        if (position := self._monitor.position(stream)) is None:
+            return UNREADABLE
+        return round(position * 1e6) if self._timed else int(position) - 1
+
+    def _reach(self, stream: Name, final: bool) -> int:
+        """Up to where a stream is not waited for: it got there, or the fleet did `max_gap` ago."""
+        gap = self._monitor.settings.max_gap
+        passed = self._now - round(gap * 1e6) - 1 if gap else UNREADABLE
+        return UNPLACED if final else max(self._last(stream), passed)
+
+    def _apply(self, step: Round, samples: Samples) -> None:
+        monitor, marks = self._monitor, order.standing(step.labels)
+
+        def mark(chosen: Ints) -> None:
+            streams, at, _, words, kinds = zip(*(marks[i] for i in chosen.tolist()), strict=True)
+            changes = [word == "change" for word in words]
+            monitor.mark_many(streams, self._places(at), changes, kinds)
+
+        def update(chosen: Ints) -> None:
+            at = {"times" if self._timed else "indices": self._places(samples.at[chosen])}
+            monitor.update_many(samples.streams(chosen), samples.values(chosen), **at)
+
+        for label in step.labels:
+            if label.word == "withdraw":
+                self._try(monitor.unmark, label.stream, self._places(label.at)[()])
+        # Labels go first: however long the batch, one that comes early is never too old.
+        self._try_all(mark, np.arange(len(marks)), lambda index: marks[index].stream)
+        for stream, group in samples.groups(step.samples).items():
+            self._try(monitor.assign, stream, group)
+        self._try_all(update, step.samples, samples.name)
+        for end in step.ends:
+            at = self._last(end.stream) if end.at == UNPLACED else end.at
+            if at != UNREADABLE or not self._timed:
+                self._ends.remember(end.stream, at)
+        monitor.end_many([end.stream for end in step.ends])
+
+    def _places(self, at: Any) -> Any:
+        return np.asarray(at, np.int64).view("datetime64[us]" if self._timed else np.int64)
+
+    def _try(self, call: Callable[[Name, Any], None], stream: Name, argument: Any) -> None:
+        try:
+            call(stream, argument)
+        except (ValueError, TypeError) as error:
+            self._refuse(stream, str(error))
+
+    def _try_all(
+        self, call: Callable[[Ints], None], chosen: Ints, stream_of: Callable[[int], Name]
+    ) -> None:
+        """The monitor takes a batch whole or not at all, so halving finds the rows at fault."""
+        try:
+            if len(chosen):
+                call(chosen)
+        except (ValueError, TypeError) as error:
+            if len(chosen) == 1:
+                self._refuse(stream_of(int(chosen[0])), str(error))
+                return
+        else:
+            return
+        for half in np.array_split(chosen, 2):
+            self._try_all(call, half, stream_of)
+
+    def _refuse(self, stream: Name | None, reason: str, count: int = 1) -> None:
+        self._refused += count
+        if len(self._reasons) < EXAMPLES:
+            self._reasons.append(reason if stream is None else f"stream {stream!r:.80}: {reason}")
