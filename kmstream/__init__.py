@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kmstream import detectors, simulate
     from kmstream.detectors import External, Threshold, sweep
+    from kmstream.export import figures
     from kmstream.export.prometheus import Collector, serve_metrics
     from kmstream.monitor import Monitor, Monitored, Scores, Snapshot, recommend, score
     from kmstream.survival import Estimate, RiskSet
@@ -24,6 +25,7 @@ __all__ = [
     "Snapshot",
     "Threshold",
     "detectors",
+    "figures",
     "recommend",
     "score",
     "serve_metrics",
@@ -43,6 +45,8 @@ def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    if name == "figures":
+        return importlib.import_module(f"{__name__}.export.figures")
     if name in __all__:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

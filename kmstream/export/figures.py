@@ -1,0 +1,71 @@
+"""The report's figures, for a notebook. Each takes a snapshot, or a mapping of names to scores.
+
+>>> import kmstream as km
+>>> monitor = km.Monitor(km.sweep(km.Threshold(abs, threshold=3), threshold=[2, 3]))
+>>> monitor.mark_change("pump-7", at=4)
+>>> _ = monitor.update_many("pump-7", [0, 2.5, 0, 0, 2.5, 4])
+>>> km.figures.tradeoff(monitor.snapshot()).layout.yaxis.title.text
+'KM-ADD: delay (samples)'
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from kmstream.export import plots
+from kmstream.export.plots import Signal
+from kmstream.export.plots.style import Plot
+from kmstream.export.questions import Detectors, Length, Questions
+from kmstream.monitor import Monitor
+from kmstream.monitor.roster import Name
+from kmstream.runs import clock
+
+__all__ = ["Signal", "baselines", "signal", "survival", "tradeoff"]
+
+Figure = Any  # plotly.graph_objects.Figure, which is imported when first needed
+
+
+def tradeoff(
+    snapshot: Detectors,
+    min_arl: Length | None = None,
+    *,
+    fleet: bool = False,
+    extrapolated: bool | None = None,
+) -> Figure:
+    """ADD against ARL, with intervals. `min_arl` adds the target and the recommendation.
+
+    By default the ARL is extrapolated only if the target lies beyond what was watched.
+    With no labelled change there is no ADD, and this shows the ARLs alone.
+    """
+    pick = Questions(min_arl, fleet).recommendation(snapshot)
+    return _figure(plots.tradeoff(snapshot, pick, extrapolated))
+
+
+def survival(snapshot: Detectors, runs: Literal["clean", "delays"] = "clean") -> Figure:
+    """The curves. Up to 8 detectors also get bands, numbers at risk and, if few, their runs."""
+    return _figure(plots.survival(snapshot, runs))
+
+
+def baselines(snapshot: Detectors) -> Figure:
+    """KM beside LB."""
+    return _figure(plots.baselines(snapshot))
+
+
+def signal(monitor: Monitor, stream: Name, values: ArrayLike = (), times: Any = None) -> Figure:
+    """A stream's alarms and labels, under its `values` if given: a monitor keeps no samples."""
+    y = np.asarray(values, float)
+    if y.ndim != 1:
+        raise ValueError("values must be one number a sample; of vectors, choose a column")
+    x: Any = np.arange(len(y))
+    if monitor.settings.timed and len(y):
+        x = clock.epoch_seconds(clock.time_ticks(times))
+    if len(x) != len(y):
+        raise ValueError(f"there are {len(x)} times for {len(y)} samples")
+    return _figure(plots.signal(Signal(stream, x, y, monitor.timeline(stream)), monitor.settings))
+
+
+def _figure(plot: Plot) -> Figure:
+    from plotly import graph_objects
+
+    return graph_objects.Figure(plot["data"], plot["layout"] | {"template": "none"})
