@@ -6,8 +6,8 @@ import typer
 from typer.core import TyperGroup
 
 from kmstream.cli.evaluate import evaluate
-from kmstream.cli.merge import merge
 from kmstream.cli.label import label
+from kmstream.cli.merge import merge
 from kmstream.cli.score import score
 from kmstream.cli.serve import serve
 

@@ -8,6 +8,7 @@ from typing import Any
 from kmstream import survival
 from kmstream.cli import choice, progress
 from kmstream.cli.files.incidents import read_incidents
+from kmstream.cli.files.names import twins
 from kmstream.cli.files.reader import Reader
 from kmstream.cli.files.samples import Columns, Samples
 from kmstream.cli.files.survey import Survey
@@ -38,6 +39,9 @@ class Evaluation:
             raise ValueError(
                 f"no row has a number in {' and '.join(map(repr, self.columns.values))}"
             )
+        if self.columns.stream and (pair := twins(samples.streams)):
+            names = " and ".join(map(repr, pair))
+            progress.note(f"{names} differ only in letter case, and count as two streams")
         labels = survey.labels
         if self.incidents:
             labels, notes = read_incidents(self.incidents, samples, survey, reader)

@@ -206,6 +206,14 @@ def test_questions(cli, fleet):
     assert "Recommended: Loud" in cli(*command).stdout
 
 
+def test_letter_case_joins_groups_but_not_streams(cli):
+    Path("a.csv").write_text("s,site,x\nab,North,0\naB,north ,0\n")
+    result = cli("evaluate", "a.csv", *LOUD, "--stream=s", "--group=site", "--json")
+    found = json.loads(result.stdout)
+    assert (found["ended"], list(found["groups"])) == (2, ["North"])
+    assert "'ab' and 'aB' differ only in letter case" in result.stderr
+
+
 def test_two_detectors_of_one_name_are_both_kept(cli):
     Path("a.csv").write_text("x\n1\n2\n")
     specs = [f"--detector={it}PageHinkley" for it in ("", "", "river.drift.")]
@@ -290,11 +298,12 @@ def test_nab(cli, shared):
     alarms = times[alarms_of(drift.PageHinkley(threshold=500), [row["value"] for row in rows])]
     edges = [seconds(row[key]) for row in rows_of(log) for key in ("start", "end")]
     clean, delays = Counter(), Counter()
-    for number, (start, stop) in enumerate(pairwise([times[0], *edges, times[-1] + 1e-3])):
+    for number, (start, stop) in enumerate(pairwise([times[0], *edges, times[-1] + 1])):
         inside = alarms[(alarms >= start) & (alarms < stop)]
         if number % 2:
             delays[(inside[0] - start, True) if len(inside) else (stop - start, False)] += 1
         else:
-            clean.update((b - a, b < stop) for a, b in pairwise([start, *inside, stop]))
+            runs = pairwise([start, *inside, stop])
+            clean.update((b - a, b < stop) for a, b in runs if a < times[-1])
     # Durations are rounded to 0.1%, and a run's ends may differ by one sample in hundreds.
     assert_scores(scores, clean, delays, rel=3e-3)

@@ -6,9 +6,10 @@ import numpy as np
 
 from kmstream.cli.files import spellings
 from kmstream.cli.files.labels import Labels, from_spans
+from kmstream.cli.files.names import Names, folded, plain
 from kmstream.cli.files.reader import Reader, cell_error
-from kmstream.cli.files.samples import CHANGED, MOST_KINDS, Names, Samples
-from kmstream.cli.files.sources import Source, plain
+from kmstream.cli.files.samples import CHANGED, MOST_KINDS, Samples
+from kmstream.cli.files.sources import Source
 from kmstream.cli.files.spellings import NO_TIME, Content
 from kmstream.cli.files.survey import Survey
 
@@ -97,6 +98,6 @@ def _match(names: list[str], samples: Samples) -> list[int]:
                 path = Path(name).absolute()
                 for parts in (path.parts, path.with_suffix("").parts):
                     aliases |= {Path(*parts[i:]).as_posix() for i in range(len(parts))}
-            for alias in {alias.casefold() for alias in aliases}:
+            for alias in set(map(folded, aliases)):
                 loose[alias] = _SEVERAL if alias in loose else number
-    return [exact.get(name, loose.get(name.casefold(), _UNKNOWN)) for name in names]
+    return [exact.get(name, loose.get(folded(name), _UNKNOWN)) for name in names]

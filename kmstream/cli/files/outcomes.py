@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kmstream.cli.files import spellings
+from kmstream.cli.files.names import Keywords
 from kmstream.cli.files.reader import Reader, cell_error
-from kmstream.cli.files.samples import Names
 
 
 def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> Iterator[tuple[str, Any]]:
@@ -20,7 +20,7 @@ def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> Iterator[tup
         "length": ("length", spellings.whole_numbers("a number of samples, from 1 up", 1)),
     } | {f"by {i}": (name, spellings.names(optional=True)) for i, name in enumerate(by)}
     source = reader.open(path, [name for name, _ in wanted.values()])
-    values = [Names() for _ in by]
+    values = [Keywords() for _ in by]
     for batch in reader.read(source, wanted):
         alarms, changes, lengths, *keys = batch.columns.values()
         if (late := alarms >= lengths).any():

@@ -1,6 +1,5 @@
 """Samples from files, checked and kept on disk as plain arrays, to be gone through cheaply."""
 
-import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kmstream.cli.files import spellings
+from kmstream.cli.files.names import Keywords, Names
 from kmstream.cli.files.reader import Batch, Reader, cell_error, to_numpy
-from kmstream.cli.files.sources import Source, plain
+from kmstream.cli.files.sources import Source
 from kmstream.cli.files.spellings import Content
 from kmstream.cli.files.sql import records
 
@@ -84,26 +84,6 @@ class Spool:
                 yield Chunk(*pickle.load(file))
 
 
-class Names:
-    """Numbers names from 0 as they first appear. The empty name is -1."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {"": -1}
-
-    def __len__(self) -> int:
-        return len(self._numbers) - 1
-
-    def __iter__(self) -> Iterator[str]:
-        return itertools.islice(self._numbers, 1, None)
-
-    def number(self, names: Any) -> NDArray[np.int64]:
-        encoded = names.dictionary_encode()
-        known, distinct = self._numbers, map(plain, encoded.dictionary.to_pylist())
-        numbers = [known.setdefault(name, len(known) - 1) for name in distinct]
-        indices: NDArray[np.int32] = to_numpy(encoded.indices)
-        return np.array(numbers, np.int64)[indices]
-
-
 class Samples:
     """All the files' samples. Streams are numbers, which index `streams` and `group_of`."""
 
@@ -112,7 +92,7 @@ class Samples:
     ) -> None:
         """Reads the files, and calls `tick` with the share done."""
         self.columns, self._reader = columns, reader
-        self.kinds, self.groups, self._named = Names(), Names(), Names()
+        self.kinds, self.groups, self._named = Keywords(), Keywords(), Names()
         self.group_of = np.zeros(0, np.int64)
         unique: dict[Path, Path] = {}
         for path in paths:  # patterns that overlap must not count a file twice

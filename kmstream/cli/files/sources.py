@@ -6,7 +6,6 @@ import io
 import itertools
 import json
 import shutil
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,19 +13,11 @@ from typing import TextIO
 
 import pyarrow as pa
 
+from kmstream.cli.files.names import folded, plain
 from kmstream.cli.files.sql import Connection, identifier, literal
 
 _HEAD_LINES = 100
 _LONGEST_LINE = 2_000_000  # DuckDB's limit
-
-
-def plain(name: str) -> str:
-    """A name without what people do not see in it: outer spaces and how accents are stored."""
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def _folded(name: str) -> str:
-    return plain(name).casefold()
 
 
 class Source(ABC):
@@ -45,7 +36,7 @@ class Source(ABC):
 
     def find(self, name: str) -> int | None:
         """The column of that name, whatever its letter case unless that is all that differs."""
-        for spell in (plain, _folded):
+        for spell in (plain, folded):
             found = [i for i, other in enumerate(self.names) if spell(other) == spell(name)]
             if len(found) > 1:
                 raise ValueError(f"{self.path} has {len(found)} columns named {name!r}")
@@ -88,12 +79,12 @@ class Csv(Source):
         super().__init__(path)
         self._parallel = True
         self._copied = False
-        sought = {_folded(name) for name in wanted}
+        sought = {folded(name) for name in wanted}
         best = (-1, 0)
         for skipped, line in enumerate(self._head()):
             for separator in ",;\t|":
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                found = len(sought & {_folded(name) for name in names})
+                found = len(sought & {folded(name) for name in names})
                 # With no name found, the first of the widest lines is the best to show.
                 if (found, len(names)) > best:
                     best = (found, len(names))

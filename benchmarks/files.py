@@ -1,0 +1,96 @@
+"""`kmstream evaluate` and `kmstream score` beside their floor: DuckDB only reading the columns.
+
+Both sides are whole processes, so start-up counts. Give words to run only the cases that have
+them all in their names, as in `python benchmarks/files.py csv time`.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+from timing import race, report
+
+SMALL, USUAL, LARGE = 10_000, 1_000_000, 10_000_000
+ONE = ["--detector", "CUSUM:threshold=8"]
+NOISE = "round((random() + random() + random() - 1.5) * 2, 4)"
+FLOOR = """
+import duckdb, sys
+for _ in duckdb.sql(sys.argv[1]).to_arrow_reader(2**18): pass
+"""
+
+
+def fleet(rows, streams=10, missing=0.0, width=1):
+    """A few streams take turns; many come one after another. Each has faults."""
+    length = rows // streams
+    stream, index = (f"i % {streams}", f"i // {streams}")
+    if streams > length:
+        stream, index = (f"i // {length}", f"i % {length}")
+    period = min(length, 1000)
+    values = (f"if(random() < {missing}, NULL, {NOISE} + 2 * bad) AS x{n}" for n in range(width))
+    return f"""
+        SELECT TIMESTAMP '2024-01-01' + to_seconds({index}) AS t, 'pump-' || ({stream}) AS s,
+            ({index} % {period} >= {0.9 * period})::INT AS bad, {", ".join(values)}
+        FROM range({rows}) AS r(i)"""
+
+
+def evaluation(name, suffix, query, clock="sample", width=1, flags=ONE):
+    columns = {"--stream": "s", "--label": "bad"} | ({"--time": "t"} if clock == "time" else {})
+    pairs = [*columns.items(), *(("--value", f"x{n}") for n in range(width))]
+    command = ["evaluate", *(f"{flag}={column}" for flag, column in pairs), *flags]
+    name = f"evaluate, {suffix}, {clock} clock, {name}"
+    return name, suffix, query, [column for _, column in pairs], command
+
+
+def cases():
+    for rows in (SMALL, USUAL, LARGE):
+        for suffix in ("csv", "parquet", "jsonl"):
+            for clock in ("sample", "time"):
+                yield evaluation(f"{rows:,} rows", suffix, fleet(rows), clock)
+    for rows in (USUAL, LARGE):
+        size = f"{rows:,} rows"
+        yield evaluation(f"{size}, default sweep", "parquet", fleet(rows), flags=[])
+        yield evaluation(f"{size}, {rows // 10:,} streams", "parquet", fleet(rows, rows // 10))
+        yield evaluation(f"{size}, 10% missing", "parquet", fleet(rows, missing=0.1))
+        shuffled = f"{fleet(rows)} ORDER BY random()"
+        yield evaluation(f"{size}, shuffled", "parquet", shuffled, "time")
+        wide, window = fleet(rows // 50, width=50), ["--detector", "Window:cost=l1:threshold=500"]
+        yield evaluation(f"{rows // 50:,} vectors of 50", "parquet", wide, width=50, flags=window)
+    for rows in (SMALL, USUAL, LARGE):
+        outcomes = f"""
+            SELECT 100 + i % 900 AS length, if(random() < 0.5, (random() * 99)::INT, NULL) AS alarm,
+                if(random() < 0.9, (random() * 99)::INT, NULL) AS change
+            FROM range({rows}) AS r(i)"""
+        yield f"score, csv, {rows:,} rows", "csv", outcomes, ["alarm, change, length"], ["score"]
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return lambda: lambda: subprocess.run(command, check=True, capture_output=True)
+
+
+def main(words):
+    if not words:
+        commands = ["-m", "kmstream", "--help"], ["-c", "import kmstream"], ["-c", "import numpy"]
+        usage, package, numpy = race(*(python(*command) for command in commands))
+        report("kmstream --help, beside import numpy", usage, numpy, at_most=2)
+        report("import kmstream, beside import numpy", package, numpy, at_most=2)
+    with TemporaryDirectory() as folder:
+        written = None
+        for name, suffix, query, columns, command in cases():
+            if not all(word in name for word in words):
+                continue
+            path = Path(folder, f"data.{suffix}")
+            if written != (path, query):
+                duckdb.sql(f"SELECT setseed(0.5); COPY ({query}) TO '{path}'")
+                written = path, query
+            ours = python("-m", "kmstream", *command, path, "--json")
+            floor = python("-c", FLOOR, f"SELECT {', '.join(columns)} FROM '{path}'")
+            # A second round leaves out compiling, which the small cases are the first to need.
+            seconds = race(ours, floor, rounds=1 if f"{LARGE:,} rows" in name else 2)
+            report(name, *seconds)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
