@@ -1,0 +1,107 @@
+"""`kmstream label`: marks, lists and withdraws labels on a running daemon."""
+
+import json
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from kmstream.cli import options
+
+
+def label(
+    action: Annotated[
+        Literal["change", "recovery", "withdraw", "list"], Argument(help="What to do.")
+    ],
+    stream: Annotated[
+        str | None, Argument(help="Without it, `list` shows the streams labelled last.")
+    ] = None,
+    at: Annotated[
+        str | None,
+        Option(
+            metavar="INDEX|TIME",
+            help="A sample index; on the time clock, epoch seconds or 2026-05-01T12:00Z. "
+            "By default, the next sample.",
+        ),
+    ] = None,
+    kind: Annotated[str | None, Option(help="The kind of change, such as leak.")] = None,
+    url: Annotated[
+        str, Option(envvar="KMSTREAM_URL", help="The daemon. Its token goes in KMSTREAM_TOKEN.")
+    ] = "http://127.0.0.1:9750",
+    as_json: options.AsJson = False,
+) -> None:
+    """Mark a change or a recovery on a running daemon, withdraw one, or list them."""
+    from urllib.parse import urlencode
+
+    if action != "list":
+        if stream is None:
+            raise ValueError(f"name the stream, as in: kmstream label {action} pump-7")
+        event = {"stream": stream, "label": action, "at": _position(at), "kind": kind}
+        before = (
+            _ask(url, f"labels?{urlencode({'stream': stream})}") if action == "withdraw" else {}
+        )
+        _ask(url, "events", json.dumps(event).encode())
+    found = _ask(url, f"labels?{urlencode({'stream': stream or ''})}")
+    if action == "withdraw" and found == before:
+        raise ValueError(f"{stream!r} shows no label at {at}; see `kmstream label list`")
+    if as_json:
+        typer.echo(json.dumps(found))
+    elif found["labels"]:
+        typer.echo(_table(found["labels"], timed=found["unit"] == "seconds"))
+    else:
+        waits = action in ("change", "recovery") and at is None
+        typer.echo("The label waits for the stream's next sample." if waits else "No labels.")
+
+
+def _position(text: str | None) -> int | float | str | None:
+    for number in (int, float) if text and text[-1].isdigit() else ():
+        with suppress(ValueError):
+            return number(str(text))
+    return text
+
+
+def _ask(url: str, path: str, body: bytes | None = None) -> Any:
+    import http.client
+    import urllib.error
+    import urllib.request
+
+    if "@" in url:
+        raise ValueError("--url cannot hold a password; put the token in KMSTREAM_TOKEN")
+    base = url if url.startswith(("http://", "https://")) else f"http://{url}"
+    request = urllib.request.Request(f"{base.rstrip('/')}/v1/{path}", body)
+    if token := os.environ.get("KMSTREAM_TOKEN", "").strip():
+        if not token.isprintable():
+            raise ValueError("KMSTREAM_TOKEN must be one line of text")
+        request.add_unredirected_header(
+            "Authorization", f"Bearer {token.encode().decode('latin-1')}"
+        )
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        try:
+            with direct.open(request, timeout=60) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                message = json.load(error)["error"].removeprefix("line 1: ")
+            if error.code == 401:
+                message = "the daemon needs its token; set KMSTREAM_TOKEN"
+    except OSError as error:
+        raise OSError(
+            f"cannot reach a daemon at {url}: {getattr(error, 'reason', error)}"
+        ) from None
+    except (ValueError, LookupError, TypeError, http.client.HTTPException):
+        message = f"{url} does not answer as a kmstream daemon"
+    raise ValueError(message)
+
+
+def _table(labels: list[dict[str, Any]], timed: bool) -> str:
+    rows = [["stream", "at", "label", "kind"]]
+    for each in labels:
+        at = datetime.fromtimestamp(each["at"], UTC).isoformat() if timed else int(each["at"])
+        cells = map(str, [each["stream"], at, each["label"], each["kind"] or ""])
+        rows.append([cell if cell.isprintable() else repr(cell) for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

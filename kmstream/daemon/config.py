@@ -1,0 +1,255 @@
+"""The daemon's settings, from a TOML file and flags. A mistake in them names its key."""
+
+import difflib
+import ipaddress
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kmstream.runs.clock import parse_length
+from kmstream.runs.settings import Settings
+
+Length = float | str
+Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
+Texts = Text | Annotated[list[Text], Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1, le=2**53)]
+
+_MAX_FILE = 2**20
+
+
+class _Table(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Rules(_Table):
+    """The arguments of `Monitor`. One that is None keeps its default there."""
+
+    clock: Literal["sample", "time"] = "sample"
+    max_gap: Length | None = None
+    changes: Literal["fault", "shift"] | None = None
+    runs: Literal["all", "first"] | None = None
+    max_delay: Length | None = None
+    settle: Length | None = None
+    history: Count | None = None
+    window: Length | None = None
+    label_delay: Length | None = None
+
+    def __post_init__(self) -> None:
+        self.settings()
+
+    def settings(self) -> Settings:
+        given = msgspec.structs.asdict(self).items()
+        return Settings(**{key: value for key, value in given if value is not None})
+
+
+class Targets(_Table):
+    min_arl: Length | None = None
+    max_add: Length | None = None
+    fleet: bool = False
+    deadline: Length | None = None
+    tau: float | None = None
+
+
+class Limits(_Table):
+    body_bytes: Count = 4 * 2**20
+    queue_bytes: Count = 32 * 2**20
+    streams: Count = 100_000
+    future: Length = "5m"
+
+    def __post_init__(self) -> None:
+        self.future = _seconds("future", self.future)
+        if self.queue_bytes < self.body_bytes:
+            raise ValueError("queue_bytes must be at least body_bytes")
+
+
+class _Login(_Table, kw_only=True):
+    username: Text | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+
+
+class Mqtt(_Login, kw_only=True):
+    url: Text
+    topics: Texts
+    field: Text | None = None
+    client_id: Text | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        secure = split_url(self.url, "mqtt", "mqtts").scheme == "mqtts"
+        if (self.ca_file or self.cert_file) and not secure:
+            raise ValueError("ca_file and cert_file need a url that starts with mqtts://")
+        for topic in listed(self.topics):
+            if not re.fullmatch(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)", topic):
+                raise ValueError(
+                    f"topics: in {topic!r}, + and # must each fill a level, # the last"
+                )
+
+
+class Kafka(_Login, kw_only=True):
+    servers: Texts
+    topics: Texts
+    partitions: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] | None = None
+    field: Text | None = None
+    options: dict[str, str | int | bool] = {}
+
+    def __post_init__(self) -> None:
+        for key in self.options:
+            if re.search(r"password|secret|passphrase|key\.pem", key):
+                raise ValueError(f"options: {key} is a secret; use password_file")
+
+
+class Prometheus(_Login, kw_only=True):
+    url: Text
+    query: Text
+    step: Length = "1m"
+    backfill: Length = 0
+    delay: Length = "30s"
+    group_label: Text | None = None
+
+    def __post_init__(self) -> None:
+        split_url(self.url, "http", "https")
+        self.step = _seconds("step", self.step, least=0.001)
+        self.backfill = _seconds("backfill", self.backfill)
+        self.delay = _seconds("delay", self.delay)
+
+
+class Config(_Table):
+    listen: Text = "127.0.0.1:9750"
+    state: Path = Path("kmstream-state")
+    token_file: Path | None = None
+    detectors: Text | list[Text] = []
+    external: Text | list[Text] = []
+    idle: Length = "7d"
+    checkpoint_every: Length = "1m"
+    monitor: Rules = msgspec.field(default_factory=Rules)
+    targets: Targets = msgspec.field(default_factory=Targets)
+    limits: Limits = msgspec.field(default_factory=Limits)
+    mqtt: Mqtt | None = None
+    kafka: Kafka | None = None
+    prometheus: Prometheus | None = None
+
+    def __post_init__(self) -> None:
+        self.address()
+        self.idle = _seconds("idle", self.idle, least=0.001)
+        self.checkpoint_every = _seconds("checkpoint_every", self.checkpoint_every, least=0.001)
+
+    def address(self) -> tuple[str, int]:
+        found = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", self.listen, re.ASCII)
+        if not found or int(found[3]) > 65535:
+            raise ValueError("listen: expected HOST:PORT, such as 127.0.0.1:9750")
+        return found[1] or found[2], int(found[3])
+
+
+def load(path: Path | None, overrides: Mapping[str, Any] = {}) -> Config:
+    """`overrides` has dotted keys. A path in the file is relative to the file."""
+    document = _read(path) if path else {}
+    for key, value in overrides.items():
+        *tables, name = key.split(".", 2 if key.startswith("kafka.options.") else 1)
+        table = document
+        for part in tables:
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                raise ValueError(f"{key}: {part} is not a table")
+        table[name] = Path(value).absolute() if _is_path(name, value) else value
+
+    def to_path(_: type, value: Any) -> Path:
+        if not isinstance(value, str | Path) or "\0" in str(value):
+            raise TypeError("Expected a path")
+        return (path.parent if path else Path()) / value
+
+    document.setdefault("state", Config().state)
+    try:
+        return msgspec.convert(document, Config, strict=False, dec_hook=to_path)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{path}: {_explain(error)}" if path else _explain(error)) from None
+
+
+def _is_path(name: str, value: Any) -> bool:
+    return isinstance(value, str) and (name == "state" or name.endswith("_file"))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        data = file.read(_MAX_FILE + 1)
+    if len(data) > _MAX_FILE:
+        raise ValueError(f"{path}: a configuration file can have at most {_MAX_FILE:,} bytes")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def _explain(error: Exception) -> str:
+    cause, _, place = str(error).partition(" - at `$.")
+    place = place.rstrip("`")
+    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+        name = unknown[1][:100]
+        key = f"{place}.{name}".lstrip(".")
+        if name in ("token", "password"):
+            return f"{key}: a secret comes from the environment, or from {name}_file"
+        known = {known.rpartition(".")[2]: known for known in _keys(Config)}
+        known |= {k.rpartition(".")[2]: k for k in _keys(Config) if k.startswith(f"{place}.")}
+        close = difflib.get_close_matches(name.lower(), known, n=1)
+        return f"unknown key {key}" + (f"; did you mean {known[close[0]]}?" if close else "")
+    return f"{place}: {cause}" if place else cause
+
+
+def _keys(table: type[Struct], prefix: str = "") -> Iterable[str]:
+    for field in msgspec.structs.fields(table):
+        yield prefix + field.name
+        for kind in (field.type, *get_args(field.type)):
+            if isinstance(kind, type) and issubclass(kind, _Table):
+                yield from _keys(kind, f"{field.name}.")
+
+
+def _seconds(key: str, value: Length, least: float = 0) -> float:
+    try:
+        seconds = parse_length(value, "time")
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+    if not least <= seconds <= 1e10:
+        raise ValueError(f"{key} must be from {least} seconds to 300 years")
+    return seconds
+
+
+def listed(texts: str | list[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+def split_url(url: str, *schemes: str) -> SplitResult:
+    """The errors never quote the URL, which may hold a password."""
+    if "@" in url:
+        raise ValueError("url: a secret comes from the environment or a file, not from the URL")
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query:
+            return parts
+    except ValueError:
+        pass
+    raise ValueError(f"url: expected {' or '.join(f'{s}://HOST:PORT' for s in schemes)}")
+
+
+def secret(variable: str, file: Path | None) -> str | None:
+    """From the file if there is one, or else from the environment."""
+    if file is None:
+        return os.environ.get(variable, "").strip() or None
+    text = file.read_text("utf-8-sig", "replace").strip()
+    if not text or not text.isprintable():
+        raise ValueError(f"{file} must hold a secret, on one line")
+    return text
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,85 @@
+"""The daemon's own metrics."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from kmstream.daemon.refusal import STATUS
+
+if TYPE_CHECKING:
+    from kmstream.daemon.sources import Source
+    from kmstream.daemon.writer import Writer
+
+_PREFIX = "kmstream_daemon_"
+_COUNTERS = {
+    "events": "Events applied since the daemon started.",
+    "repeated": "Requests and messages recognised as applied before, and skipped.",
+    "refused": "Requests and messages refused.",
+}
+
+
+class Traffic:
+    """Counts what each source brought, from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counter[tuple[str, ...]] = Counter()
+
+    def add(self, *series: str, count: int = 1) -> None:
+        with self._lock:
+            self._counts[series] += count
+
+    def __getitem__(self, series: tuple[str, ...]) -> int:
+        return self._counts[series]
+
+
+class Health:
+    def __init__(self, writer: "Writer", sources: Sequence["Source"]) -> None:
+        self._writer, self._sources = writer, sources
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._counters()
+        writer, sources = self._writer, self._sources
+        state, notes, keeper = writer.state, writer.state.memory.notes, writer.keeper
+        yield CounterMetricFamily(
+            f"{_PREFIX}checkpoint_failures", "Checkpoints that failed.", keeper.failures
+        )
+        for name, meaning, value in [
+            ("writable", "1 if the last write to the journal worked.", writer.writable),
+            ("lag_seconds", "How long the oldest unanswered batch has waited.", writer.lag),
+            ("queued_bytes", "Request bodies being read or waiting.", writer.queued_bytes),
+            ("checkpoint_age_seconds", "Time since the checkpoint was up to date.", keeper.age),
+            ("checkpoint_bytes", "Size of the last checkpoint's contents.", state.saved_bytes),
+            ("journal_bytes", "Size of the journal's files.", state.journal.size),
+            ("stream_limit", "The most streams that may be open.", notes.max_streams),
+            ("last_event_timestamp_seconds", "When an event last came.", notes.last_event),
+        ]:
+            if value is not None:
+                yield GaugeMetricFamily(_PREFIX + name, meaning, float(value))
+        connected = [(source.name, float(source.connected)) for source in sources]
+        yield _by_source("source_connected", "1 while the source answers.", connected)
+        lags = [(source.name, source.lag) for source in sources if source.lag is not None]
+        yield _by_source("source_lag_seconds", "How far the daemon is behind the source.", lags)
+
+    def _counters(self) -> Iterator[Metric]:
+        sources = ["http", "idle", *(source.name for source in self._sources)]
+        for name, meaning in _COUNTERS.items():
+            reasons = [(reason,) for reason in STATUS] if name == "refused" else [()]
+            labels = ["source", "reason"][: 1 + len(reasons[0])]
+            family = CounterMetricFamily(_PREFIX + name, meaning, labels=labels)
+            for source in sources:
+                if source != "idle" or name == "events":
+                    for reason in reasons:
+                        count = self._writer.traffic[name, source, *reason]
+                        family.add_metric([source, *reason], count)
+            yield family
+
+
+def _by_source(name: str, meaning: str, values: Iterable[tuple[str, float]]) -> Metric:
+    family = GaugeMetricFamily(_PREFIX + name, meaning, labels=["source"])
+    for source, value in values:
+        family.add_metric([source], value)
+    return family

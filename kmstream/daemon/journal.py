@@ -1,0 +1,145 @@
+"""The journal: numbered, checksummed entries in SQLite, each on disk before it counts.
+
+SQLite takes a damaged or missing write-ahead log for a short one, and says nothing. So the
+number of the last entry also goes into the file `head`, after each commit. That file may lag
+after a power cut, but it never leads: a journal that ends before it has lost entries.
+"""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kmstream.checkpoint import CheckpointError, check_format, sync_folder
+
+FORMAT = 1
+FILES = ("journal.db", "journal.db-wal", "head")
+_APPLICATION = int.from_bytes(b"kmsJ")
+_TRIM_STEP = 64
+
+# The exclusive lock lasts as long as the connection, and keeps a second daemon out.
+_OPEN = """
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = OFF;
+    PRAGMA journal_size_limit = 8000000;
+    BEGIN EXCLUSIVE; COMMIT;
+"""
+_CREATE = f"""
+    BEGIN;
+    PRAGMA application_id = {_APPLICATION};
+    PRAGMA user_version = {FORMAT};
+    CREATE TABLE entries (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB);
+    COMMIT;
+"""
+
+
+class Journal:
+    """One thread at a time may use it. A failure to write is an OSError."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path, self._head_path = folder / FILES[0], folder / FILES[2]
+        with suppress(FileExistsError):  # opening it a second time would drop its POSIX lock
+            self.path.touch(0o600, exist_ok=False)
+        with self._translated():
+            self._database = sqlite3.connect(
+                self.path, timeout=0, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._prepare()
+        except BaseException:
+            self._database.close()
+            raise
+
+    def _prepare(self) -> None:
+        with self._translated():
+            self._database.executescript(_OPEN)
+            if not self._database.execute("SELECT 1 FROM sqlite_master").fetchall():
+                self._database.executescript(_CREATE)
+            check_format(self._database, self.path, "journal", _APPLICATION, FORMAT)
+            ends = "SELECT (SELECT min(number) FROM entries), (SELECT max(number) FROM entries)"
+            first, last = self._database.execute(ends).fetchone()
+        self._first: int = first or 1
+        self.last: int = last or 0
+        self._head = os.fdopen(os.open(self._head_path, os.O_RDWR | os.O_CREAT, 0o600), "r+b", 0)
+        sync_folder(self.path.parent)
+
+    @classmethod
+    def discard(cls, folder: Path) -> None:
+        """Set the files aside, unless a daemon is using them."""
+        with suppress(CheckpointError):
+            cls(folder).close()
+        for file in (folder / name for name in FILES):
+            if file.exists():
+                file.replace(folder / f"discarded-{file.name}")
+
+    @property
+    def head(self) -> int | None:
+        """The last entry known to have been written. None if the file does not say."""
+        text = self._head_path.read_bytes().strip()
+        return int(text) if text.isdigit() and len(text) <= 20 else None
+
+    @property
+    def size(self) -> int:
+        files = (self.path.with_name(name) for name in FILES)
+        return sum(file.stat().st_size for file in files if file.exists())
+
+    def append(self, data: bytes) -> None:
+        with self._translated():
+            row = (self.last + 1, zlib.crc32(data), data)
+            self._database.execute("INSERT INTO entries VALUES (?, ?, ?)", row)
+        self.last += 1
+        with suppress(OSError):  # the entry is safe already, and the head may lag
+            self._write_head()
+
+    def begin(self) -> None:
+        """Call after the replay. From now on, a folder without a head is a damaged one."""
+        self._write_head()
+        self._head.truncate()
+        os.fsync(self._head)
+
+    def _write_head(self) -> None:
+        self._head.seek(0)
+        self._head.write(b"%20d\n" % self.last)
+
+    def after(self, number: int) -> Iterator[bytes]:
+        """Every entry after this one, or CheckpointError if any is damaged or missing."""
+        rows = "SELECT number, checksum, data FROM entries WHERE number > ? ORDER BY number"
+        with self._translated():
+            for found, checksum, data in self._database.execute(rows, [number]):
+                number += 1
+                if found != number or not isinstance(data, bytes) or zlib.crc32(data) != checksum:
+                    raise CheckpointError(f"{self.path} is damaged at entry {number}")
+                yield data
+        if number < max(self.last, self.head or 0):
+            raise CheckpointError(f"{self.path} is damaged: entries after {number} are missing")
+        self.last = number
+
+    def trim(self, number: int) -> bool:
+        """Delete a few entries up to this one, so that appends wait little. Are there more?"""
+        stop = min(number + 1, self._first + _TRIM_STEP)
+        if stop > self._first:
+            with self._translated():
+                self._database.execute("DELETE FROM entries WHERE number < ?", [stop])
+            self._first = stop
+        return self._first <= number
+
+    def close(self) -> None:
+        self._head.close()
+        self._database.close()
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorname", "")
+            if code.startswith("SQLITE_BUSY"):
+                raise BlockingIOError(f"another daemon is using {self.path.parent}") from None
+            if code.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANT", "SQLITE_READONLY")):
+                raise OSError(f"cannot write {self.path}: {error}") from error
+            raise CheckpointError(f"{self.path} is damaged: {error}") from error

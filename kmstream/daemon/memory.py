@@ -1,0 +1,145 @@
+"""All that the daemon knows: a monitor, and a few notes beside it.
+
+It is a pure function of the batches applied. It reads no clock and no configuration, so a replay
+of the journal gives the same state, and refuses the same batches.
+"""
+
+import secrets
+from collections import OrderedDict, deque
+from collections.abc import Mapping
+from itertools import islice, repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kmstream.daemon.batch import Action, Batch
+from kmstream.daemon.plan import LABELS, Plan
+from kmstream.daemon.refusal import Refusal
+from kmstream.monitor import Alarms, Monitor
+
+MAX_MARKS = 100_000  # for each source; for HTTP, they are the idempotency keys
+RECENT = 200  # alarms, and labelled streams
+
+Alarm = tuple[str, str, int | float, float]  # stream, detector, position, time of arrival
+
+
+class Torn(Exception):
+    """A batch failed after some of it was applied. The memory must be thrown away."""
+
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
+
+
+class Notes(msgspec.Struct):
+    """The part that the daemon adds to the monitor's checkpoint."""
+
+    identity: str = msgspec.field(default_factory=lambda: secrets.token_hex(16))
+    entry: int = 0  # the last of the journal's that is applied
+    fingerprints: dict[str, str] = {}
+    max_streams: int = 0
+    future: float = 0.0
+    awake: float = 0.0  # the last time that the daemon is known to have run
+    last_event: float | None = None
+    heard: dict[str, float] = {}  # each open stream's last arrival
+    marks: dict[str, dict[str, int]] = {}
+    alarms: list[Alarm] = []
+    labelled: list[str] = []
+
+
+class Memory:
+    def __init__(self, monitor: Monitor, notes: Notes) -> None:
+        self.monitor, self.notes = monitor, notes
+        self.marks = {source: OrderedDict(marks) for source, marks in notes.marks.items()}
+        self.alarms = deque(notes.alarms, RECENT)
+        self.labelled = dict.fromkeys(notes.labelled)
+        self._detectors = list(monitor.detectors)
+
+    def dump_notes(self) -> bytes:
+        live = {"marks": self.marks, "alarms": list(self.alarms), "labelled": list(self.labelled)}
+        return msgspec.msgpack.encode(msgspec.structs.replace(self.notes, **live))
+
+    def idle_since(self, time: float, most: int) -> list[str]:
+        return list(islice((name for name, at in self.notes.heard.items() if at < time), most))
+
+    def is_repeat(self, batch: Batch) -> bool:
+        keys: Mapping[str, int] = self.marks.get("http", {})
+        if batch.key is None or (body := keys.get(batch.key[0])) is None:
+            return False
+        if body != batch.key[1]:
+            raise Refusal("conflict", "this Idempotency-Key has been used with another body")
+        return True
+
+    def mark(self, source: str, marks: Mapping[str, int]) -> None:
+        kept = self.marks.setdefault(source, OrderedDict())
+        for key, mark in marks.items():
+            kept.pop(key, None)
+            kept[key] = mark
+        while len(kept) > MAX_MARKS:
+            kept.popitem(last=False)
+
+    def apply(self, batch: Batch) -> None:
+        """Raises a Refusal if nothing has changed, and Torn if something may have."""
+        self._check_room(batch)
+        started = False
+        try:
+            plan = Plan(batch, self.monitor, self.notes.future)
+            for step in plan.steps():
+                if isinstance(step, slice):
+                    self._note_samples(batch, batch.streams[step], plan.feed(step))
+                else:
+                    self._note_action(batch, step, plan.act(step))
+                started = True
+        except Refusal as refusal:
+            raise Torn(refusal) if started else refusal from None
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Torn(Refusal("invalid", f"the monitor failed on this: {error!r}")) from error
+        if batch.events and batch.source != "idle":
+            self.notes.last_event = batch.arrived
+        if batch.key:
+            self.mark("http", dict([batch.key]))
+
+    def _check_room(self, batch: Batch) -> None:
+        heard, most = self.notes.heard, self.notes.max_streams
+        if len(heard) + len(batch.streams) + len(batch.actions) <= most:
+            return
+        new = set(batch.streams).difference(heard)
+        new.update(a.stream for a in batch.actions if a.stream not in heard and self._opens(a))
+        if new and len(heard) + len(new) > most:
+            message = f"at most {most:,} streams can be open (limits.streams); {min(new)!r} is new"
+            sample = batch.streams.index(min(new)) if min(new) in batch.streams else None
+            raise Refusal("limit", message, sample=sample)
+
+    def _opens(self, action: Action) -> bool:
+        if action.verb in ("change", "recovery") and action.at is not None:
+            try:  # an ended stream takes labels, and stays ended
+                self.monitor.timeline(action.stream)
+            except ValueError:
+                return True
+            # But on the time clock, a label after its end starts the name's next stream.
+            return self.monitor.settings.timed and len(self.notes.heard) > self.notes.max_streams
+        return action.verb not in ("end", "withdraw", "alarm")
+
+    def _note_samples(self, batch: Batch, streams: list[str], alarms: Alarms) -> None:
+        self.notes.heard.update(zip(streams, repeat(batch.arrived)))
+        if len(alarms.index):
+            last = np.argsort(alarms.index, kind="stable")[-RECENT:]
+            index, detector, at = (column[last].tolist() for column in alarms)
+            names = map(streams.__getitem__, index), map(self._detectors.__getitem__, detector)
+            self.alarms.extend(zip(*names, at, repeat(batch.arrived)))
+
+    def _note_action(self, batch: Batch, action: Action, at: Any) -> None:
+        stream = action.stream
+        if stream in self.monitor:
+            self.notes.heard[stream] = batch.arrived
+        else:
+            self.notes.heard.pop(stream, None)
+        if action.verb == "alarm":
+            self.alarms.append((stream, str(action.name), at, batch.arrived))
+        elif action.verb in LABELS:
+            self.labelled.pop(stream, None)
+            self.labelled[stream] = None
+            if len(self.labelled) > RECENT:
+                del self.labelled[next(iter(self.labelled))]

@@ -1,0 +1,135 @@
+"""Starts the daemon's parts in order, and stops them in the reverse order."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import msgspec
+import uvicorn
+
+from kmstream.daemon import api, intake, sources
+from kmstream.daemon.config import Config, is_loopback, listed, secret
+from kmstream.daemon.guard import Guard
+from kmstream.daemon.state import State
+from kmstream.daemon.writer import Writer
+from kmstream.detectors import External, default_sweep, parse_spec
+from kmstream.export.questions import Questions
+from kmstream.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 10
+
+
+class Daemon:
+    """Serves on threads of its own, from `with` until the end of its block.
+
+    `detectors` are templates, in place of the configuration's specs.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        detectors: Mapping[str, Any] | None = None,
+        *,
+        discard_journal: bool = False,
+    ) -> None:
+        self.config, self.questions = config, _questions(config)
+        self.stopping = threading.Event()  # set if a part fails; the caller may set it too
+        self._token = secret("KMSTREAM_TOKEN", config.token_file)
+        if self._token is None and not is_loopback(config.address()[0]):
+            raise ValueError(
+                f"listen: {config.listen} is not loopback, so it needs a token: "
+                "set KMSTREAM_TOKEN or token_file"
+            )
+        self._detectors = detectors or _detectors(config)
+        self._discard_journal = discard_journal
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            state = State(self.config, self._detectors, self._discard_journal)
+            stack.callback(state.journal.close)
+            self._writer = Writer(state, self.config, self.stopping.set)
+            stack.callback(self._writer.close)
+            readers = sources.configured(self.config, self._writer)
+            app = api.application(self._writer, readers, self.config.limits, self.questions)
+            self._serve(Guard(app, self._token, self._writer.traffic), stack)
+            for source in readers:
+                stack.callback(source.join, _DRAIN_SECONDS / 2)
+            for source in readers:
+                stack.callback(source.stopping.set)
+                source.start()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+        if self._writer.failure:
+            raise RuntimeError("the daemon failed; its state is safe") from self._writer.failure
+
+    @property
+    def monitor(self) -> Monitor:
+        """For reading only. A change made here would not be in the journal."""
+        return self._writer.state.memory.monitor
+
+    def submit(self, events: bytes | Iterable[Mapping[str, Any]]) -> None:
+        """As a POST to /v1/events. Returns when the events are durable, or raises a Refusal."""
+        body = events if isinstance(events, bytes) else _ENCODER.encode_lines(events)
+        batch = intake.batch_of(body, self._writer.timed)
+        intake.require_applied(self._writer.submit(batch).result(), body)
+
+    def _serve(self, app: Guard, stack: ExitStack) -> None:
+        host, port = self.config.address()
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = stack.enter_context(socket.create_server((host, port), family=family))
+        except (OSError, UnicodeError) as error:
+            raise OSError(f"listen: cannot use {self.config.listen}: {error}") from None
+        self.url = f"http://{self.config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+        options = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_DRAIN_SECONDS,
+        )
+        server = uvicorn.Server(options)
+        thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, server, "should_exit", True)
+        while not server.started:
+            if not thread.is_alive():
+                raise OSError("the HTTP server did not start")
+            time.sleep(0.005)
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # numpy's types
+
+
+def _detectors(config: Config) -> dict[str, Any]:
+    named = [item for spec in listed(config.detectors) for item in parse_spec(spec).items()]
+    named += [(name, External()) for name in listed(config.external)]
+    detectors = {}
+    for name, template in named:
+        if name in detectors:
+            raise ValueError(f"detectors: two are named {name!r}")
+        detectors[name] = template
+    return detectors or default_sweep(None)
+
+
+def _questions(config: Config) -> Questions:
+    try:
+        questions = Questions(**msgspec.structs.asdict(config.targets))
+        return questions.in_unit(config.monitor.settings().unit)
+    except ValueError as error:
+        raise ValueError(f"targets: {error}") from None

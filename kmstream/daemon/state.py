@@ -1,0 +1,193 @@
+"""The state folder, and the memory that follows from it.
+
+    checkpoint.db   a monitor's checkpoint with the daemon's notes, as of some journal entry
+    journal.db      the batches since, each written before it was judged or applied
+
+Memory is always the checkpoint with the journal replayed on it. A write that fails has touched
+neither. A batch that fails halfway, in spite of the checks, is undone by loading both again.
+"""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from kmstream import checkpoint
+from kmstream.checkpoint import CheckpointError
+from kmstream.daemon.batch import Batch
+from kmstream.daemon.config import Config
+from kmstream.daemon.journal import Journal
+from kmstream.daemon.memory import Memory, Notes, Torn
+from kmstream.daemon.refusal import Refusal
+from kmstream.detectors import fingerprint
+from kmstream.monitor import Monitor
+
+log = logging.getLogger(__name__)
+
+_LZ4 = pa.Codec("lz4")  # streams' names repeat, and may be long
+_BATCHES = msgspec.msgpack.Decoder(list[Batch])
+
+_Where = tuple[int, ...]  # an entry's number, a batch in it, and perhaps a range of its messages
+
+
+@dataclass
+class Outcome:
+    events: int = 0
+    repeated: bool = False
+    refusals: list[Refusal] = field(default_factory=list)
+
+
+class State:
+    memory: Memory
+
+    def __init__(
+        self, config: Config, detectors: Mapping[str, Any], discard_journal: bool = False
+    ) -> None:
+        config.state.mkdir(0o700, parents=True, exist_ok=True)
+        self.path = config.state / "checkpoint.db"
+        self.saved = self.saved_bytes = self.written_bytes = 0
+        self._detectors = detectors
+        self._fingerprints = {name: fingerprint(template) for name, template in detectors.items()}
+        self._torn: dict[_Where, Refusal] = {}
+        if discard_journal:
+            Journal.discard(config.state)
+        try:
+            self.journal = Journal(config.state)
+            try:
+                self._recover(config, discard_journal)
+            except BaseException:
+                self.journal.close()
+                raise
+        except CheckpointError as error:
+            advice = "restore checkpoint.db from a backup, and then use"
+            if str(self.path) not in str(error):
+                advice = "to go on from the checkpoint and lose what came after it, use"
+            raise CheckpointError(f"{error}; {advice} --discard-journal") from error
+
+    def write(self, batches: list[Batch]) -> None:
+        packed = msgspec.msgpack.encode(batches)
+        data = len(packed).to_bytes(8) + _LZ4.compress(packed, asbytes=True)
+        self.journal.append(data)
+        self.written_bytes += len(data)
+
+    def apply(self, batches: list[Batch]) -> list[Outcome]:
+        """Apply the batches that were last written."""
+        while True:
+            try:
+                return self._apply(self.memory, batches)
+            except Torn as torn:
+                log.warning("undoing a batch: %r", str(torn.refusal), exc_info=torn.__cause__)
+                self.memory = self._replay(until=self.journal.last)
+
+    def copy(self) -> dict[str, bytes]:
+        self.memory.notes.awake = time.time()
+        return self.memory.monitor.checkpoint() | {"daemon": self.memory.dump_notes()}
+
+    def save(self, number: int, parts: dict[str, bytes]) -> None:
+        """Write a copy made at this entry. Another thread may do it."""
+        checkpoint.write(self.path, parts)
+        self.saved, self.saved_bytes = number, sum(map(len, parts.values()))
+
+    def _recover(self, config: Config, discard_journal: bool) -> None:
+        settings = config.monitor.settings()
+        checkpoint.remove_drafts(self.path)
+        if self.path.exists():
+            memory = self._replay(trust=discard_journal)
+        elif self.journal.last or self.journal.head:
+            raise CheckpointError(f"{self.path} is missing")
+        else:
+            memory = Memory(Monitor(self._detectors, **asdict(settings)), Notes())
+            memory.notes.fingerprints = self._fingerprints
+        monitor, notes = memory.monitor, msgspec.msgpack.decode(memory.dump_notes(), type=Notes)
+        for key, value in asdict(settings).items():
+            if (stored := getattr(monitor.settings, key)) != value:
+                raise ValueError(
+                    f"monitor.{key} is {value!r}, but {config.state} was counted with {stored!r}; "
+                    "set it back, or give another state folder"
+                )
+        if list(notes.fingerprints.items()) != list(self._fingerprints.items()):
+            for name, stored in notes.fingerprints.items():
+                if self._fingerprints.get(name) != stored:
+                    log.warning("detector %r is gone or changed; its history is dropped", name)
+            monitor = Monitor.restore(monitor.checkpoint(), self._detectors)
+        # A stream is not idle while the daemon is down.
+        down = max(0.0, (now := time.time()) - max(notes.awake, notes.last_event or 0))
+        notes.heard = {
+            str(name): notes.heard.get(str(name), now - down) + down for name in monitor.streams()
+        }
+        notes.fingerprints = self._fingerprints
+        notes.max_streams, notes.future = config.limits.streams, float(config.limits.future)
+        self.memory = Memory(monitor, notes)
+        self.journal.begin()
+        # The entries to come must be replayed with these detectors and limits.
+        self.save(notes.entry, self.copy())
+
+    def _replay(self, until: int | None = None, trust: bool = False) -> Memory:
+        while True:
+            memory = self._load(trust)
+            try:
+                for data in self.journal.after(memory.notes.entry):
+                    if memory.notes.entry + 1 == until:
+                        break
+                    packed = _LZ4.decompress(data[8:], int.from_bytes(data[:8]))
+                    self._apply(memory, _BATCHES.decode(packed))
+                return memory
+            except Torn:
+                continue
+
+    def _load(self, trust: bool) -> Memory:
+        """With `trust`, the checkpoint needs no journal."""
+        parts = checkpoint.read(self.path)
+        adopted = "daemon" not in parts  # `Monitor.save` wrote it
+        notes = Notes() if adopted else msgspec.msgpack.decode(parts["daemon"], type=Notes)
+        if adopted and (self.journal.last or self.journal.head):
+            raise CheckpointError(f"{self.journal.path} belongs to another checkpoint")
+        if self.journal.head is None and not (adopted or trust):
+            raise CheckpointError(
+                f"{self.path.with_name('head')} is missing or damaged, so the journal may be "
+                "incomplete; if you know that it is whole, write 0 in that file"
+            )
+        self._torn = {where: why for where, why in self._torn.items() if where[0] > notes.entry}
+        # The journal is replayed with the detectors that it was written for.
+        unchanged = list(notes.fingerprints.items()) == list(self._fingerprints.items())
+        return Memory(Monitor.restore(parts, self._detectors if unchanged else None), notes)
+
+    def _apply(self, memory: Memory, batches: list[Batch]) -> list[Outcome]:
+        number, outcomes = memory.notes.entry + 1, [Outcome() for _ in batches]
+        for index, (batch, outcome) in enumerate(zip(batches, outcomes, strict=True)):
+            self._take(memory, batch, (number, index, 0, len(batch.stops)), outcome)
+            if batch.marks:
+                memory.mark(batch.source, batch.marks)
+        memory.notes.entry = number
+        return outcomes
+
+    def _take(self, memory: Memory, batch: Batch, where: _Where, outcome: Outcome) -> None:
+        """Apply a batch. If a broker's is refused, halve it until the bad messages stand alone."""
+        number, index, start, stop = where
+        part = batch if stop - start == len(batch.stops) else batch.messages(start, stop)
+        refusal = self._torn.get(where)
+        try:
+            if refusal is None:
+                outcome.repeated = memory.is_repeat(part)
+                if not outcome.repeated:
+                    memory.apply(part)
+                    outcome.events += part.events
+                return
+        except Refusal as error:
+            refusal = error.with_traceback(None)
+        except Torn as torn:
+            self._torn[where] = torn.refusal
+            raise
+        if stop - start > 1:
+            middle = (start + stop) // 2
+            self._take(memory, batch, (number, index, start, middle), outcome)
+            self._take(memory, batch, (number, index, middle, stop), outcome)
+        elif batch.stops:
+            stream = part.streams[0] if part.streams else part.actions[0].stream
+            outcome.refusals.append(Refusal(refusal.reason, f"{stream}: {refusal}"))
+        else:
+            outcome.refusals.append(refusal)

@@ -1,0 +1,128 @@
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kmstream import Snapshot
+from kmstream.daemon import Daemon
+from kmstream.daemon.config import load
+
+# It alarms at once on a sample above 4.5, and on nothing near 0.
+CHART = "CUSUM:mean=0:std=1"
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.01)
+    return found
+
+
+class Client(httpx.Client):
+    def __init__(self, url, **options):
+        super().__init__(base_url=url, timeout=120, trust_env=False, verify=False, **options)
+
+    def send_events(self, *events, key=None):
+        body = "\n".join(map(json.dumps, events))
+        headers = {"idempotency-key": key} if key else {}
+        return self.post("/v1/events", content=body, headers=headers)
+
+    def snapshot(self):
+        return Snapshot.loads(self.get("/v1/snapshot").content)
+
+    def health(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        wanted = f"kmstream_daemon_{name}", labels
+        return next((s.value for s in samples if (s.name, s.labels) == wanted), None)
+
+
+@pytest.fixture(autouse=True)
+def no_secrets(monkeypatch):
+    monkeypatch.delenv("KMSTREAM_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="session")
+def wait():
+    return until
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def configure(folder):
+    """Keys are written with __ for the dot."""
+
+    def make(**keys):
+        keys = {"listen": "127.0.0.1:0", "state": str(folder), "detectors": CHART} | keys
+        return load(None, {key.replace("__", "."): value for key, value in keys.items()})
+
+    return make
+
+
+@pytest.fixture
+def serving(configure):
+    """A daemon in this process, as a client with the daemon in `.daemon`."""
+
+    @contextmanager
+    def start(templates=None, **keys):
+        with Daemon(configure(**keys), templates) as daemon, Client(daemon.url) as client:
+            client.daemon = daemon
+            yield client
+
+    return start
+
+
+@pytest.fixture
+def spawn(folder):
+    """`kmstream serve` in a process of its own, as a client with the process in `.process`."""
+    with ExitStack() as stack:
+
+        def start(*flags, before=""):
+            code = f"{before}\nfrom kmstream.cli import main\nmain()"
+            own = ["--listen", "127.0.0.1:0", "--state", folder, "--detector", CHART]
+            command = [sys.executable, "-c", code, "serve", *own, *flags]
+            process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            lines = []
+            for line in process.stderr:
+                if "serving " in line:
+                    client = stack.enter_context(Client(line.split("serving ")[1].split(",")[0]))
+                    client.process = process
+                    return client
+                lines.append(line)
+            raise RuntimeError(f"exit code {process.wait()}: {''.join(lines)}")
+
+        yield start
+
+
+@pytest.fixture
+def background():
+    """Starts a server, and waits for its port."""
+
+    def listening(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with ExitStack() as stack:
+
+        def start(command, port):
+            quiet = subprocess.DEVNULL
+            process = stack.enter_context(subprocess.Popen(command, stdout=quiet, stderr=quiet))
+            stack.callback(process.kill)
+            until(lambda: listening(port) or process.poll() is not None)
+            assert process.poll() is None
+            return process
+
+        yield start

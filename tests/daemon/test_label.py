@@ -1,0 +1,58 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from kmstream.cli import app
+
+
+def run(url, *words):
+    return CliRunner().invoke(app, ["label", *words, "--url", url])
+
+
+def test_mark_list_and_withdraw(serving):
+    with serving() as client:
+        url, name = client.daemon.url, "hall 1/pump&7"
+        client.send_events(*[{"stream": name, "value": value} for value in (0, 0, 9)])
+        marked = run(url, "change", name, "--at", "1", "--kind", "leak")
+        assert marked.output.splitlines()[1].split("  ") == [name, "1", " change", "leak"]
+        assert [scores.add.mean for scores in client.snapshot().values()] == [1]
+        run(url, "recovery", name)
+        listed = json.loads(run(url, "list", "--json").output)["labels"]
+        assert [(it["at"], it["label"]) for it in listed] == [(1, "change"), (3, "recovery")]
+        assert run(url, "withdraw", name, "--at", "1").exit_code == 0
+        assert [scores.false_alarms for scores in client.snapshot().values()] == [1]
+        assert "shows no label at 1" in run(url, "withdraw", name, "--at", "1").output
+
+
+def test_a_listed_time_withdraws_its_label(serving):
+    with serving(monitor__clock="time", monitor__max_gap=60) as client:
+        url = client.daemon.url
+        assert "waits" in run(url, "change", "a").output
+        client.send_events({"stream": "a", "value": 0})
+        shown = run(url, "list", "a").output.splitlines()[1].split()[1]
+        assert run(url, "withdraw", "a", "--at", shown).output == "No labels.\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["change"], "name the stream"),
+        (["withdraw", "a"], "needs `at`"),
+        (["change", "a", "--at", "2026-05-01"], "not a sample index"),
+    ],
+)
+def test_mistakes(serving, words, message):
+    with serving() as client:
+        result = run(client.daemon.url, *words)
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_the_token_comes_from_the_environment(serving, monkeypatch):
+    monkeypatch.setenv("KMSTREAM_TOKEN", "hunter2")
+    with serving() as client:
+        assert run(client.daemon.url, "list").output == "No labels.\n"
+        monkeypatch.delenv("KMSTREAM_TOKEN")
+        assert "set KMSTREAM_TOKEN" in run(client.daemon.url, "list").output
+    assert "cannot reach" in run(client.daemon.url, "list").output

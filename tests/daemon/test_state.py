@@ -1,0 +1,249 @@
+"""The state against an oracle: a plain monitor that takes the same events one by one."""
+
+import json
+import random
+import sqlite3
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+
+import pytest
+from river import drift
+
+from kmstream import External, Monitor, Threshold
+from kmstream.checkpoint import CheckpointError
+from kmstream.daemon import memory
+from kmstream.daemon.batch import Batch
+from kmstream.daemon.events import decode_message
+from kmstream.daemon.intake import batch_of
+from kmstream.daemon.state import State
+
+HIGH = {"high": Threshold(abs, threshold=3)}
+BOTH = HIGH | {"pager": External()}
+
+
+@contextmanager
+def opened(config, detectors=HIGH, **options):
+    """It makes no checkpoint at the end, as if it had been killed."""
+    state = State(config, detectors, **options)
+    with closing(state.journal):
+        yield state
+
+
+def commit(state, batch):
+    batch.arrived = 10_000.0
+    state.write([batch])
+    return state.apply([batch])[0]
+
+
+def post(state, *events, key=None):
+    body = "\n".join(map(json.dumps, events)).encode()
+    return commit(state, batch_of(body, state.memory.monitor.settings.timed, key))
+
+
+def samples(*values, stream="a"):
+    return [{"stream": stream, "value": value} for value in values]
+
+
+def one_by_one(monitor, events):
+    """The monitor after all the events, or as it was if it refuses any."""
+    trial = Monitor.restore(monitor.checkpoint())
+    try:
+        for event in events:
+            stream, at = event["stream"], event.get("at")
+            if "group" in event:
+                trial.assign(stream, event["group"])
+            if "value" in event:
+                trial.update(stream, event["value"], event.get("time"))
+                at = event["time"] if "time" in event else trial.position(stream) - 1
+            if "watched" in event:
+                trial.record(stream, {}, event["watched"])
+            if "label" in event:
+                marks = {"change": trial.mark_change, "recovery": trial.mark_recovery}
+                marks.get(event["label"], trial.unmark)(stream, at)
+            if "alarm" in event:
+                trial.record(stream, {event["alarm"]: [at]})
+            if "end" in event:
+                trial.end(stream)
+    except ValueError:
+        return monitor
+    return trial
+
+
+def random_events(rng, monitor, now):
+    events = []
+    for _ in range(rng.randint(1, 12)):
+        event = {"stream": rng.choice("abc")}
+        timed, spans = monitor.settings.timed, len(monitor.detectors) == 1
+        near = max(0, int(monitor.position(event["stream"]) or now * timed) + rng.randint(-5, 3))
+        label = {"label": rng.choice(["change", "recovery", "withdraw"])}
+        value = {"value": rng.choice([0, 0, 5, None])}
+        value |= {"time": now + rng.randint(0, 4)} if timed else {}
+        choices = [
+            ({"watched": [near + 2, near + 9]} if spans else value, 30),
+            (value | label, 1),
+            (value | {"alarm": "pager"}, 0.5),
+            (value | {"group": rng.choice("xxxy")}, 1),
+            (label | {"at": near}, 3),
+            ({"label": "change"}, 1),
+            ({"alarm": "pager", "at": near}, 1),
+            ({"end": True}, 2),
+        ]
+        events.append(event | rng.choices(*zip(*choices, strict=True))[0])
+    return events
+
+
+@pytest.mark.parametrize("detectors", [BOTH, {"pager": External()}], ids=["samples", "spans"])
+@pytest.mark.parametrize("clock", [{}, {"monitor__clock": "time", "monitor__max_gap": 9}])
+@pytest.mark.parametrize("broker", [False, True], ids=["request", "broker"])
+def test_batches_are_whole_or_nothing_and_replay_alike(configure, detectors, clock, broker):
+    config, rng, refused = configure(monitor__history=3, **clock), random.Random(5), 0
+    oracle = Monitor(detectors, **asdict(config.monitor.settings()))
+    for start in range(0, 60, 20):
+        with opened(config, detectors) as state:
+            for step in range(start, start + 20):
+                parts = [random_events(rng, oracle, 100 + 4 * step) for _ in range(1 + 2 * broker)]
+                expected = 0
+                for events in parts:
+                    before, oracle = oracle, one_by_one(oracle, events)
+                    expected += oracle is before
+                if broker:
+                    messages = [decode_message(json.dumps(p).encode(), "") for p in parts]
+                    outcome = commit(state, Batch.of_messages("mqtt", messages, bool(clock)))
+                else:
+                    outcome = post(state, *parts[0])
+                assert len(outcome.refusals) == expected, (parts, outcome)
+                assert state.memory.monitor.snapshot() == oracle.snapshot(), parts
+                assert set(state.memory.notes.heard) == set(oracle.streams())
+                refused += expected
+    assert 3 < refused < 50 * len(parts)
+
+
+def test_a_batch_that_fails_halfway_is_undone(configure, caplog):
+    with opened(configure(monitor__history=2)) as state:
+        post(state, *samples(0, 5))
+        late = {"stream": "a", "label": "change", "at": 1}  # too old only after these alarms
+        outcome = post(state, *samples(5, 5, 5), late, key="k")
+        assert "history" in str(outcome.refusals[0])
+        assert "undoing" in caplog.text
+        assert state.memory.monitor.snapshot().samples == 2
+        assert post(state, *samples(0), key="k").events == 1
+    with opened(configure(monitor__history=2)) as state:
+        assert state.memory.monitor.snapshot().samples == 3
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"label": "change", "at": 0},
+        {"label": "change", "at": 1.5},
+        {"alarm": "pager", "at": 99},
+        {"alarm": "high", "at": 4},
+        {"watched": [0, 9]},
+        {"group": "late"},
+    ],
+)
+def test_usual_mistakes_need_no_undoing(configure, caplog, last):
+    with opened(configure(monitor__history=2), BOTH) as state:
+        post(state, *samples(5, 5, 5, 5, 5))
+        assert post(state, *samples(0), {"stream": "a"} | last).refusals[0].event == 1
+        assert state.memory.monitor.snapshot().samples == 5
+    assert "undoing" not in caplog.text
+
+
+def test_only_the_newest_keys_are_kept(configure, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_MARKS", 3)
+    with opened(configure()) as state:
+        for key in "abcd":
+            post(state, *samples(0), key=key)
+    for _ in "journal", "checkpoint":
+        with opened(configure()) as state:
+            assert all(post(state, *samples(0), key=key).repeated for key in "bcd")
+    with opened(configure()) as state:
+        assert not post(state, *samples(0), key="a").repeated
+
+
+def test_the_tail_is_replayed_with_the_old_detectors_and_limits(configure):
+    with opened(configure(limits__streams=1), BOTH | {"low": Threshold(abs, threshold=1)}) as state:
+        post(state, *samples(0, 5, 2), {"stream": "a", "alarm": "pager", "at": 0})
+        assert post(state, *samples(5, stream="b")).refusals[0].reason == "limit"
+    changed = HIGH | {"low": Threshold(abs, threshold=2), "new": Threshold(abs, threshold=4)}
+    with opened(configure(), changed) as state:
+        post(state, *samples(5))
+    with opened(configure(), changed) as state:
+        snapshot = state.memory.monitor.snapshot()
+    assert snapshot.samples == 4
+    assert {name: s.false_alarms for name, s in snapshot.items()} == {"high": 2, "low": 1, "new": 1}
+
+
+def test_an_unseeded_random_detector_replays_alike(configure):
+    detectors, rng = {"ks": drift.KSWIN(alpha=0.3, window_size=20, stat_size=5)}, random.Random(1)
+    with opened(configure(), detectors) as state:
+        post(state, *samples(*(rng.random() for _ in range(150))))
+        before = state.memory.monitor.snapshot()
+    with opened(configure(), detectors) as state:
+        assert state.memory.monitor.snapshot() == before
+    assert before["ks"].false_alarms
+
+
+def test_changed_rules_are_refused(configure):
+    with opened(configure()):
+        pass
+    with pytest.raises(ValueError, match=r"monitor\.max_delay is 5, but .* None"):
+        State(configure(monitor__max_delay=5), HIGH)
+
+
+def test_checkpoints_pass_between_the_library_and_the_daemon(configure, folder):
+    monitor = Monitor(HIGH)
+    monitor.update_many("a", [0, 5])
+    folder.mkdir()
+    monitor.save(folder / "checkpoint.db")
+    with opened(configure()) as state:
+        post(state, *samples(0, 5))
+    with opened(configure()):
+        assert Monitor.load(folder / "checkpoint.db").snapshot()["high"].arl.events == 2
+
+
+@pytest.fixture
+def crashed(configure, folder, tmp_path):
+    """One sample in the checkpoint, and two in the write-ahead log of a daemon that was killed."""
+    with opened(configure()) as state:
+        post(state, *samples(0))
+    with opened(configure()) as state:
+        post(state, *samples(0))
+        post(state, *samples(0))
+        files = {file: file.read_bytes() for file in folder.iterdir()}
+    for file, data in files.items():
+        file.write_bytes(data)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["checkpoint.db", "journal.db", "journal.db-wal", "head"])
+@pytest.mark.parametrize("damage", ["deleted", "emptied", "overwritten"])
+def test_a_damaged_state_is_refused_every_time(configure, crashed, name, damage):
+    file = crashed / name
+    file.write_bytes(b"\xa5" * file.stat().st_size * (damage == "overwritten"))
+    if damage == "deleted":
+        file.unlink()
+    for _ in range(2):
+        with pytest.raises(CheckpointError, match=r"damaged|missing"):
+            State(configure(), HIGH)
+
+
+def test_a_changed_entry_is_refused_until_the_journal_is_discarded(configure, crashed):
+    with closing(sqlite3.connect(crashed / "journal.db")) as database, database:
+        database.execute("UPDATE entries SET data = zeroblob(40) WHERE number = 3")
+    with pytest.raises(CheckpointError, match=r"damaged at entry 3.*--discard-journal"):
+        State(configure(), HIGH)
+    with opened(configure(), discard_journal=True) as state:
+        post(state, *samples(0))
+    with opened(configure()) as state:
+        assert state.memory.monitor.snapshot().samples == 2
+
+
+def test_the_state_is_private_and_has_one_user(configure, folder):
+    with opened(configure()) as state:
+        post(state, *samples(0))
+        assert not any(path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()])
+        for discard in (False, True):
+            with pytest.raises(OSError, match="another daemon"):
+                State(configure(), HIGH, discard)
