@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,22 +93,15 @@ class Streams:
         names, codes = columns.split(streams, len(positions))
         if kinds is not None:
             kinds = np.where(changes, np.asarray(kinds, object), np.array(None)).tolist()
+        names = names if codes is None else [names[code] for code in codes.tolist()]
         with self._lock:
-            ledger, roster = self._inbox.flush(), self._roster
+            ledger = self._inbox.flush()
+            found = map(self._label_row, names, positions.tolist())
+            rows = np.array([-1 if row is None else row for row in found], np.int64)
+            new = rows < 0
             edits.check_kinds(ledger, set(kinds or ()))
-            new = roster.unknown(names)
-            if roster.has_ended:  # a label may be for an ended stream of its name
-                each = names if codes is None else [names[code] for code in codes.tolist()]
-                found = list(map(self._label_row, each, positions.tolist()))
-                new = roster.unknown([n for n, row in zip(each, found, strict=True) if row is None])
-                rows = np.array([-1 if row is None else row for row in found], np.int64)
-            else:
-                rows = np.array([roster.open.get(name, -1) for name in names], np.int64)
-                rows = rows if codes is None else rows[codes]
-            edits.check_labels(ledger, rows[rows >= 0], positions[rows >= 0])
-            self._open(new)
-            opened = np.array([roster.open.get(name, -1) for name in names], np.int64)
-            rows = np.where(rows >= 0, rows, opened if codes is None else opened[codes])
+            edits.check_labels(ledger, rows[~new], positions[~new])
+            rows[new] = self._rows(list(compress(names, new.tolist())))
             numbers = [edits.kind_number(ledger, kind) for kind in kinds or ()] or PLAIN_CHANGE
             edits.mark_many(ledger, rows, positions, changes, np.broadcast_to(numbers, rows.shape))
 
@@ -209,7 +203,7 @@ class Streams:
         """The row that a label is for. None if it is for a stream that has yet to start."""
         roster, name = self._roster, checked_name(stream)
         row = roster.open.get(name)
-        if position is None or (row is not None and not self.settings.timed):
+        if position is None or not roster.has_ended or not (row is None or self.settings.timed):
             return row
         if row is not None:
             state = self._inbox.flush().log.streams[row]
