@@ -148,6 +148,7 @@ def main():
     cases = [
         ("CUSUM ARL 335, uncensored", cusum(4, 0), uncensored, [10, 100, 1000]),
         ("CUSUM ARL 335, lengths 100-1,000, 90% changed", cusum(4, 0), PAPER, [20, 100, 1000]),
+        ("CUSUM ARL 931, lengths 100-1,000, 90% changed", cusum(5, 0), PAPER, [50, 1000]),
         ("CUSUM ARL 2,553, lengths 30-300", cusum(6, 0), SHORT, [200, 5000]),
         ("Bursts of alarms, uncensored", bursts, uncensored, [10, 100]),
         ("CUSUM ADD 7.4, uncensored", delay(4, 1), uncensored, [10, 100, 1000]),
@@ -183,6 +184,7 @@ def main():
     table("Kendall's tau", ((tau, dependence(tau, 200_000)) for tau in (0.2, 0.5, 0.8)))
     for streams, window in [(50, 3000), (200, 300), (20, 300)]:
         table(f"Noise; {streams} streams, window {window:,}", live.rising(streams, window, 400))
+    table("Deadline", ((limit, live.deadline(limit, 200_000)) for limit in (5, 15)))
     table("label_delay", ((lag, live.late_labels(lag, 200)) for lag in (None, 300)))
     table("Fleet", ((title, live.choice(*case, 1000)) for title, case in live.CHOICES.items()))
 

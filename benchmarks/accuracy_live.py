@@ -78,6 +78,18 @@ def late_labels(label_delay, trials, streams=200, lag=300):
     }
 
 
+def deadline(limit, count):
+    """A CUSUM's delays, on sequences that end 1 to 30 samples after their change."""
+    rng, law = np.random.default_rng(10), truth.delay(4, 1)
+    delays, lengths = truth.sampler(law)(count, rng), rng.integers(1, 31, count)
+    scores = km.score(np.where(delays < lengths, delays, -1), np.zeros(count), lengths)
+    return {
+        "truth": float(1 - law[limit]),
+        "estimate": scores.detected_within(limit),
+        "plain share": float(np.mean((delays < lengths) & (delays <= limit))),
+    }
+
+
 def mark(monitor, labels):
     for stream, label, at in labels:
         (monitor.mark_change if label == "change" else monitor.mark_recovery)(stream, at)

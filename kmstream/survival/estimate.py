@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
 
 from kmstream.survival.area import area_under
-from kmstream.survival.counts import EMPTY, Counts
+from kmstream.survival.counts import EMPTY, Counts, Totals
 from kmstream.survival.extrapolation import Extrapolated, extrapolate
 from kmstream.survival.interval import describe
 from kmstream.survival.limits import lower_limit, unrestricted_limits, upper_limit
@@ -48,11 +49,11 @@ def restricted_mean(
         raise ValueError(f"a horizon must be finite and not negative, got {horizon}")
     if not len(counts):
         return NO_RUNS
-    events, censored, _, _ = counts.totals
-    last = counts.durations.item(-1)
+    totals, last = counts.totals, counts.durations.item(-1)
     if extra is not EMPTY:
-        events, censored = events + extra.totals.events, censored + extra.totals.censored
+        totals = Totals(*map(add, totals, extra.totals))
         last = max(last, extra.durations.item(-1))
+    events, censored, _, _ = totals
     end = last if horizon is None else float(horizon)
     area = area_under(counts, min(end, last), extra=extra)
     if area.tail and end > last:
@@ -60,7 +61,7 @@ def restricted_mean(
     if area.tail or end < last:
         ci = lower_limit(area, events, end), upper_limit(area, end)
     else:
-        low, high = unrestricted_limits(area, events, events + censored, last)
+        low, high = unrestricted_limits(area, totals, last)
         ci = low, high if horizon is None else min(high, end)
     se = math.sqrt(area.variance)
     return Estimate(area.mean, end, area.tail, se, ci, events, censored, (counts, extra))

@@ -13,6 +13,7 @@ import math
 from scipy.special.cython_special import betaincinv, gammaincinv
 
 from kmstream.survival.area import Area
+from kmstream.survival.counts import Totals
 
 ALPHA = 0.025  # the chance that one limit of a 95% interval is wrong
 
@@ -29,8 +30,9 @@ def upper_limit(area: Area, ceiling: float) -> float:
     return max(_beta_quantile(mean, variance, ceiling, 1 - ALPHA), area.mean)
 
 
-def unrestricted_limits(area: Area, events: int, runs: int, last: float) -> tuple[float, float]:
+def unrestricted_limits(area: Area, totals: Totals, last: float) -> tuple[float, float]:
     """Limits for the whole mean, once the curve has reached 0: the next run may be longer yet."""
+    events, runs = totals.events, totals.events + totals.censored
     if not last:
         return 0.0, 3 / events  # durations that are all 0 have no scale but their unit
     # How far from the rest the next run may lie: less when many runs have been much alike, and
@@ -39,6 +41,9 @@ def unrestricted_limits(area: Area, events: int, runs: int, last: float) -> tupl
     reach = spread * max(spread / scale, 1) ** 2 + 6 * scale / events
     loss = area.loss - max(area.mean - reach, 0) / (runs + 1)
     low = lower_limit(area._replace(loss=loss), events, last)
+    # One event among the last few at risk can end a curve that had far to go. Watched time an
+    # event is then well above the area, and shows how far.
+    reach += 3 * max(totals.watched / events - area.mean, 0)
     gain = area.kinder_mean - area.mean + reach * area.kinder_tail
     mean, variance = area.mean + gain / 2, area.variance + gain**2 / 2
     shape = mean**2 / variance + 2  # an inverse gamma, as is exact for exponential runs

@@ -20,6 +20,12 @@ def test_label_delay_removes_the_bias_of_late_labels():
     assert all(abs(bias) < 0.04 for bias in held_back.values())
 
 
+def test_the_share_detected_by_a_deadline_allows_for_streams_that_end():
+    found = live.deadline(10, 20_000)
+    assert found["estimate"] == pytest.approx(found["truth"], abs=0.01)
+    assert found["plain share"] < found["truth"] - 0.1
+
+
 @pytest.mark.parametrize("fleet", live.CHOICES)
 def test_the_pick_meets_the_target(fleet):
     found = live.choice(*live.CHOICES[fleet], trials=40)

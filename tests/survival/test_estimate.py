@@ -65,6 +65,13 @@ def test_a_lone_early_alarm_does_not_pin_the_upper_limit():
     assert risk.estimate().ci[1] > 200
 
 
+def test_a_last_run_that_ends_the_curve_does_not_cap_the_mean():
+    # 20,000 watched for 3 events: the mean may well be thousands, though the area is about 200.
+    risk = of([*range(1, 201)], [age in (50, 120, 200) for age in range(1, 201)])
+    assert risk.estimate().tail == 0
+    assert risk.estimate().ci[1] > 6000
+
+
 @pytest.mark.parametrize(
     ("law", "censoring", "count", "least", "most"),
     [
@@ -77,7 +84,7 @@ def test_a_lone_early_alarm_does_not_pin_the_upper_limit():
     ],
 )
 def test_coverage(law, censoring, count, least, most):
-    assert least <= accuracy.interval(law, censoring, count, 1500)["coverage"] <= most
+    assert least <= accuracy.interval(law, censoring, count, 4000)["coverage"] <= most
 
 
 def test_mtbfa_is_watched_time_over_false_alarms():
