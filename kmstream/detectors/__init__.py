@@ -1,5 +1,6 @@
 """Change detectors, and the means to run anyone's on many streams."""
 
+from kmstream.detectors.checks import check_detector
 from kmstream.detectors.cusum import CUSUM
 from kmstream.detectors.defaults import default_sweep
 from kmstream.detectors.ewma import EWMA
@@ -20,6 +21,7 @@ __all__ = [
     "ShiryaevRoberts",
     "Threshold",
     "Window",
+    "check_detector",
     "default_sweep",
     "fingerprint",
     "parse_spec",

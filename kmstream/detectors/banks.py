@@ -12,10 +12,12 @@ from kmstream.detectors.lanes import LaneBank
 from kmstream.detectors.objects import ObjectBank
 from kmstream.detectors.recursion import BuiltIn, Numbers, Shape
 from kmstream.detectors.signals import ALARM, PAUSE, RESUME
-from kmstream.detectors.templates import External
+from kmstream.detectors.templates import External, fingerprint
 from kmstream.detectors.vector import as_rows
 
 __all__ = ["ALARM", "PAUSE", "RESUME", "Banks"]
+
+_MOST_STATE = 1 << 22
 
 
 class Banks:
@@ -71,6 +73,11 @@ class Banks:
         plan: dict[Shape, dict[int, tuple[Numbers, float]]] = {}
         for d, template in self._built_in.items():
             shape, parameters = template._recursion(features)
+            if shape.state > _MOST_STATE:
+                raise ValueError(
+                    f"{fingerprint(template)} would need {shape.state * 8 >> 20:,} MB a stream "
+                    f"for samples of {features} numbers; the limit is {_MOST_STATE * 8 >> 20} MB"
+                )
             plan.setdefault(shape, {})[d] = parameters, template.threshold
         if self._features:
             raise ValueError(f"earlier samples had {self._features} numbers each, not {features}")
@@ -103,7 +110,7 @@ class Banks:
         if self._objects:
             for bank in self._objects.values():
                 signals += bank.update(row, x)
-        return signals
+        return sorted(signals) if signals else signals
 
     def update_many(self, rows: Ints, values: Any) -> tuple[Ints, Ints, Ints]:
         """Index, detector and signal of all that happened; in order for each row and detector."""
@@ -154,9 +161,3 @@ class Banks:
         except Exception:  # its class may be gone, or have changed
             return False
         return True
-
-    def __getstate__(self) -> bytes:
-        return bytes(cloudpickle.dumps(self.__dict__))
-
-    def __setstate__(self, state: bytes) -> None:
-        self.__dict__.update(pickle.loads(state))

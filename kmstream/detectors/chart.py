@@ -20,29 +20,32 @@ class Chart(BuiltIn):
         llr: Callable[[Any], float] | None = None,
     ) -> None:
         super().__init__(threshold)
-        self._read = llr or float
+        # Python compares and adds floats faster than it does a mix of floats and integers.
+        self._read: Callable[[Any], float] = llr or float
+        self._as_it_comes = None if llr else float
+        self._limit = float(threshold)
         self._model, self._step = model.function, step
         self._model_parameters = tuple(map(float, model.parameters))
         self._parameters = tuple(map(float, parameters))
-        self._model_state, self._state = (0.0,) * model.state, (0.0,) * state
+        self._model_state, self._state = [0.0] * model.state, [0.0] * state
 
     def update(self, x: Any) -> None:
-        read = self._read
-        x = read(x)
+        if type(x) is not self._as_it_comes:
+            x = self._read(x)
         self._drift_detected = False
-        if x - x != 0.0 and (read is float or x != x):  # an infinite ratio is not a missing one
+        if x - x != 0.0 and (self._read is float or x != x):  # an infinite ratio is not missing
             return
         if (model := self._model) is not raw:
-            x, ready, self._model_state = model(x, self._model_state, self._model_parameters)
-            if not ready:
+            x = model(x, self._model_state, self._model_parameters)
+            if x != x:
                 self.statistic = 0.0
                 return
         step = self._step
-        self.statistic, self._state = step(x, self._state, self._parameters)
-        if not self.statistic <= self.threshold:
+        self.statistic = statistic = step(x, self._state, self._parameters)
+        if not statistic <= self._limit:
             self._drift_detected = True
-            self._model_state = (0.0,) * len(self._model_state)
-            self._state = (0.0,) * len(self._state)
+            self._model_state = [0.0] * len(self._model_state)
+            self._state = [0.0] * len(self._state)
 
     @property
     def _compiles(self) -> bool:

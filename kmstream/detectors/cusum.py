@@ -3,11 +3,11 @@ from typing import Any
 
 from kmstream.detectors.chart import SIDES, Chart
 from kmstream.detectors.models import gaussian, likelihood_ratio
-from kmstream.detectors.recursion import Numbers, choose, exact, require
+from kmstream.detectors.recursion import Numbers, State, choose, exact, require
 
 
 @exact
-def cusum(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
+def cusum(z: float, state: State, parameters: Numbers) -> float:
     up, down = state
     slack, upper, lower = parameters
     up += z - slack
@@ -16,7 +16,8 @@ def cusum(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers
         up = 0.0
     if down < 0.0 or lower == 0.0:
         down = 0.0
-    return up if up > down else down, (up, down)
+    state[0], state[1] = up, down
+    return up if up > down else down
 
 
 class CUSUM(Chart):
@@ -51,10 +52,12 @@ class CUSUM(Chart):
         new_rate: float | None = None,
         llr: Callable[[Any], float] | None = None,
     ) -> None:
+        sides = choose("side", side, SIDES)
         require("slack", slack, at_least=0)
-        parameters = slack, *choose("side", side, SIDES)
+        parameters = slack, *sides
         if model := likelihood_ratio(rate, new_rate, llr, mean=mean, std=std):
             parameters = 0.0, *SIDES["upper"]
-        super().__init__(threshold, model or gaussian(mean, std, warmup), cusum, parameters, 2, llr)
+        model = model or gaussian(mean, std, warmup, sides)
+        super().__init__(threshold, model, cusum, parameters, 2, llr)
         self.mean, self.std, self.slack, self.side, self.warmup = mean, std, slack, side, warmup
         self.rate, self.new_rate, self.llr = rate, new_rate, llr

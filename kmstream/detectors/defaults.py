@@ -71,15 +71,15 @@ def _fitted(template: Any, values: Any, lowest: float, **setting: Any) -> dict[s
     _, alarmed, _ = banks.update_many(np.zeros(len(values), np.int64), values)
     alarms = np.bincount(alarmed, minlength=len(tried))
 
-    # Start where alarms stop being as frequent as they can be, and go on past the last of them,
-    # since the samples may be a small part of the data.
-    first = min(int(np.argmax(alarms <= 0.8 * alarms[0])), len(tried) - 2 * _RUNGS)
-    last = max(int(alarms.argmin()) + 4, first + _RUNGS)
-    tried, alarms = tried[first : last + 1], np.minimum.accumulate(alarms[first : last + 1])
-    along = np.log(tried) - np.log1p(alarms)
-    kept: list[int] = []
-    for left in range(_RUNGS - 1, -1, -1):
-        start = kept[-1] + 1 if kept else 0
-        aim = along[start - 1] + (along[-1] - along[start - 1]) / (left + 1) if kept else along[0]
-        kept.append(start + int(np.abs(along[start : len(along) - left] - aim).argmin()))
+    # Start where alarms stop being as frequent as they can be. End well past the last of them,
+    # since the samples may be a small and calm part of the data.
+    first = min(int(np.argmax(alarms <= 0.8 * alarms[0])), len(tried) - 4 * _RUNGS)
+    quiet = min(max(int(alarms.argmin()) + 1, first + _RUNGS), len(tried) - 2)
+    along = np.log(tried) - np.log1p(np.minimum.accumulate(alarms))
+    kept = [first]
+    for left in range(_RUNGS - 2, 0, -1):
+        aim = along[kept[-1]] + (along[quiet] - along[kept[-1]]) / left
+        choices = along[kept[-1] + 1 : quiet + 2 - left]
+        kept.append(kept[-1] + 1 + int(np.abs(choices - aim).argmin()))
+    kept.append(min(quiet + len(_DECADE) // 2, len(tried) - 1))
     return sweep(template, **setting, threshold=tried[kept])

@@ -2,23 +2,24 @@ import math
 
 from kmstream.detectors.chart import SIDES, Chart
 from kmstream.detectors.models import gaussian
-from kmstream.detectors.recursion import Numbers, choose, exact, require
+from kmstream.detectors.recursion import Numbers, State, choose, exact, require
 
 # How far the average may stray on a side that is not watched, lest an outlier blind the chart.
 _REACH = 10.0
 
 
 @exact
-def ewma(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
+def ewma(z: float, state: State, parameters: Numbers) -> float:
     keep, gain, upper, lower = parameters
     average = keep * state[0] + gain * z
     if average < 0.0:
-        if lower:
-            return -average, (average,)
-        return 0.0, (average if average > -_REACH else -_REACH,)
-    if upper:
-        return average, (average,)
-    return 0.0, (average if average < _REACH else _REACH,)
+        statistic, watched, reach = -average, lower, -_REACH
+    else:
+        statistic, watched, reach = average, upper, _REACH
+    if watched == 0.0:
+        statistic, average = 0.0, average if statistic < _REACH else reach
+    state[0] = average
+    return statistic
 
 
 class EWMA(Chart):
@@ -43,8 +44,10 @@ class EWMA(Chart):
         side: str = "both",
         warmup: int = 30,
     ) -> None:
+        sides = choose("side", side, SIDES)
         require("weight", weight, above=0, at_most=1)
         # With this gain the average has unit variance.
-        parameters = 1 - weight, math.sqrt(weight * (2 - weight)), *choose("side", side, SIDES)
-        super().__init__(threshold, gaussian(mean, std, warmup), ewma, parameters, 1)
+        parameters = 1 - weight, math.sqrt(weight * (2 - weight)), *sides
+        model = gaussian(mean, std, warmup, sides)
+        super().__init__(threshold, model, ewma, parameters, 1)
         self.mean, self.std, self.weight, self.side, self.warmup = mean, std, weight, side, warmup

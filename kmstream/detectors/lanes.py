@@ -64,9 +64,9 @@ class LaneBank:
         self._scratch, self._alarms = self._buffers(0, 0, 1)
         self.__dict__.pop("update", None)
 
-    def _buffers(self, room: int, part: int, parts: int) -> tuple[Floats, Ints]:
+    def _buffers(self, room: int, thread: int, threads: int) -> tuple[Floats, Ints]:
         alarms = np.empty((room + self._ladders.size + 1, 2), np.int64)
-        alarms[-1] = part, parts
+        alarms[-1] = thread, threads
         return _aligned(WIDE + self._shape.scratch), alarms
 
     def open(self, rows: Ints, size: int) -> None:
@@ -105,8 +105,8 @@ class LaneBank:
         """Index and detector of each alarm. `values` has one row a sample."""
         run = kernel_for(self._shape, self._lanes, self._first_only, bulk=True)
 
-        def work(part: int, parts: int) -> Ints:
-            scratch, alarms = self._buffers(min(len(rows), 1 << 16), part, parts)
+        def work(thread: int, threads: int) -> Ints:
+            scratch, alarms = self._buffers(min(len(rows), 1 << 16), thread, threads)
             fixed, found, start = (self._state, self._parameters, self._ladders), [], 0
             while True:
                 count = run(*fixed, rows[start:], values[start:], scratch, alarms)
@@ -115,12 +115,12 @@ class LaneBank:
                     return np.concatenate(found)
                 start = found[-1][-1, 0] + 1
 
-        if (parts := self._threads(len(rows))) == 1:
+        if (threads := self._threads(len(rows))) == 1:
             alarms = work(0, 1)
         else:
-            with ThreadPoolExecutor(parts - 1) as pool:
-                others = pool.map(work, range(1, parts), [parts] * (parts - 1))
-                alarms = np.concatenate([work(0, parts), *others])
+            with ThreadPoolExecutor(threads - 1) as pool:
+                others = pool.map(work, range(1, threads), [threads] * (threads - 1))
+                alarms = np.concatenate([work(0, threads), *others])
         return alarms[:, 0], self._detectors.ravel()[alarms[:, 1]]
 
     def _threads(self, samples: int) -> int:

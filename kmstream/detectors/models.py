@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kmstream.detectors.recursion import Numbers, exact, require
+from kmstream.detectors.recursion import Numbers, State, exact, require
 
 # A spread of 0 would divide by zero, and an infinite one would hide every change.
 _LEAST_STD, _MOST_STD = 1e-300, 1e150
 _FAR = 100.0  # as a ratio of variances
+_MOVED = 2.0  # standard deviations
 
 
 class Model(NamedTuple):
@@ -18,56 +19,55 @@ class Model(NamedTuple):
 
 
 @exact
-def raw(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
-    return x, True, state
+def raw(x: float, state: State, parameters: Numbers) -> float:
+    return x
 
 
 @exact
-def known(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
+def known(x: float, state: State, parameters: Numbers) -> float:
     mean, std = parameters
-    return (x - mean) / std, True, state
+    return (x - mean) / std
 
 
 @exact
-def learned(x: float, state: Numbers, parameters: Numbers) -> tuple[float, float, Numbers]:
+def learned(x: float, state: State, parameters: Numbers) -> float:
     """Standardises by the finished blocks of `warmup` samples, while it sums up the next.
 
-    `scale` is 1 / std, and 0 until it is ready. The sums are taken from the block's first sample.
+    `scale` is 1 / std, and 0 until it is known. The sums are taken from the block's first sample.
     """
-    mean, scale, blocks, count, first, total, squares = state
+    count, total, squares, first, mean, scale, blocks = state
     if count == 0.0:
-        first, total, squares = x, 0.0, 0.0
-    deviation = x - first
-    total += deviation
-    squares += deviation * deviation
+        state[3] = x
+    else:
+        deviation = x - first
+        total += deviation
+        squares += deviation * deviation
     count += 1.0
-    if count < parameters[0]:
-        return (x - mean) * scale, scale, (mean, scale, blocks, count, first, total, squares)
-    offset = total / count
-    variance = abs(squares - total * offset) / (count - 1.0)
-    new_mean, new_scale, blocks = _pool(mean, scale, blocks, first + offset, variance, parameters)
-    return (x - mean) * scale, scale, (new_mean, new_scale, blocks, 0.0, first, total, squares)
+    if count >= parameters[0]:
+        offset = total / count
+        block = first + offset, abs(squares - total * offset) / (count - 1.0)
+        state[4], state[5], state[6] = _pool(mean, scale, blocks, block, parameters)
+        count = total = squares = 0.0
+    state[0], state[1], state[2] = count, total, squares
+    return (x - mean) * scale if scale > 0.0 else math.nan
 
 
 @exact
 def _pool(
-    mean: float,
-    scale: float,
-    blocks: float,
-    block_mean: float,
-    block_variance: float,
-    parameters: Numbers,
+    mean: float, scale: float, blocks: float, block: tuple[float, float], parameters: Numbers
 ) -> tuple[float, float, float]:
     """Adds a block to the baseline, in such a way that no outlier blinds the chart for long.
 
-    A far narrower block shows that the baseline holds outliers, and replaces it. A far wider
-    block holds outliers itself, and is left out.
+    A far narrower block shows that the baseline holds outliers, and replaces it. So does a new
+    level on a side that is not watched. A far wider block holds outliers itself, and is left out.
     """
-    _, given_mean, given_scale = parameters  # NaN where not given
+    block_mean, block_variance = block
+    _, unwatched, given_mean, given_scale = parameters  # NaN where not given
     variance = 1.0 / (scale * scale) if scale > 0.0 else 0.0
     shift = block_mean - mean
     is_narrow = (block_variance > 0.0) & (block_variance * _FAR < variance)
-    replaces = (blocks == 0.0) | is_narrow
+    has_moved = (unwatched * shift * scale > _MOVED) & (block_variance <= variance * _FAR)
+    replaces = (blocks == 0.0) | is_narrow | has_moved
     fits = block_variance + shift * shift <= variance * _FAR
     if not ((replaces | fits) & (shift - shift == 0.0)):
         return mean, scale, blocks
@@ -83,7 +83,7 @@ def _pool(
     return new_mean, given_scale if given_scale == given_scale else 1.0 / std, blocks
 
 
-def gaussian(mean: float | None, std: float | None, warmup: int) -> Model:
+def gaussian(mean: float | None, std: float | None, warmup: int, sides: Numbers) -> Model:
     """Distance from the mean in standard deviations. Whichever is None is learned."""
     require("warmup", warmup, at_least=5, whole=True)
     if mean is not None:
@@ -93,7 +93,8 @@ def gaussian(mean: float | None, std: float | None, warmup: int) -> Model:
     if mean is not None and std is not None:
         return Model(known, (mean, std))
     given = math.nan if mean is None else mean, math.nan if std is None else 1 / std
-    return Model(learned, (warmup, *given), state=7)
+    unwatched = sides[1] - sides[0] if mean is None else 0.0
+    return Model(learned, (warmup, unwatched, *given), state=7)
 
 
 def likelihood_ratio(

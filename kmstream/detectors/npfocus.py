@@ -22,7 +22,7 @@ from kmstream.detectors.vector import VectorDetector
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
 
-_CORNERS = 24  # a full chain drops its oldest corner, which bounds the state
+_CORNERS = 24  # a full chain drops its flattest corner, which bounds the state
 _CHAIN = 1 + 3 * _CORNERS
 _TRACK = 2 + 2 * _CHAIN
 _TABLE = np.arange(8192.0) * np.log(np.arange(8192.0).clip(1))
@@ -80,17 +80,26 @@ def _extend(track: Floats, n: float, x: float, is_low: bool) -> float:
 @vectorised
 def _push(chain: Floats, bend: float, n: float, count: float, likelihood: float) -> None:
     at = 1 + 3 * int(chain[0])
-    while at > 1:
-        t, c = chain[at - 3], chain[at - 2]
-        if bend * ((chain[at] - t) * (count - c) - (chain[at + 1] - c) * (n - t)) > 0.0:
-            break
+    while at > 1 and bend * _turn(chain, at, n, count) <= 0.0:
         at -= 3
     if at + 3 < _CHAIN:
         at += 3
     else:
-        for i in range(4, at):
+        flattest, least = 4, math.inf
+        for corner in range(4, at, 3):
+            turn = bend * _turn(chain, corner, chain[corner + 3], chain[corner + 4])
+            if turn < least:
+                flattest, least = corner, turn
+        for i in range(flattest, at):
             chain[i] = chain[i + 3]
     chain[0], chain[at], chain[at + 1], chain[at + 2] = at // 3, n, count, likelihood
+
+
+@vectorised
+def _turn(chain: Floats, at: int, n: float, count: float) -> float:
+    """Twice the signed area between a corner, the one before it, and the point (n, count)."""
+    t, c = chain[at - 3], chain[at - 2]
+    return float((chain[at] - t) * (count - c) - (chain[at + 1] - c) * (n - t))
 
 
 @vectorised
@@ -154,6 +163,6 @@ class NPFocus(VectorDetector):
         self.quantiles, self.warmup, self.max_weight = quantiles, warmup, max_weight
 
     def _recursion(self, features: int) -> tuple[Shape, Numbers]:
-        warmup, _, *places = self._parameters
-        state = 1 + features * (warmup + len(places) * _TRACK)
+        warmup, tracks = int(self._parameters[0]), len(self._parameters) - 2
+        state = 1 + features * (warmup + tracks * _TRACK)
         return Shape(npfocus, state, len(self._parameters), scratch=warmup), self._parameters

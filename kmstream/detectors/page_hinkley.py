@@ -1,12 +1,12 @@
 from kmstream.detectors.chart import SIDES, Chart
 from kmstream.detectors.models import Model, raw
-from kmstream.detectors.recursion import Numbers, choose, exact, require
+from kmstream.detectors.recursion import Numbers, State, choose, exact, require
 
 _MODES = {"both": SIDES["both"], "up": SIDES["upper"], "down": SIDES["lower"]}
 
 
 @exact
-def page_hinkley(x: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
+def page_hinkley(x: float, state: State, parameters: Numbers) -> float:
     """The order of the arithmetic is river's, so that the alarms are too."""
     count, mean, up, down, lowest, highest = state
     min_instances, delta, alpha, upper, lower = parameters
@@ -15,13 +15,14 @@ def page_hinkley(x: float, state: Numbers, parameters: Numbers) -> tuple[float, 
     deviation = x - mean
     up = alpha * up + deviation - delta
     down = alpha * down + deviation + delta
+    state[0], state[1] = count, mean
+    state[2], state[3] = up, down
     # The first sample leaves up <= 0 <= down, so extremes that start at 0 are right.
-    lowest = up if up < lowest else lowest
-    highest = down if down > highest else highest
-    rise = up - lowest if upper else 0.0
-    fall = highest - down if lower else 0.0
-    statistic = 0.0 if count < min_instances else fall if fall > rise or not upper else rise
-    return statistic, (count, mean, up, down, lowest, highest)
+    state[4] = lowest = up if up < lowest else lowest
+    state[5] = highest = down if down > highest else highest
+    rise = up - lowest if upper > 0.0 else 0.0
+    fall = highest - down if lower > 0.0 else 0.0
+    return 0.0 if count < min_instances else fall if fall > rise or upper == 0.0 else rise
 
 
 class PageHinkley(Chart):

@@ -5,6 +5,7 @@ one. A detector alarms when its statistic is above its threshold, or has overflo
 then starts afresh.
 """
 
+import abc
 import math
 import numbers
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from river import base
 
 F = TypeVar("F", bound=Callable[..., Any])
 Numbers = tuple[float, ...]
+State = list[float]  # an array, in compiled code
 
 COMPILABLE: dict[Callable[..., Any], dict[str, Any]] = {}
 
@@ -30,13 +32,19 @@ def vectorised(function: F) -> F:
     return function
 
 
+def rare(function: F) -> F:
+    """Compiled code may call this function, but seldom does."""
+    COMPILABLE[function] = {}
+    return function
+
+
 class Shape(NamedTuple):
     """What settings must have in common to run in one kernel.
 
-    A chart is `model(x, state, parameters) -> z, ready, state` and then, if ready,
-    `step(z, state, parameters) -> statistic, state`, all on tuples. Without a model,
-    `step(sample, state, parameters, scratch) -> statistic` works in place on arrays. If such a
-    step `slides`, state[0] counts samples and only the last parameters[-1] of them matter.
+    A chart is `model(x, state, parameters) -> z` and then, unless z is NaN because the model is
+    still learning, `step(z, state, parameters) -> statistic`. Without a model, it is
+    `step(vector, state, parameters, scratch) -> statistic`. If such a step `slides`, state[0]
+    counts samples and only the last parameters[-1] of them matter. States change in place.
     """
 
     step: Callable[..., Any]
@@ -62,9 +70,9 @@ class BuiltIn(base.DriftDetector):
     def _compiles(self) -> bool:
         return type(self).__module__.startswith(f"{__package__}.")  # a subclass may differ
 
+    @abc.abstractmethod
     def _recursion(self, features: int) -> tuple[Shape, Numbers]:
         """Its shape and parameters on samples of that many numbers. Raises if it takes none."""
-        raise NotImplementedError
 
 
 def require(

@@ -4,7 +4,7 @@ from typing import Any
 
 from kmstream.detectors.chart import SIDES, Chart
 from kmstream.detectors.models import gaussian, likelihood_ratio
-from kmstream.detectors.recursion import Numbers, choose, exact, require
+from kmstream.detectors.recursion import Numbers, State, choose, exact, require
 
 
 def log1p_exp(x: float) -> float:
@@ -12,14 +12,14 @@ def log1p_exp(x: float) -> float:
 
 
 @exact
-def shiryaev_roberts(z: float, state: Numbers, parameters: Numbers) -> tuple[float, Numbers]:
+def shiryaev_roberts(z: float, state: State, parameters: Numbers) -> float:
     """R = (1 + R) * likelihood ratio. A side's state is how far log(1 + R) is from its start."""
     up, down = state
     gain, slack, start, upper, lower = parameters
     up = up + start + gain * (z - slack) if upper else -math.inf
     down = down + start - gain * (z + slack) if lower else -math.inf
-    statistic = up if up > down else down
-    return statistic, (log1p_exp(up) - start, log1p_exp(down) - start)
+    state[0], state[1] = log1p_exp(up) - start, log1p_exp(down) - start
+    return up if up > down else down
 
 
 class ShiryaevRoberts(Chart):
@@ -50,13 +50,14 @@ class ShiryaevRoberts(Chart):
         new_rate: float | None = None,
         llr: Callable[[Any], float] | None = None,
     ) -> None:
+        sides = choose("side", side, SIDES)
         require("shift", shift, above=0)
         require("head_start", head_start, at_least=0)
         start = math.log1p(head_start)
-        parameters = shift, shift / 2, start, *choose("side", side, SIDES)
+        parameters = shift, shift / 2, start, *sides
         if model := likelihood_ratio(rate, new_rate, llr, mean=mean, std=std):
             parameters = 1.0, 0.0, start, *SIDES["upper"]
-        model = model or gaussian(mean, std, warmup)
+        model = model or gaussian(mean, std, warmup, sides)
         super().__init__(threshold, model, shiryaev_roberts, parameters, 2, llr)
         self.mean, self.std, self.shift, self.side, self.warmup = mean, std, shift, side, warmup
         self.head_start, self.rate, self.new_rate, self.llr = head_start, rate, new_rate, llr

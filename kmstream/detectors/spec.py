@@ -17,6 +17,7 @@ from kmstream import detectors
 from kmstream.detectors.templates import (
     External,
     chosen_parameters,
+    fingerprint,
     is_factory,
     label,
     maker,
@@ -67,10 +68,11 @@ def spec_of(template: Any) -> str:
         named, setting = type(template), chosen_parameters(template)
     name = path(named).removeprefix(f"{__package__}.")
     spec = ":".join([name, *(f"{key}={show(value)}" for key, value in setting.items())])
-    if not all(isinstance(value, int | float | str | None) for value in setting.values()):
-        raise ValueError(f"{name} has a parameter that is neither a number nor a word")
-    parse_spec(spec)
-    return spec
+    with contextlib.suppress(ValueError):
+        if all(isinstance(value, int | float | str | None) for value in setting.values()):
+            parse_spec(spec)
+            return spec
+    raise ValueError(f"no spec can make {fingerprint(template)}")
 
 
 def _split(spec: str) -> tuple[str, dict[str, list[Any]]]:
@@ -146,10 +148,8 @@ def _check_arguments(kind: type, lists: dict[str, list[Any]]) -> None:
     for key, values in lists.items():
         if key not in defaults and not inspect.getfullargspec(kind).varkw:
             raise ValueError(f"it has no parameter {key}; it has {', '.join(defaults) or 'none'}")
-        for value in values:
-            if value != value or (
-                isinstance(value, str) and type(defaults.get(key)) in (int, float)
-            ):
+        for value in values if type(defaults.get(key)) in (int, float) else ():
+            if not isinstance(value, int | float) or value != value:
                 raise ValueError(f"{key} must be a number, not {value!r}")
 
 

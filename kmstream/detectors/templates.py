@@ -37,7 +37,6 @@ def require_detector(detector: Any) -> None:
         )
 
 
-@functools.lru_cache(maxsize=256)
 def _defaults(kind: type) -> dict[str, Any]:
     try:
         accepted = inspect.signature(kind).parameters.values()
@@ -94,10 +93,10 @@ def maker(template: Any) -> Callable[[int], Any]:
 
 def _constructor(template: base.Base) -> Callable[[int], Any]:
     kind, found = type(template), parameters(template)
+    unseeded = found is not None and found.get("seed", 0) is None
     if found is None or kind.clone is not base.Base.clone:
         original = copy.deepcopy(template)
-        return lambda serial: original.clone()
-    unseeded = found.get("seed", 0) is None
+        return lambda serial: original.clone({"seed": serial}) if unseeded else original.clone()
     plain = all(isinstance(value, _PLAIN) for value in found.values())
 
     def make(serial: int) -> Any:
@@ -193,7 +192,8 @@ def _describe(value: Any, depth: int) -> str:
         return path(value) + inner([item for item in held if isinstance(item, numbers.Number)])
     if hasattr(value, "__qualname__"):
         return path(value)
-    return label(path(type(value)), {k: inner(v) for k, v in chosen_parameters(value).items()})
+    listed = ", ".join(f"{name}={inner(item)}" for name, item in chosen_parameters(value).items())
+    return f"{path(type(value))}({listed})"
 
 
 def path(named: Any) -> str:

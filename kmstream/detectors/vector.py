@@ -1,5 +1,6 @@
 """Detectors that take vectors too. Their state is an array, and their step is always compiled."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,27 +31,34 @@ def as_rows(samples: Any) -> "Floats":
 
 
 class VectorDetector(BuiltIn):
+    """On its own, it is a bank of one row. numba is imported at its first sample."""
+
     def __init__(self, threshold: float) -> None:
         super().__init__(threshold)
         self._bank: Any = None
+        self._features = 0
 
     def update(self, x: Any) -> None:
-        sample = as_rows([x])[0]
-        if self._bank is None:
-            from kmstream.detectors.lanes import LaneBank
-
-            shape, parameters = self._recursion(len(sample))
-            alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
-            self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, len(sample), False)
-            self._bank.open(np.arange(1), 1)
-            self._features = len(sample)
-        if len(sample) != self._features:
-            raise ValueError(
-                f"earlier samples had {self._features} numbers each, not {len(sample)}"
-            )
         self._drift_detected = False
-        if np.isfinite(sample).all():
-            self._drift_detected = bool(
-                self._bank.update(0, sample if len(sample) > 1 else sample[0])
-            )
-            self.statistic = self._bank.statistic
+        if self._features != 1 or not isinstance(x, float):
+            x = as_rows([x])[0]
+            if not np.isfinite(x).all():
+                return
+            if len(x) != self._features:
+                self._start(len(x))
+            x = x if len(x) > 1 else x[0]
+        elif not math.isfinite(x):
+            return
+        self._drift_detected = bool(self._bank.update(0, x))
+        self.statistic = self._bank.statistic
+
+    def _start(self, features: int) -> None:
+        from kmstream.detectors.lanes import LaneBank
+
+        if self._features:
+            raise ValueError(f"earlier samples had {self._features} numbers each, not {features}")
+        shape, parameters = self._recursion(features)
+        alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
+        self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, features, False)
+        self._bank.open(np.arange(1), 1)
+        self._features = features

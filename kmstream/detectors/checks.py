@@ -1,0 +1,119 @@
+"""One set of checks for every detector, built in or a user's own."""
+
+import itertools
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from river import base
+
+from kmstream.detectors.objects import ObjectBank
+from kmstream.detectors.signals import ALARM
+from kmstream.detectors.templates import fingerprint
+
+_LONG = 1000
+
+
+def check_detector(
+    template: Any, normal: Sequence[Any] | None = None, changed: Sequence[Any] | None = None
+) -> None:
+    """Raises AssertionError, listing every fault, unless the detector is fit to run unattended.
+
+    It must alarm on the `changed` samples when they follow the `normal` ones, also after a
+    constant signal, a ramp or very large values. None of these may make it raise, or grow without
+    bound. It must be repeatable, pickle mid-stream, and give the same alarms in bulk.
+
+    By default `normal` is unit Gaussian noise, and `changed` jumps up by 10, then down. A binary
+    detector gets rare errors, then many, then few.
+
+    >>> from kmstream.detectors import CUSUM
+    >>> check_detector(CUSUM())
+    """
+    random = np.random.default_rng(0)
+    is_binary = isinstance(template, base.BinaryDriftDetector)
+    if normal is None:
+        normal = (random.random(_LONG) < 0.1 if is_binary else random.normal(size=_LONG)).tolist()
+    if changed is None:
+        jumps = np.repeat([10, -10], 200) + random.normal(size=400)
+        changed = (random.random(400) < np.repeat([0.9, 0.1], 200) if is_binary else jumps).tolist()
+    normal, changed = list(normal), list(changed)
+    if not (normal and changed):
+        raise ValueError("normal and changed each need some samples")
+    faults = list(_consistency(template, normal + changed + normal + changed))
+    for name, stress in _stresses(normal, is_binary):
+        faults += _endurance(template, name, stress, normal, changed)
+    if faults:
+        raise AssertionError("\n- ".join([f"{fingerprint(template)}:", *dict.fromkeys(faults)]))
+
+
+class _Trial:
+    """One stream, handled as a monitor handles any Python detector."""
+
+    def __init__(self, template: Any) -> None:
+        self.bank = ObjectBank(0, template, first_only=False)
+        self.bank.open([0], 1)
+
+    def alarms(self, samples: list[Any]) -> list[int]:
+        return [i for i, x in enumerate(samples) if (0, ALARM) in self.bank.update(0, x)]
+
+    def pickled(self) -> bytes:
+        try:
+            return bytes(cloudpickle.dumps(self.bank.state()))
+        except Exception:
+            return b""
+
+
+def _consistency(template: Any, samples: list[Any]) -> Iterator[str]:
+    from kmstream.detectors.banks import Banks
+
+    expected = _Trial(template).alarms(samples)
+    if _Trial(template).alarms(samples) != expected:
+        yield "two fresh copies disagree: they share state, or are random without a seed"
+        return
+    banks = Banks([template], first_only=False)
+    banks.open(np.arange(1))
+    index, _, signal = banks.update_many(np.zeros(len(samples), np.int64), samples)
+    if index[signal == ALARM].tolist() != expected:
+        yield "its alarms differ in bulk"
+    before, after, cut = _Trial(template), _Trial(template), len(samples) // 3
+    early = before.alarms(samples[:cut])
+    if not (state := before.pickled()):
+        yield "it cannot be pickled, so a restart would lose its state"
+        return
+    after.bank.restore(pickle.loads(state), [0])
+    if early + [cut + i for i in after.alarms(samples[cut:])] != expected:
+        yield "its alarms differ after pickling"
+
+
+def _stresses(normal: list[Any], is_binary: bool) -> Iterator[tuple[str, list[Any]]]:
+    def like(value: float) -> Any:
+        if isinstance(normal[0], dict):
+            return dict.fromkeys(normal[0], value)
+        return np.full(len(normal[0]), value) if np.ndim(normal[0]) else value
+
+    yield "normal samples", list(itertools.islice(itertools.cycle(normal), 4 * _LONG))
+    yield "a constant signal", [normal[0]] * 4 * _LONG
+    if not is_binary:
+        yield "a ramp", [like(float(i)) for i in range(4 * _LONG)]
+        for huge in (1e12, -1e12, 1e308, -1e308):
+            yield "a very large value", [*normal[:3], like(huge)]
+            yield "a very large value", [*normal, like(huge)]
+            yield "very large values", normal + [like(huge), like(-huge), like(huge)] * 5
+
+
+def _endurance(
+    template: Any, name: str, stress: list[Any], normal: list[Any], changed: list[Any]
+) -> Iterator[str]:
+    trial, sizes = _Trial(template), []
+    for start in range(0, len(stress), _LONG // 4):
+        trial.alarms(stress[start : start + _LONG // 4])
+        sizes.append(len(trial.pickled()))
+    if len(stress) >= 4 * _LONG and min(sizes[-2:]) > 2 * max(sizes[:4]) + 1000:
+        yield f"its state keeps growing on {name}"
+    trial.alarms(normal)
+    if not trial.alarms(changed):
+        yield f"it misses the change after {name}"
+    if trial.bank.failures:
+        yield f"it raises on or after {name}: {trial.bank.error}"

@@ -1,0 +1,69 @@
+"""What the compiler needs in order to run 8 settings of a chart in one instruction."""
+
+# mypy: disable-error-code="untyped-decorator"
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from numba.np.arrayobj import populate_array
+
+from kmstream.detectors.shiryaev_roberts import log1p_exp
+
+# Without numba's runtime a kernel cannot allocate, and passing arrays costs no reference counts.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+
+_TERMS = 15
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in reversed(range(_TERMS))])
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in reversed(range(_TERMS))])
+
+
+@overload(log1p_exp, jit_options={**OPTIONS, "forceinline": True, "fastmath": {"contract"}})
+def _log1p_exp(x: float) -> Any:
+    """The C library's exp and log take one lane at a time. These series agree to 1e-14."""
+
+    def series(x: float) -> float:
+        small, power = -min(abs(x), 40.0) / 64, 0.0
+        for k in range(_TERMS):
+            power = power * small + _EXP_SERIES[k]
+        for _ in range(6):
+            power *= power
+        ratio, total = power / (2.0 + power), 0.0
+        for k in range(_TERMS):
+            total = total * (ratio * ratio) + _ATANH_SERIES[k]
+        return max(x, 0.0) + ratio * total
+
+    return series
+
+
+@intrinsic
+def strided(typing: Any, array: Any, start: Any, stride: Any, count: Any) -> Any:
+    """`array[start::stride][:count]`, with no bounds to check, which would stop vectorising."""
+    result = types.Array(types.float64, 1, "A")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole, start, stride, count = arguments
+        whole = context.make_array(signature.args[0])(context, builder, whole)
+        view = context.make_array(result)(context, builder)
+        data = builder.gep(whole.data, [start], inbounds=True)
+        item = stride.type(8)
+        populate_array(view, data, [count], [builder.mul(stride, item)], item, None)
+        return view._getvalue()
+
+    return result(array, types.intp, types.intp, types.intp), generate
+
+
+@intrinsic
+def arrays_are_disjoint(typing: Any) -> Any:
+    """Promises it of the caller's arguments, which spares a test for overlap at each block."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for argument in builder.function.args:
+            if cgutils.is_pointer(argument.type):
+                argument.add_attribute("noalias")
+        return context.get_dummy_value()
+
+    return types.none(), generate
