@@ -60,6 +60,10 @@ class Streams:
     def kinds(self) -> tuple[str, ...]:
         return tuple(self._ledger.kinds)
 
+    @property
+    def stream_count(self) -> int:
+        return len(self._roster.open)
+
     def __contains__(self, stream: object) -> bool:
         return stream in self._roster.open
 

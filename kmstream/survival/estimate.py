@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import add
 
+import numpy as np
+
 from kmstream.survival.area import area_under
 from kmstream.survival.counts import EMPTY, Counts, Totals
 from kmstream.survival.extrapolation import Extrapolated, extrapolate
@@ -63,5 +65,18 @@ def restricted_mean(
     else:
         low, high = unrestricted_limits(area, totals, last)
         ci = low, high if horizon is None else min(high, end)
+    if ci[0] < area.mean / 4:
+        ci = max(ci[0], _limit_from_young_ages(counts + extra, end)), ci[1]
     se = math.sqrt(area.variance)
     return Estimate(area.mean, end, area.tail, se, ci, events, censored, (counts, extra))
+
+
+def _limit_from_young_ages(counts: Counts, end: float) -> float:
+    """A long tail that rests on a run or two says nothing, but the ages before it still count."""
+    limits = [0.0]
+    for fewest in 2, 4, 8, 16, 32:
+        rows = np.flatnonzero((counts.at_risk >= fewest) & (counts.durations < end))
+        if len(rows):
+            horizon, events = counts.durations.item(rows[-1]), counts.events[: rows[-1] + 1].sum()
+            limits.append(lower_limit(area_under(counts, horizon), int(events), horizon))
+    return max(limits)

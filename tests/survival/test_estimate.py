@@ -45,6 +45,12 @@ def test_few_runs_give_a_wide_interval(durations):
     assert high > 11
 
 
+def test_one_long_run_does_not_undo_what_the_short_ones_show():
+    risk = RiskSet()
+    risk.add_many([10] * 40 + [565], False)
+    assert risk.estimate().ci[0] == pytest.approx(10 * 0.025 ** (1 / 41), rel=0.01)
+
+
 def test_delays_that_are_all_zero_still_have_an_interval():
     assert of([0] * 10).estimate().ci == (0, 0.3)
 
