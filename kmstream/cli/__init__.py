@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from kmstream.cli.demo import demo
 from kmstream.cli.evaluate import evaluate
 from kmstream.cli.label import label
 from kmstream.cli.merge import merge
@@ -62,6 +63,7 @@ def _kmstream(
     """How good are your change detectors? Kaplan-Meier estimates of their ARL and ADD."""
 
 
+app.command()(demo)
 app.command()(evaluate)
 app.command()(score)
 app.command()(serve)

@@ -109,8 +109,19 @@ def evaluate(
             snapshot, recent = snapshots_of(monitor) if monitor else replay.snapshots(jobs, tick)
         if monitor and bootstrap:
             extras["bootstrap"] = bootstraps(monitor)
-        if monitor and worst:
+        if monitor and (worst or report):
             extras["troubles"] = troubles(monitor, replay.streams.__getitem__)
+        if monitor and report:
+            from kmstream.cli.signals import signals
+            from kmstream.export.report import report as page
+
+            drawn = signals(replay, monitor, values[0])
+            title = f"Detectors on {', '.join(values[:3])}{', …' * (len(values) > 3)}"
+            html = page(snapshot, questions, recent, signal=drawn, title=title, **extras)
+            report.write_text(html, encoding="utf-8")
+            progress.note(f"The report is in {report}")
+    if not worst:
+        extras.pop("troubles", None)
     output.show(snapshot, questions, as_json, recent, **extras)
 
 
