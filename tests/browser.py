@@ -39,5 +39,5 @@ def texts(browser, selector):
 
 
 def errors(browser):
-    """What the console has had since the last call: exceptions, and anything refused or not found."""
+    """Exceptions, and anything refused or not found, since the last call."""
     return [entry["message"] for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]

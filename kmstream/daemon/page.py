@@ -43,7 +43,7 @@ def routes(monitor: Monitor, questions: Questions) -> list[BaseRoute]:
         with one_at_a_time:
             snapshot = monitor.snapshot()
             recent = monitor.snapshot(recent=True) if monitor.settings.window else None
-            name = request.query_params.get("detector")
+            name = request.query_params.get("detector", "")
             if name not in snapshot:
                 pick = questions.recommendation(snapshot)
                 name = pick.name if pick and pick.name else next(iter(snapshot))
@@ -53,10 +53,12 @@ def routes(monitor: Monitor, questions: Questions) -> list[BaseRoute]:
         stream = request.query_params.get("stream", "")
         with one_at_a_time:
             try:
-                found = plots.Signal(stream, (), (), monitor.timeline(stream))
+                found = monitor.timeline(stream)
             except ValueError as error:
                 raise HTTPException(404, str(error)) from None
-            return JSONResponse(plots.signal(found, monitor.settings))
+            now = [at] if (at := monitor.position(stream)) is not None else []
+            plot = plots.signal(plots.Signal(stream, now, (), found), monitor.settings)
+            return JSONResponse(plot)
 
     def file(name: str, path: Path) -> Route:
         # Plotly is megabytes, and changes only with an upgrade.

@@ -1,5 +1,6 @@
 """The tables and notes that the terminal, the report and the live page all show, as plain text."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -19,6 +20,7 @@ from kmstream.survival import Estimate, Interval, RiskSet, dependence_range
 
 Block = dict[str, list[str]]  # columns that belong side by side: header -> one cell a detector
 
+_ESTIMATES = ("ARL", "MTBFA", "ADD")
 _FEW = 3  # streams or changes named in one cell
 _NOTES = {
     "≥": "≥ A lower bound, as some runs outlasted the data; its interval is for the bound.",
@@ -31,6 +33,7 @@ class Table(NamedTuple):
     title: str
     names: list[str]
     blocks: list[Block]
+    folded: bool = False  # a page shows only its title at first
     prose: bool = False  # cells are phrases, not numbers
 
 
@@ -62,31 +65,36 @@ class Summary:
         return "; ".join(facts)
 
     def verdicts(self) -> list[tuple[str, str]]:
-        """The recommendation, and the recent one: each a headline and its reason."""
-        periods = [("", self.snapshot), *([("From recent data", self.recent)] * bool(self.recent))]
-        return [
-            (
-                f"{when or 'Recommended'}: {pick.name}"
-                if pick.name is not None
-                else f"{when}: no recommendation".removeprefix(": ").capitalize(),
-                pick.reason,
-            )
-            for when, period in periods
-            if period and (pick := self.questions.recommendation(period))
-        ]
+        """The recommendation, and the recent one if it differs: each a headline and its reason."""
+        pick = self.questions.recommendation(self.snapshot)
+        if pick is None:
+            return []
+        headline = "No recommendation" if pick.name is None else f"Recommended: {pick.name}"
+        lately = self.questions.recommendation(self.recent) if self.recent else None
+        if lately is None or lately.name == pick.name:
+            return [(headline, pick.reason + " Recent data agree." * bool(lately and pick.name))]
+        later = f"From recent data: {'no recommendation' if lately.name is None else lately.name}"
+        return [(headline, pick.reason), (later, lately.reason)]
 
     def tables(self) -> list[Table]:
-        """The main table, its details, and then whatever else there is."""
-        snapshot, names = self.snapshot, list(self.snapshot)
+        """The main table, and then whatever else there is."""
+        snapshot, recent, names = self.snapshot, self.recent, list(self.snapshot)
+        main, details = self._main(snapshot), list(self._details())
+        if self.questions.min_arl is not None:  # it can rest on more than a lower bound shows
+            main.insert(3, {"extrapolated": details[0]["extrapolated"]})
         tables = [
-            Table("", names, self._main(snapshot, self.recent)),
-            Table("Details", names, list(self._details())),
-            Table("ADD by kind of change", names, list(self._kinds())),
+            Table("", names, main),
+            Table("Recent beside lifetime", names, self._beside(recent) if recent else []),
+            Table("Details", names, details, folded=True),
+            Table("ADD by kind of change", names, list(self._kinds()), folded=True),
         ]
         for group, detectors in getattr(snapshot, "groups", {}).items():
-            recent = self.recent.groups.get(group) if self.recent else None
-            tables.append(Table(f"Group {group}", names, self._main(detectors, recent)))
-        tables.append(Table("Where it went wrong", names, list(self._troubles()), prose=True))
+            blocks = self._main(detectors)
+            if recent and (lately := recent.groups.get(group)):
+                blocks.append({f"recent {key}": self._means(lately, key) for key in _ESTIMATES})
+            tables.append(Table(f"Group {group}", names, blocks, folded=True))
+        blocks = list(self._troubles())
+        tables.append(Table("Where it went wrong", names, blocks, folded=True, prose=True))
         return [table for table in tables if table.blocks]
 
     def notes(self, tables: list[Table]) -> list[str]:
@@ -105,11 +113,11 @@ class Summary:
     def length(self, value: Any) -> str:
         return show(value, self.unit) + " samples" * (self.unit == "samples")
 
-    def _main(self, detectors: Detectors, recent: Detectors | None) -> list[Block]:
+    def _main(self, detectors: Detectors) -> list[Block]:
         every, unit = list(detectors.values()), self.unit
         blocks = [
             self._estimates("ARL", [it.arl for it in every])
-            | {"MTBFA": [mean(it.mtbfa, unit) for it in every]},
+            | {"MTBFA": self._means(detectors, "MTBFA")},
             self._estimates("ADD", [it.add for it in every]),
             {
                 "false": [f"{it.false_alarms:,}" for it in every],
@@ -117,29 +125,30 @@ class Summary:
                 "missed": [f"{it.misses:,}" for it in every],
             },
         ]
-        if any(it.pending_alarms for it in every):
+        if isinstance(self.snapshot, Snapshot) and self.snapshot.settings.label_delay:
             blocks[-1]["pending"] = [f"{it.pending_alarms:,}" for it in every]
         if (deadline := self.questions.in_unit(unit).deadline) is not None:
             shares = [percent(it.detected_within(deadline)) for it in every]
             blocks.append({f"within {show(deadline, unit)}": shares})  # type: ignore[arg-type]
-        if recent:
-            blocks.append(
-                {
-                    f"recent {key.upper()}": [
-                        mean(getattr(recent[n], key), unit) for n in detectors
-                    ]
-                    for key in ("arl", "mtbfa", "add")
-                }
-            )
         return blocks
+
+    def _beside(self, recent: Detectors) -> list[Block]:
+        return [
+            {key: self._means(self.snapshot, key)}
+            | self._estimates("recent", [getattr(recent[n], key.lower()) for n in self.snapshot])
+            for key in _ESTIMATES
+        ]
+
+    def _means(self, detectors: Detectors, key: str) -> list[str]:
+        return [mean(getattr(detectors[name], key.lower()), self.unit) for name in self.snapshot]
 
     def _details(self) -> Iterator[Block]:
         every, unit, tau = list(self.snapshot.values()), self.unit, self.questions.tau
         fits = [it.arl.extrapolated for it in every]
-        block = self._estimates("extrapolated ARL", fits)
+        block = self._estimates("extrapolated", fits)
         for row, fit in enumerate(fits):
             if not fit.constant_hazard:
-                block["extrapolated ARL"][row] = "! " + block["extrapolated ARL"][row]
+                block["extrapolated"][row] = "! " + block["extrapolated"][row]
         yield block
         yield {
             "PFA": [percent(it.pfa) for it in every],
@@ -156,7 +165,7 @@ class Summary:
                 yield self._estimates(f"bootstrap {key}", results)
             if tau is not None:
                 ranges = [Interval(None, dependence_range(risk(it), tau)) for it in every]
-                yield {f"{key} if tau ±{abs(tau):g}": [interval(it, unit) for it in ranges]}
+                yield {f"{key} if tau ±{abs(tau):g}": [_limits(it, unit) for it in ranges]}
 
     def _kinds(self) -> Iterator[Block]:
         every = [it.kinds for it in self.snapshot.values()]
@@ -185,7 +194,7 @@ class Summary:
         values = list(values)
         return {
             header: [mean(value, self.unit) for value in values],
-            "95%": [interval(value, self.unit) for value in values],
+            "95%": [_limits(value, self.unit) for value in values],
         }
 
 
@@ -210,6 +219,11 @@ def moment(at: float, unit: str) -> str:
     if unit == "samples":
         return f"{at:,.0f}"
     return f"{datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=at):%Y-%m-%d %H:%M:%S}"
+
+
+def _limits(value: Estimate | Interval, unit: str) -> str:
+    """With a unit that both limits have written once: "2 to 3 min"."""
+    return re.sub(r" (\S+)( to \S+ \1)$", r"\2", interval(value, unit))
 
 
 def _listed(phrases: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The report's figures, for a notebook. Each takes a snapshot, or a mapping of names to scores.
+"""The report's figures, for a notebook. Each takes a snapshot, scores, or scores by name.
 
 >>> import kmstream as km
 >>> monitor = km.Monitor(km.sweep(km.Threshold(abs, threshold=3), threshold=[2, 3]))
@@ -17,7 +17,7 @@ from kmstream.export import plots
 from kmstream.export.plots import Signal
 from kmstream.export.plots.style import Plot
 from kmstream.export.questions import Detectors, Length, Questions
-from kmstream.monitor import Monitor
+from kmstream.monitor import Monitor, Scores
 from kmstream.monitor.roster import Name
 from kmstream.runs import clock
 
@@ -27,7 +27,7 @@ Figure = Any  # plotly.graph_objects.Figure, which is imported when first needed
 
 
 def tradeoff(
-    snapshot: Detectors,
+    snapshot: Detectors | Scores,
     min_arl: Length | None = None,
     *,
     fleet: bool = False,
@@ -38,18 +38,18 @@ def tradeoff(
     By default the ARL is extrapolated only if the target lies beyond what was watched.
     With no labelled change there is no ADD, and this shows the ARLs alone.
     """
-    pick = Questions(min_arl, fleet).recommendation(snapshot)
-    return _figure(plots.tradeoff(snapshot, pick, extrapolated))
+    pick = Questions(min_arl, fleet).recommendation(_named(snapshot))
+    return _figure(plots.tradeoff(_named(snapshot), pick, extrapolated))
 
 
-def survival(snapshot: Detectors, runs: Literal["clean", "delays"] = "clean") -> Figure:
+def survival(snapshot: Detectors | Scores, runs: Literal["clean", "delays"] = "clean") -> Figure:
     """The curves. Up to 8 detectors also get bands, numbers at risk and, if few, their runs."""
-    return _figure(plots.survival(snapshot, runs))
+    return _figure(plots.survival(_named(snapshot), runs))
 
 
-def baselines(snapshot: Detectors) -> Figure:
+def baselines(snapshot: Detectors | Scores) -> Figure:
     """KM beside LB."""
-    return _figure(plots.baselines(snapshot))
+    return _figure(plots.baselines(_named(snapshot)))
 
 
 def signal(monitor: Monitor, stream: Name, values: ArrayLike = (), times: Any = None) -> Figure:
@@ -63,6 +63,10 @@ def signal(monitor: Monitor, stream: Name, values: ArrayLike = (), times: Any = 
     if len(x) != len(y):
         raise ValueError(f"there are {len(x)} times for {len(y)} samples")
     return _figure(plots.signal(Signal(stream, x, y, monitor.timeline(stream)), monitor.settings))
+
+
+def _named(snapshot: Detectors | Scores) -> Detectors:
+    return {"detector": snapshot} if isinstance(snapshot, Scores) else snapshot
 
 
 def _figure(plot: Plot) -> Figure:

@@ -92,6 +92,8 @@ def troubles(monitor: "Monitor", rename: Callable[[Any], Any] = lambda s: s) -> 
 
 
 def unit_of(detectors: Detectors) -> str:
+    if not detectors:
+        raise ValueError("there are no detectors to show")
     return next(iter(detectors.values())).unit
 
 

@@ -2,6 +2,7 @@
 "use strict";
 
 const POLL_MS = 2000;
+const HOLD_MS = 10_000;
 const ALL = "all detectors";
 const MOST_INCIDENTS = 200;
 
@@ -68,8 +69,9 @@ function incidentsOf(labels) {
     else if (last?.stream === stream && last.end === undefined) last.end = at;
     else incidents.push({ stream, end: at });
   }
-  const place = (it) => it.start ?? it.end;
-  return incidents.sort((a, b) => place(b) - place(a)).slice(0, MOST_INCIDENTS);
+  // The daemon gives the streams labelled last first. Within each, the latest goes on top.
+  const streams = [...Map.groupBy(incidents, ({ stream }) => stream).values()];
+  return streams.flatMap((own) => own.reverse()).slice(0, MOST_INCIDENTS);
 }
 
 function showIncidents() {
@@ -132,11 +134,13 @@ async function act(action) {
 }
 
 let latest = 0;
+let pointerMoved = 0;
 
-// A poll leaves alone whatever is under the pointer, so that rows do not move as one is clicked.
+// A poll leaves alone what someone is pointing at, so that rows do not move as one is clicked.
 async function refresh({ polling = false } = {}) {
   const turn = ++latest;
-  const free = (query) => !polling || !document.querySelector(`:is(${query}):hover`);
+  const free = (query) =>
+    !polling || Date.now() - pointerMoved > HOLD_MS || !document.querySelector(`${query}:hover`);
   const chosen = byId("alarms-of").selectedIndex;
   const stream = watched;
   try {
@@ -179,4 +183,5 @@ fields.stream.onchange = () => {
 };
 byId("alarms-of").onchange = () => refresh();
 document.addEventListener("selection", () => refresh());
+document.addEventListener("pointermove", () => { pointerMoved = Date.now(); });
 poll();

@@ -35,7 +35,7 @@ function table({ names, blocks, prose }) {
   const rows = names.map((name, number) => {
     const cells = columns.map(([header, cells]) =>
       element("td", { className: header === "95%" ? "interval" : "" }, cells[number]));
-    const row = element("tr", { onclick: () => select(name) }, element("td", {}, name), ...cells);
+    const row = element("tr", { onclick: () => select(name) }, element("td", {}, element("span", {}, name)), ...cells);
     row.dataset.number = number;
     row.classList.toggle("recommended", name === view.recommended);
     return row;
@@ -52,13 +52,25 @@ function offer(chooser, names) {
   }
 }
 
+// Keeps each table as the reader has opened and scrolled it.
+function drawTables() {
+  const all = (query) => [...document.querySelectorAll(query)];
+  const open = new Map(all("details").map((it) => [it.firstChild.textContent, it.open]));
+  const scrolled = all(".scroll").map((it) => it.scrollLeft);
+  const [main, ...rest] = view.tables;
+  byId("scores").replaceChildren(table(main));
+  byId("tables").replaceChildren(...rest.map((it) =>
+    element("details", { open: open.get(it.title) ?? !it.folded }, element("summary", {}, it.title), table(it))));
+  all(".scroll").forEach((it, number) => { it.scrollLeft = scrolled[number] ?? 0; });
+}
+
 function drawTradeoff() {
   byId("tradeoff-section").hidden = !view.tradeoff;
   if (!view.tradeoff) return;
   const plot = view.tradeoff[byId("arl-kind").selectedIndex];
   const rings = plot.data.flatMap(({ customdata = [], x, y }) => {
     const at = customdata.indexOf(view.names.indexOf(selected));
-    const marker = { symbol: "circle-open", size: 26, color: "#1f2933" };
+    const marker = { symbol: "circle-open", size: 22, color: "#1f2933" };
     const ring = { mode: "markers", marker, hoverinfo: "skip", showlegend: false, cliponaxis: false };
     return at < 0 ? [] : [{ x: [x[at]], y: [y[at]], ...ring }];
   });
@@ -105,11 +117,7 @@ function show(data) {
     element("div", { className: "verdict" }, element("strong", {}, headline), element("p", {}, reason))));
   byId("notes").replaceChildren(...view.notes.map((note) => element("p", {}, note)));
 
-  const [main, ...rest] = view.tables;
-  const opened = [...byId("tables").querySelectorAll("[open] summary")].map((it) => it.textContent);
-  byId("scores").replaceChildren(table(main));
-  byId("tables").replaceChildren(...rest.map((it) =>
-    element("details", { open: opened.includes(it.title) }, element("summary", {}, it.title), table(it))));
+  drawTables();
 
   // With no delays to trade against, the ARLs alone are the main figure.
   if (view.tradeoff) document.querySelector("main").append(byId("baselines-section"));

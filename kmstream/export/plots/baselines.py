@@ -22,7 +22,8 @@ def baselines(detectors: Detectors, target: float | None = None) -> Plot:
     data, layout = [], {}
     for number, (key, rows) in enumerate(panels.items()):
         values = [value for km, plain in rows for value in (km.mean, plain) if value is not None]
-        scale = Scale([*values, *filter(None, [key == "ARL" and target])], unit)
+        limits = [limit for km, _ in rows for limit in km.ci or ()]
+        scale = Scale([*values, *filter(None, [key == "ARL" and target])], unit, limits)
         suffix = "2" if number else ""
         data += [it | {"xaxis": f"x{suffix}"} for it in _panel(key, rows, scale, unit)]
         domain = [0, 1] if len(panels) == 1 else [0.53 * number, 0.47 + 0.53 * number]
@@ -52,6 +53,7 @@ def _panel(
         "color": ["white" if km.tail else colour(0) for km in estimates],
         "size": [11 if km.tail else 8 for km in estimates],
         "line": {"color": colour(0), "width": 1.5},
+        "opacity": 1,
     }
     cross = {"symbol": "x-thin", "size": 8, "line": {"color": MUTED, "width": 1.5}}
     tips = [f"KM-{key} {described(km, unit)}" for km in estimates]

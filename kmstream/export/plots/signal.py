@@ -72,7 +72,7 @@ def signal(stream: Signal, settings: Settings) -> Plot:
 
 
 def _changes(timeline: Timeline, settings: Settings, stop: float, shown: Any) -> list[Plot]:
-    """A line at each change, and shade while it lasts. A shift is over once detected, so has none."""
+    """A line at each change, and shade while a fault lasts."""
     labels = timeline.labels[-_COLUMNS:]
     ends = [label.at for label in labels] + [stop]
     spans = [

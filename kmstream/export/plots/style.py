@@ -20,7 +20,7 @@ _ROUND_TIMES = [
     *(2, 5, 10, 30),
     *(_MINUTE * n for n in (1, 2, 5, 10, 30)),
     *(_HOUR * n for n in (1, 2, 6, 12)),
-    *(_DAY * n for n in (1, 2, 5, 10, 30, 100)),
+    *(_DAY * n for n in (1, 2, 5, 10, 30, 60, 180)),
     *(_YEAR * n for n in _ROUND_NUMBERS),
 ]
 
@@ -42,7 +42,9 @@ def described(value: Estimate | Interval, unit: str) -> str:
     return text(mean(value, unit) + limits)
 
 
-def trace(x: Iterable[Any], y: Iterable[Any], hover: list[str] | None = None, **rest: Any) -> Plot:
+def trace(
+    x: Iterable[Any], y: Iterable[Any], hover: list[str] | None = None, /, **rest: Any
+) -> Plot:
     tips = {"hoverinfo": "text", "hovertext": hover} if hover else {"hoverinfo": "skip"}
     return {"type": "scatter", "x": list(x), "y": list(y), "showlegend": False} | tips | rest
 
@@ -78,7 +80,13 @@ def figure(data: list[Plot], height: int, **layout: Any) -> Plot:
         "margin": {"l": 60, "r": 24, "t": 16, "b": 50},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
-        "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom"},
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": 1.01,
+            "yanchor": "bottom",
+            "traceorder": "normal",
+        },
     }
     return {"data": data, "layout": common | layout}
 
@@ -91,9 +99,9 @@ def message(words: str) -> Plot:
     return figure([], 120, annotations=[note], xaxis=hidden, yaxis=hidden)
 
 
-def axis(title: str = "", **rest: Any) -> Plot:
+def axis(title: str = "", /, **rest: Any) -> Plot:
     common = {"gridcolor": GRID, "zeroline": False, "automargin": True}
-    return common | {"title": {"text": title, "standoff": 10}} | rest
+    return common | {"title": {"text": title, "standoff": 10, "font": {"size": 13}}} | rest
 
 
 def rows_axis(names: list[str], **rest: Any) -> Plot:
@@ -109,20 +117,23 @@ class Scale:
     ['0', '30 min', '60 min', '90 min']
     """
 
-    def __init__(self, values: Iterable[float], unit: str) -> None:
+    def __init__(self, values: Iterable[float], unit: str, limits: Iterable[float] = ()) -> None:
         values = list(values)
         self._unit, least, most = unit, min(values), max(values) or 1
         self.log = least > 0 and most > 8 * least
+        # Room for intervals, but a wide one must not squeeze the estimates together.
+        values += [min(max(limit, least / 1.5), most * 1.5) for limit in limits]
+        least, most = min(values), max(values) or 1
         rounds = _ROUND_TIMES if unit == "seconds" else _ROUND_NUMBERS
         if self.log:
-            room = (most / least) ** 0.07
+            room = (most / least) ** 0.04
             self.low, self.high = least / room, most * room
             self.ticks = [tick for tick in rounds if self.low <= tick <= self.high]
             if len(self.ticks) > 10 and unit == "samples":
                 self.ticks = [tick for tick in self.ticks if str(tick)[0] == "1"]
             self.ticks = self.ticks[:: math.ceil(len(self.ticks) / 10) or 1]
         else:
-            self.low, self.high = -0.04 * most, 1.1 * most
+            self.low, self.high = -0.04 * most, 1.06 * most
             step = next(step for step in rounds if step * 7 > most)
             self.ticks = [step * i for i in range(8) if step * i <= self.high]
 
@@ -156,4 +167,5 @@ def target_line(target: float | None, scale: Scale, unit: str) -> Plot:
     shape = {"type": "line", "x0": target, "x1": target, "yref": "paper", "y0": 0, "y1": 1}
     label = {"text": f"target {show(target, unit)}", "font": {"color": RED}, "showarrow": False}
     place = {"x": scale.place(target), "xanchor": "right", "yref": "paper", "y": 1, "xshift": -3}
+    label["bgcolor"] = "white"
     return {"shapes": [shape | {"line": line}], "annotations": [label | place]}

@@ -10,14 +10,16 @@ from kmstream.export.plots.style import Plot, Scale, colour, described, text, tr
 from kmstream.export.plots.sweeps import sweeps
 from kmstream.export.questions import Detectors, unit_of
 from kmstream.monitor import Recommendation, Scores
+from kmstream.survival import Estimate, Interval
 
 _HEIGHT = 480
+_LABEL = 45  # characters
 _AREA = 800, 380  # about the plot's size in pixels, for keeping labels apart
 _SYMBOLS = {  # by whether the ARL and the ADD are lower bounds
     (False, False): ("circle", ""),
-    (True, False): ("triangle-right-open", "ARL is at least this"),
-    (False, True): ("triangle-up-open", "ADD is at least this"),
-    (True, True): ("triangle-ne-open", "both are at least this"),
+    (True, False): ("triangle-right", "ARL is at least this"),
+    (False, True): ("triangle-up", "ADD is at least this"),
+    (True, True): ("triangle-ne", "both are at least this"),
 }
 
 
@@ -27,6 +29,8 @@ class _Point(NamedTuple):
     across: tuple[float, float]
     upright: tuple[float, float]
     bounds: tuple[bool, bool]
+    number: int  # its detector's
+    tip: str
 
 
 def tradeoff(
@@ -36,62 +40,53 @@ def tradeoff(
     unit, target = unit_of(detectors), pick.min_arl if pick else None
     if extrapolated is None:
         extrapolated = needs_extrapolation(detectors, pick)
-    points = {name: p for name, it in detectors.items() if (p := _point(it, extrapolated))}
+    points = {
+        name: point
+        for number, (name, scores) in enumerate(detectors.items())
+        if (point := _point(number, name, scores, extrapolated))
+    }
     if not points:
         return baselines(detectors, target)
-    across = Scale([*(p.x for p in points.values()), *filter(None, [target])], unit)
-    upright = Scale([p.y for p in points.values()], unit)
-    lines, numbers = sweeps(points), {name: number for number, name in enumerate(detectors)}
-    labels = {name: label for line in lines.values() for name, label in line.items()}
+    every, lines = points.values(), sweeps(points)
+    arls = [*(p.x for p in every), *filter(None, [target])]
+    x = Scale(arls, unit, [limit for p in every for limit in p.across])
+    y = Scale([p.y for p in every], unit, [limit for p in every for limit in p.upright])
     best = pick.name if pick and pick.name in points else None
-    if best is not None:
-        labels[best] = f"{labels[best]}, recommended"
-    sides = dict(_label_sides(points, labels, best, across, upright))
-    bars, marks = [], []
+    labels = {name: label for line in lines.values() for name, label in line.items()}
+    corners = dict(_label_corners(points, labels, best, x, y))
+    under, over = [], []
     for number, (title, line) in enumerate(lines.items()):
-        own = [points[name] for name in line]
-        ends = [(*map(across.clip, p.across), p.y, p.y) for p in own]
-        ends += [(p.x, p.x, *map(upright.clip, p.upright)) for p in own]
-        faint = colour(number, 0.4 if len(points) < 12 else 0.2)
-        bars.append(style.segments(ends, faint, 1, legendgroup=str(number)))  # type: ignore[arg-type]
-        joined = {"line": {"color": colour(number), "width": 2}, "legendgroup": str(number)}
-        x, y = [p.x for p in own], [p.y for p in own]
-        bars.append(trace(x, y, mode="lines", name=text(title, 50), showlegend=True, **joined))
-        symbols = [_SYMBOLS[p.bounds][0] for p in own]
-        marks.append(
-            trace(
-                x,
-                y,
-                [_tip(name, detectors[name]) for name in line],
-                mode="markers+text",
-                marker={
-                    "symbol": [symbol.removesuffix("-open") for symbol in symbols],
-                    "color": ["white" if any(p.bounds) else colour(number) for p in own],
-                    "size": [11 if any(p.bounds) else 8 for p in own],
-                    "line": {"color": colour(number), "width": 1.5},
-                },
-                text=[text(labels[name], 45) if name in sides else "" for name in line],
-                textposition=[sides.get(name, "top center") for name in line],
-                textfont={"color": colour(number), "size": 12},
-                customdata=[numbers[name] for name in line],
-                cliponaxis=False,
-                legendgroup=str(number),
-            )
+        own, group = [points[name] for name in line], {"legendgroup": str(number)}
+        ends = [(x.clip(p.across[0]), x.clip(p.across[1]), p.y, p.y) for p in own]
+        ends += [(p.x, p.x, y.clip(p.upright[0]), y.clip(p.upright[1])) for p in own]
+        faint = colour(number, 0.4 if len(points) < 12 else 0.15)
+        joined = {"mode": "lines", "line": {"color": colour(number)}, "name": text(title, 50)}
+        under.append(style.segments(ends, faint, 1) | group)
+        under.append(
+            trace((p.x for p in own), (p.y for p in own), showlegend=True) | joined | group
         )
+        words = {
+            "text": [text(labels[name], _LABEL) if name in corners else "" for name in line],
+            "textposition": [corners.get(name, "top center") for name in line],
+        }
+        over.append(_markers(own, colour(number)) | words | group)
     if best is not None:
-        halo = {"size": 26, "color": "rgba(250,204,21,0.55)"}
-        bars.append(trace([points[best].x], [points[best].y], mode="markers", marker=halo))
-    used = {p.bounds for p in points.values()}
+        halo = {"mode": "markers", "marker": {"size": 22, "color": "#fde68a"}, "cliponaxis": False}
+        under.append(
+            trace([points[best].x], [points[best].y], name="recommended", showlegend=True) | halo
+        )
+    used = {p.bounds for p in every}
     keys = [
-        style.key(name, mark) for kind, (mark, name) in _SYMBOLS.items() if name and kind in used
+        style.key(name, f"{mark}-open")
+        for it, (mark, name) in _SYMBOLS.items()
+        if name and it in used
     ]
-    kind = "Extrapolated ARL" if extrapolated else "KM-ARL"
     return style.figure(
-        [*bars, *marks, *keys],
+        [*under, *over, *keys],
         _HEIGHT + 20 * (len(lines) // 4),
-        xaxis=across.axis(f"{kind}: time to a false alarm"),
-        yaxis=upright.axis("KM-ADD: delay"),
-        **style.target_line(target, across, unit),
+        xaxis=x.axis(f"{'Extrapolated ARL' if extrapolated else 'KM-ARL'}: run to a false alarm"),
+        yaxis=y.axis("KM-ADD: delay"),
+        **style.target_line(target, x, unit),
     )
 
 
@@ -103,30 +98,46 @@ def needs_extrapolation(detectors: Detectors, pick: Recommendation | None) -> bo
     return all((it.arl.mean or 0) < pick.min_arl for it in rivals)
 
 
-def _point(scores: Scores, extrapolated: bool) -> _Point | None:
-    arl, add = scores.arl.extrapolated if extrapolated else scores.arl, scores.add
+def _point(number: int, name: str, scores: Scores, extrapolated: bool) -> _Point | None:
+    arl: Estimate | Interval = scores.arl.extrapolated if extrapolated else scores.arl
+    add = scores.add
     if not arl.ci or not add.ci or add.mean is None:
         return None
-    bound = arl.mean is None if extrapolated else bool(scores.arl.tail)
-    x = arl.ci[0] if arl.mean is None else arl.mean
-    return _Point(
-        x, add.mean, (x, x) if arl.mean is None else arl.ci, add.ci, (bound, bool(add.tail))
-    )
+    x, across = (arl.ci[0], (arl.ci[0], arl.ci[0])) if arl.mean is None else (arl.mean, arl.ci)
+    bounds = arl.mean is None if extrapolated else bool(scores.arl.tail), bool(add.tail)
+    return _Point(x, add.mean, across, add.ci, bounds, number, _tip(name, scores))
 
 
 def _tip(name: str, it: Scores) -> str:
-    estimates = {"KM-ARL": it.arl, "Extrapolated": it.arl.extrapolated, "MTBFA": it.mtbfa}
-    return "<br>".join(
-        [
-            f"<b>{text(name)}</b>",
-            *(f"{key} {described(value, it.unit)}" for key, value in estimates.items()),  # type: ignore[arg-type]
-            f"KM-ADD {described(it.add, it.unit)}",
-            f"{it.false_alarms:,} false, {it.detections:,} detected, {it.misses:,} missed",
-        ]
+    doubt = "" if it.arl.extrapolated.constant_hazard else ", but the hazard is not constant"
+    return (
+        f"<b>{text(name)}</b><br>KM-ARL {described(it.arl, it.unit)}<br>"
+        f"Extrapolated {described(it.arl.extrapolated, it.unit)}{doubt}<br>"
+        f"MTBFA {described(it.mtbfa, it.unit)}<br>KM-ADD {described(it.add, it.unit)}<br>"
+        f"{it.false_alarms:,} false, {it.detections:,} detected, {it.misses:,} missed"
     )
 
 
-def _label_sides(
+def _markers(points: list[_Point], shade: str) -> Plot:
+    return trace(
+        (p.x for p in points),
+        (p.y for p in points),
+        [p.tip for p in points],
+        mode="markers+text",
+        marker={
+            "symbol": [_SYMBOLS[p.bounds][0] for p in points],
+            "color": ["white" if any(p.bounds) else shade for p in points],
+            "size": [11 if any(p.bounds) else 8 for p in points],
+            "line": {"color": shade, "width": 1.5},
+            "opacity": 1,
+        },
+        textfont={"color": shade, "size": 12},
+        customdata=[p.number for p in points],
+        cliponaxis=False,
+    )
+
+
+def _label_corners(
     points: dict[str, _Point], labels: dict[str, str], best: str | None, x: Scale, y: Scale
 ) -> Iterator[tuple[str, str]]:
     """A free corner for each label, the best settings first. One with no room gets none."""
@@ -134,7 +145,7 @@ def _label_sides(
     taken = [(left - 4, left + 4, low - 4, low + 4) for left, low in spots.values()]
     order = sorted(spots, key=lambda name: (name != best, spots[name][1] - spots[name][0]))
     for name in order[:60]:
-        (across, up), width = spots[name], 7 * min(len(labels[name]), 45)
+        (across, up), width = spots[name], 7 * min(len(labels[name]), _LABEL)
         corners = {
             f"{level} {side}": (left, left + width, low, low + 14)
             for (level, low), (side, left) in product(

@@ -1,0 +1,158 @@
+"""`kmstream demo`: the whole product at work, on data that needs no download."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from kmstream.monitor import Snapshot
+
+_STEP_SECONDS = 0.25
+
+
+def demo(
+    seconds: Annotated[
+        float | None, Option(min=0, help="Stop after this long. By default, at Ctrl-C.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        Option(metavar="HOST:PORT", help="For the page and /metrics. By default 127.0.0.1:9750."),
+    ] = None,
+    feed: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="Only send the fleet to this daemon. Its token goes in KMSTREAM_TOKEN.",
+        ),
+    ] = None,
+) -> None:
+    """Watch a simulated fleet and real sensor series: a live table, a live page and /metrics."""
+    if feed is not None and listen is not None:
+        raise ValueError("--feed sends to a daemon that is running, so it takes no --listen")
+    with _stop_signals() as stop:
+        steps = _steps(math.inf if seconds is None else seconds, stop)
+        if feed is None:
+            _serve(listen, steps)
+        else:
+            _feed(feed, steps)
+
+
+def _serve(listen: str | None, steps: Iterator[None]) -> None:
+    from tempfile import TemporaryDirectory
+
+    from rich.console import Group
+    from rich.live import Live
+
+    from kmstream.cli import showcase
+    from kmstream.daemon import Config, Daemon, Rules, Targets
+    from kmstream.export import tables
+
+    console = tables.console()
+    with TemporaryDirectory(prefix="kmstream-demo-") as state:
+        config = Config(
+            listen=listen or Config().listen,
+            state=Path(state),
+            monitor=Rules(window=200_000, label_delay=showcase.LATE, history=2000),
+            targets=Targets(min_arl=500, max_add=20, deadline=10),
+        )
+        with Daemon(config, showcase.charts()) as daemon:
+            console.print(f"Live page {daemon.url}/  Metrics {daemon.url}/metrics", markup=False)
+            sensors, real = showcase.Sensors(), _real_table(showcase.real_series())
+            with Live(console=console, auto_refresh=False) as live:
+                for _ in steps:
+                    daemon.submit(sensors.step())
+                    fleet = _fleet_table(daemon.monitor.snapshot())
+                    live.update(Group("", fleet, "", real), refresh=True)
+
+
+def _feed(url: str, steps: Iterator[None]) -> None:
+    import msgspec
+
+    from kmstream.cli import showcase
+    from kmstream.cli.label import _ask as ask
+
+    timed = ask(url, "labels")["unit"] == "seconds"
+    clock = time.time() - _STEP_SECONDS, _STEP_SECONDS / showcase.TICKS
+    sensors, lines = showcase.Sensors(clock if timed else None), msgspec.json.Encoder().encode_lines
+    print(f"Sending {showcase.SENSORS} simulated sensors to {url}", flush=True)
+    for _ in steps:
+        ask(url, "events", lines(sensors.step()))
+    ask(url, "events", lines(sensors.finish()))
+
+
+@contextmanager
+def _stop_signals() -> Iterator[threading.Event]:
+    """Ctrl-C and SIGTERM end the demo between two steps, so that no batch is cut in half."""
+    stop, numbers = threading.Event(), (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(number, lambda *_: stop.set()) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+
+
+def _steps(seconds: float, stop: threading.Event) -> Iterator[None]:
+    """At least one. Steps that came late are made up for, so simulated time keeps to the clock."""
+    due = start = time.monotonic()
+    while True:
+        yield
+        due += _STEP_SECONDS
+        time.sleep(max(due - time.monotonic(), 0))
+        if stop.is_set() or time.monotonic() - start >= seconds:
+            return
+
+
+def _fleet_table(snapshot: "Snapshot") -> "RenderableType":
+    from rich.console import Group
+
+    from kmstream.cli.showcase import true_arl
+    from kmstream.monitor.display import show
+
+    columns = {
+        "true ARL": [show(true_arl(name)) for name in snapshot],
+        **_estimates(snapshot, "LB", [it.lb_arl for it in snapshot.values()]),
+    }
+    return Group(
+        _table("Simulated fleet", snapshot, columns),
+        "[dim]Sensors fail and are replaced, which cuts runs short. KM counts those runs;",
+        "[dim]LB averages only the false alarms that came. ≥ marks a lower bound.",
+    )
+
+
+def _real_table(snapshot: "Snapshot") -> "RenderableType":
+    columns = _estimates(snapshot, "naive", [it.naive_arl for it in snapshot.values()])
+    columns["missed"] = [str(it.misses) for it in snapshot.values()]
+    return _table("Real sensors, in a room and on a runner", snapshot, columns)
+
+
+def _estimates(
+    snapshot: "Snapshot", baseline: str, values: list[float | None]
+) -> dict[str, list[str]]:
+    from kmstream.monitor.display import interval, mean, show
+
+    every, unit = snapshot.values(), snapshot.unit
+    return {
+        "KM-ARL": [mean(it.arl, unit) for it in every],
+        "95%": [interval(it.arl, unit) for it in every],
+        baseline: [show(value) for value in values],
+        "MTBFA": [mean(it.mtbfa, unit) for it in every],
+        "KM-ADD": [mean(it.add, unit) for it in every],
+    }
+
+
+def _table(title: str, snapshot: "Snapshot", columns: dict[str, list[str]]) -> "RenderableType":
+    from kmstream.export.columns import Table
+    from kmstream.export.tables import Fitted
+
+    title += f": {snapshot.samples:,} samples on {snapshot.streams + snapshot.ended:,} streams"
+    return Fitted(Table(title, list(snapshot), [{key: it} for key, it in columns.items()]))

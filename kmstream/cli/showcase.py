@@ -1,0 +1,115 @@
+"""What `kmstream demo` shows: a simulated fleet with a known ARL, and real sensor series."""
+
+import math
+import secrets
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from kmstream.detectors import CUSUM, Threshold, sweep
+from kmstream.monitor import Monitor, Snapshot
+from kmstream.simulate import Fleet, Gaussian
+
+Event = dict[str, Any]
+
+SENSORS = 40
+TICKS = 25  # samples a sensor in one step
+LATE = 50  # a label comes this many samples after its place, or up to a step later
+LIFE = 800  # samples that a sensor lasts, on average
+
+# A Shewhart chart has no memory, so its ARL is exact whatever came before a run.
+LIMITS = {f"Shewhart(limit={limit})": limit for limit in (2.5, 2.75, 3, 3.25, 3.5)}
+
+
+def charts() -> dict[str, Threshold]:
+    return {name: Threshold(abs, threshold=limit) for name, limit in LIMITS.items()}
+
+
+def true_arl(name: str) -> float:
+    """
+    >>> round(true_arl("Shewhart(limit=3)"), 1)
+    370.4
+    """
+    return 1 / math.erfc(LIMITS[name] / math.sqrt(2))
+
+
+class Sensors:
+    """Standard normal streams that fail, recover and are replaced, as the daemon's events.
+
+    With `clock`, the epoch seconds of the first sample and the seconds between samples, events
+    carry times.
+    """
+
+    def __init__(self, clock: tuple[float, float] | None = None) -> None:
+        self._clock, self._rng = clock, np.random.default_rng(1)
+        self._fleet = Fleet(SENSORS, model=Gaussian(after=2), hazard=1 / 1500, fault=60, seed=0)
+        self._run = secrets.token_hex(2)  # so that a second feed does not continue these streams
+        self._serial = 0
+        self._names, self._born = dict[int, str](), dict[int, int]()  # by place in the fleet
+        self._waiting: deque[tuple[int, int, Event]] = deque()  # when due, the place, the label
+
+    def step(self) -> list[Event]:
+        events = [self._install(place) for place in range(SENSORS) if place not in self._names]
+        start, ticks = self._fleet.position, self._fleet.take(TICKS)
+        for tick, values in enumerate(ticks.values.reshape(TICKS, -1).tolist(), start):
+            time = {"time": self._at(0, tick)} if self._clock else {}
+            events += [{"stream": self._names[i], "value": x, **time} for i, x in enumerate(values)]
+        for place, label, tick in ticks.labels:
+            event = {"stream": self._names[place], "label": label, "at": self._at(place, tick)}
+            self._waiting.append((tick + LATE, place, event))
+        while self._waiting and self._waiting[0][0] <= self._fleet.position:
+            events.append(self._waiting.popleft()[2])
+        worn = (self._rng.random(SENSORS) < TICKS / LIFE) & ~ticks.changed[-SENSORS:]
+        worn[[place for _, place, _ in self._waiting]] = False
+        return events + [self._remove(place) for place in np.flatnonzero(worn).tolist()]
+
+    def finish(self) -> list[Event]:
+        """The labels still on their way, and the end of every stream."""
+        labels = [label for _, _, label in self._waiting]
+        self._waiting.clear()
+        return labels + [self._remove(place) for place in list(self._names)]
+
+    def _install(self, place: int) -> Event:
+        self._serial += 1
+        self._names[place] = f"sensor-{self._run}-{self._serial}"
+        self._born[place] = self._fleet.position
+        return {"stream": self._names[place], "group": "south" if place % 2 else "north"}
+
+    def _remove(self, place: int) -> Event:
+        return {"stream": self._names.pop(place), "end": True}
+
+    def _at(self, place: int, tick: int) -> float:
+        return self._clock[0] + tick * self._clock[1] if self._clock else tick - self._born[place]
+
+
+def real_series() -> Snapshot:
+    """A room's four sensors and a runner's pace, which river ships with the changes that people
+    marked for the Alan Turing Institute's Change Point Dataset."""
+    from river import drift
+    from river.drift import datasets
+
+    detectors = {"river ADWIN": drift.ADWIN(), **sweep(CUSUM(warmup=10), threshold=[8, 32])}
+    monitor = Monitor(detectors, changes="shift", max_delay=30)
+    for dataset in datasets.Occupancy(), datasets.RunLog():
+        rows: list[Any] = [values for _, values in dataset]
+        for column in rows[0].keys() - {"Distance"}:  # a running total, not a level
+            for at in agreed(list(dataset.annotations.values())):
+                monitor.mark_change(column, at)
+            monitor.update_many(column, [row[column] for row in rows])
+            monitor.end(column)
+    return monitor.snapshot()
+
+
+def agreed(annotations: list[list[int]], margin: int = 5) -> list[int]:
+    """The changes that two or more people marked within `margin`, each at its earliest mark.
+
+    >>> agreed([[10, 50], [12, 90], [11]])
+    [10]
+    """
+    changes: list[int] = []
+    for at in sorted({at for marks in annotations for at in marks}):
+        votes = sum(any(0 <= mark - at <= margin for mark in marks) for marks in annotations)
+        if votes >= 2 and not (changes and at - changes[-1] <= margin):
+            changes.append(at)
+    return changes

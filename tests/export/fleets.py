@@ -1,0 +1,44 @@
+"""Monitors that have watched something."""
+
+import numpy as np
+
+import kmstream as km
+from kmstream.simulate import Fleet, Gaussian
+
+START = 1_700_000_000  # 2023-11-14 22:13:20 UTC
+MARKUP = '</script><img src=x onerror="window.ran=1"><b>$x$</b> [red]&amp;'
+
+
+def charts(*limits):
+    return km.sweep(km.Threshold(abs, threshold=3), threshold=limits)
+
+
+def watched(detectors=None, *, streams=10, ticks=1000, timed=False, hazard=0.003, **rules):
+    """Even streams are in the group "even", and their changes are leaks. A sample takes 60 s."""
+    rules |= {"clock": "time", "max_gap": 100} if timed else {}
+    monitor = km.Monitor(detectors or charts(2, 3, 9), **rules)
+    data = Fleet(streams, model=Gaussian(after=2), hazard=hazard).take(ticks)
+    for stream in range(0, streams, 2):
+        monitor.assign(stream, "even")
+    for stream, label, index in data.labels:
+        at = START + 60 * index if timed else index
+        if label == "change":
+            monitor.mark_change(stream, at, None if stream % 2 else "leak")
+        else:
+            monitor.mark_recovery(stream, at)
+    times = START + 60 * np.arange(ticks).repeat(streams) if timed else None
+    monitor.update_many(data.streams, data.values, times)
+    return monitor
+
+
+def by_hand(name="high", stream="pump", kind=None, group=None):
+    """Clean runs of 2, 4, 2+, 3+ and delays of 1, 2+: the ARL is 3.5 and the ADD at least 1.5."""
+    monitor = km.Monitor({name: km.Threshold(abs, threshold=3)})
+    if group:
+        monitor.assign(stream, group)
+    monitor.update_many(stream, [0, 9, 0, 0, 0, 9, 0, 0, 0, 9, 0, 0, 0, 0, 0, 0])
+    for change, recovery in [(8, 10), (13, 16)]:
+        monitor.mark_change(stream, change, kind)
+        monitor.mark_recovery(stream, recovery)
+    monitor.end(stream)
+    return monitor

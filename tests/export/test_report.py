@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+from selenium.webdriver import ActionChains
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+import kmstream as km
+from kmstream.export.figures import Signal
+from kmstream.export.questions import Questions, troubles
+from kmstream.export.report import report
+from tests.browser import chromium, errors, texts
+from tests.export.fleets import MARKUP, START, by_hand, charts, watched
+
+
+@pytest.fixture(scope="module")
+def browser(program, tmp_path_factory):
+    with chromium(program, tmp_path_factory.mktemp("profile")) as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    def load(html):
+        (tmp_path / "report.html").write_text(html, "utf-8")
+        browser.get((tmp_path / "report.html").as_uri())
+        return browser
+
+    yield load
+    assert errors(browser) == []
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+
+
+def test_a_threshold_can_be_chosen_for_the_pumps(shared, visit):
+    monitor = km.Monitor(km.sweep(km.detectors.PageHinkley(), threshold=[10, 20, 50]))
+    signals = []
+    for path in sorted((shared / "data/skab/valve1").glob("*.csv")):
+        table = pd.read_csv(path, sep=";")
+        flips = np.flatnonzero(np.diff(table.anomaly, prepend=0))
+        monitor.mark_many(path.name, flips, table.anomaly[flips] > 0)
+        flow = table["Volume Flow RateRMS"].to_numpy()
+        monitor.update_many(path.name, flow)
+        signals.append(Signal(path.name, np.arange(len(flow)), flow, monitor.timeline(path.name)))
+    page = visit(report(monitor.snapshot(), Questions(min_arl=250), signal=signals))
+    assert texts(page, ".verdict strong") == ["Recommended: PageHinkley(threshold=20)"]
+    assert texts(page, "#scores .selected td")[0] == "PageHinkley(threshold=20)"
+    assert [it for it in texts(page, "#tradeoff .textpoint") if it] == ["10", "20", "50"]
+
+    point = page.find_elements(By.CSS_SELECTOR, "#tradeoff .trace:has(.textpoint) .point")[0]
+    ActionChains(page).move_to_element(point).pause(0.3).click().perform()
+    assert texts(page, "#scores .selected td")[0] == "PageHinkley(threshold=10)"
+    runs = len(monitor.snapshot()["PageHinkley(threshold=10)"].clean)
+    assert texts(page, "#clean .textpoint")[0] == str(runs)  # at risk at age 0
+
+    Select(page.find_element(By.ID, "arl-kind")).select_by_visible_text("extrapolated")
+    assert texts(page, "#tradeoff .xtitle")[0].startswith("Extrapolated")
+    Select(page.find_element(By.ID, "stream")).select_by_index(3)
+    drawn = page.execute_script("return byId('signal').data.find((it) => it.y.length > 500).y")
+    assert drawn == signals[3].y.tolist()
+
+
+def test_names_stay_text_everywhere(visit):
+    monitor = by_hand(MARKUP, stream=MARKUP, kind=MARKUP, group=MARKUP)
+    signal = Signal(MARKUP, range(3), [1, 2, 3], monitor.timeline(MARKUP), "<b>flow</b>")
+    extras = {"troubles": troubles(monitor), "signal": signal, "title": MARKUP}
+    page = visit(report(monitor.snapshot(), Questions(min_arl=0.1), **extras))
+    assert page.execute_script("return [window.ran, document.images.length]") == [None, 0]
+    assert texts(page, "h1") == texts(page, "#stream option") == [MARKUP]
+    assert texts(page, ".verdict strong") == [f"Recommended: {MARKUP}"]
+    assert f"Group {MARKUP}" in texts(page, "summary")
+    assert texts(page, "#signal .ytitle") == ["<b>flow</b>"]
+    for label in "#tradeoff .legendtext", "#baselines .ytick", "#signal .y2tick":
+        assert texts(page, label)[0].endswith("<b>$x$</b> [red]&amp;")
+
+
+def test_thirty_detectors_on_the_time_clock(visit):
+    monitor = watched(charts(*np.linspace(2, 4.9, 30)), streams=4, timed=True, window="5h")
+    times = START + 60 * np.arange(1000)
+    signal = Signal(0, times, np.zeros(1000), monitor.timeline(0))
+    page = visit(report(monitor.snapshot(), Questions("1h"), monitor.snapshot(True), signal=signal))
+    assert len(texts(page, "#scores tr")) == 31
+    assert "60 min" in texts(page, "#tradeoff .xtick")
+    assert page.execute_script("return byId('signal').layout.xaxis.range[0]") > "2023-11-14 22:00"
+    boxes = [it.rect for it in page.find_elements(By.CSS_SELECTOR, "#tradeoff .textpoint text")]
+    assert len(boxes) > 10
+    for number, a in enumerate(boxes):
+        for b in boxes[:number]:
+            assert (
+                abs(a["x"] - b["x"]) > min(a["width"], b["width"]) - 3 or abs(a["y"] - b["y"]) > 10
+            )
+
+
+@pytest.mark.parametrize(
+    ("make", "figure", "words"),
+    [
+        (lambda: watched(hazard=0), "baselines", "No labelled change"),
+        (lambda: watched(charts(8, 9)), "tradeoff", "both are at least this"),
+        (lambda: km.Monitor(charts(3)), "baselines", "Nothing has been counted yet."),
+    ],
+    ids=["no labels", "no alarms", "no samples"],
+)
+def test_little_to_show(visit, make, figure, words):
+    page = visit(report(make().snapshot(), Questions(min_arl=10**6)))
+    shown = [it for it in page.find_elements(By.CLASS_NAME, "js-plotly-plot") if it.is_displayed()]
+    assert shown[0].get_attribute("id") == figure
+    assert words in texts(page, "main")[0]
+    assert texts(page, ".verdict strong") == ["No recommendation"]

@@ -1,0 +1,88 @@
+import io
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+import kmstream as km
+from kmstream.export import tables
+from kmstream.export.columns import Summary
+from kmstream.export.questions import Questions, troubles
+from kmstream.survival import bootstrap
+from tests.export.fleets import by_hand, charts, watched
+
+
+def printed(*arguments, width=200, **extras):
+    console = Console(file=io.StringIO(), width=width)
+    console.print(tables.render(*arguments, **extras))
+    return console.file.getvalue()
+
+
+def test_a_case_worked_by_hand():
+    monitor = by_hand(kind="leak", group="north")
+    text = printed(monitor.snapshot(), Questions(deadline=1), troubles=troubles(monitor))
+    header, row = text.splitlines()[2:4]
+
+    def under(title):
+        return row[: header.index(title) + len(title)].rpartition("  ")[2]
+
+    assert [under(it) for it in ("ARL", "MTBFA", "ADD")] == ["3.5", "5.5", "≥ 1.5"]
+    assert [under(it) for it in ("false", "missed", "within 1")] == ["2", "1", "50%"]
+    for part in "leak ADD", "Group north", "pump (2)", "pump at 13", "≥ A lower bound":
+        assert part in text
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("name", ["short", "数" * 12, "x" * 45, "y" * 79])
+def test_nothing_is_lost_at_80_columns(name, timed):
+    detectors = {name: km.Threshold(abs, threshold=2.5)} | charts(3, 9)
+    monitor = watched(detectors, timed=timed, window=9000, label_delay=120)
+    questions = Questions(min_arl=100, deadline=120, tau=0.3)
+    results = {n: [bootstrap(*runs, resamples=32) for runs in monitor.runs(n)] for n in detectors}
+    arguments = monitor.snapshot(), questions, monitor.snapshot(recent=True)
+    text = printed(*arguments, width=80, bootstrap=results)
+    assert max(map(cell_len, text.splitlines())) <= 80
+    assert name in text
+    for table in Summary(*arguments, results).tables():
+        for block in table.blocks:
+            for row in [block.keys(), *zip(*block.values(), strict=True)]:
+                words = " ".join(row).split()
+                assert any(" ".join(words) in " ".join(it.split()) for it in text.splitlines())
+    for part in "Recent beside", "pending", "extrapolated", "PFA", "bootstrap ADD", "tau ±0.3":
+        assert part in text
+
+
+def test_a_pipe_gets_one_line_a_row(capsys, monkeypatch):
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    tables.console().print(tables.render(by_hand("x" * 150).snapshot()))
+    row = capsys.readouterr().out.splitlines()[3]
+    assert row.split()[:2] == ["x" * 150, "3.5"]
+    assert row.split()[-3:] == ["2", "1", "1"]
+
+
+def test_names_stay_text():
+    name = "[red]a[/b]\x1b[2J:smile:\n"
+    monitor = by_hand(name, stream=name, kind=name, group=name)
+    text = printed(monitor.snapshot(), Questions(min_arl=1), troubles=troubles(monitor))
+    assert "\x1b" not in text
+    assert r"Group [red]a[/b]\x1b[2J:smile:\n" in text
+
+
+def test_recent_data_that_disagree_are_said():
+    monitor = watched(charts(3, 4.5), window=10_000, ticks=3000)
+    for stream in range(10):
+        monitor.update_many(stream, ([0] * 39 + [4]) * 10)
+    text = printed(monitor.snapshot(), Questions(min_arl=120), monitor.snapshot(recent=True))
+    assert "Recommended: Threshold(threshold=3)" in text
+    assert "From recent data: " in text
+    assert "agree" not in text
+
+
+def test_failures_missing_labels_and_an_uneven_hazard_are_said():
+    monitor = km.Monitor({"fragile": km.Threshold(lambda x: 1 / x, threshold=2)})
+    monitor.update_many("noisy", [0.1, 0.1, 1] * 100 + [0])
+    monitor.update_many("quiet", ([1] * 499 + [0.1]) * 10)
+    text = printed(monitor.snapshot())
+    assert "fragile failed 1 time, last with ZeroDivisionError" in text
+    assert "No labelled change" in text
+    assert "! The hazard is plainly not constant" in text
