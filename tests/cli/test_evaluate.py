@@ -11,6 +11,7 @@ import pytest
 from river import drift
 
 from kmstream.cli.files import sql
+from kmstream.export import report
 from tests import oracle
 
 LOUD = "--value", "x", "--detector", "tests.oracle.Loud"
@@ -214,6 +215,20 @@ def test_letter_case_joins_groups_but_not_streams(cli):
     assert "'ab' and 'aB' differ only in letter case" in result.stderr
 
 
+def test_a_long_signal_is_thinned_with_its_spikes(cli, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(sql, "MOST_ROWS", 8192)
+    monkeypatch.setattr(report, "report", lambda *_, signal, **__: drawn.extend(signal) or "")
+    x = np.random.default_rng(0).random(100_000)
+    x[[54_321, 7]] = 3, np.nan
+    pd.DataFrame({"s": ["a", "b"] * 50_000, "x": x, "bad": x > 2}).to_parquet("a.parquet")
+    cli.json("evaluate", "a.parquet", *LOUD, "--stream=s", "--label=bad", "--report=out.html")
+    first = drawn[0]
+    assert (first.stream, first.x[np.nanargmax(first.y)]) == ("b", 27_160)
+    assert first.timeline.alarms["Loud"].tolist() == [first.timeline.labels[0].at] == [27_160]
+    assert len(first.x) < 4100
+
+
 def test_two_detectors_of_one_name_are_both_kept(cli):
     Path("a.csv").write_text("x\n1\n2\n")
     specs = [f"--detector={it}PageHinkley" for it in ("", "", "river.drift.")]
@@ -269,6 +284,13 @@ def test_skab(cli, shared):
             for rows in pumps
         ]
         assert_scores(scores, *oracle.expected(cases))
+
+
+def test_a_report_on_skab_recommends_a_threshold(cli, shared):
+    files = shared.glob("data/skab/valve1/*.csv")
+    flags = "--value=Volume Flow RateRMS", "--label=anomaly", "--min-arl=400", "--report=out.html"
+    name = cli.json("evaluate", *files, *flags)["recommendation"]["name"]
+    assert f"Recommended: {name}" in Path("out.html").read_text("utf-8")
 
 
 def test_wisdm(cli, shared):

@@ -118,7 +118,6 @@ _UNITS = {
     "ns": (1e-3, 1e17, 1e19),
 }
 _SPREADSHEET_DAYS = (36526, 51136)  # the years 2000 to 2039
-_LIMIT = 10**16  # in microseconds: about the years 1650 to 2280
 
 
 def _microseconds(moment: str) -> str:
@@ -126,7 +125,8 @@ def _microseconds(moment: str) -> str:
 
 
 def _in_range(count: str) -> str:
-    return f"CASE WHEN {count} BETWEEN -{_LIMIT} AND {_LIMIT} THEN {count} END"
+    """NULL outside about the years 1650 to 2280. BETWEEN would work `count` out three times."""
+    return f"try_cast({count} AS DECIMAL(16, 0))::BIGINT"
 
 
 def times(form: str | None = None, zone: str | None = None, *, optional: bool = False) -> Content:
@@ -137,9 +137,10 @@ def times(form: str | None = None, zone: str | None = None, *, optional: bool = 
         sql = f"CASE WHEN {when} THEN {_microseconds(placed)} END"
         return Spelling(sql, option and f"--time-format {option}", zoned=zone is not None)
 
-    # A cast to TIMESTAMP would drop an offset without a word.
+    # A cast to TIMESTAMP would drop an offset without a word. LIKE is the quick way out.
     has_zone = (
         "(CASE WHEN typeof({cell}) != 'VARCHAR' THEN false "
+        f"WHEN {_TEXT} LIKE '_____________:__:__' THEN false "
         f"ELSE regexp_matches({_TEXT}, ':[0-9.]+ ?[-+A-Za-z]') END)"
     )
     spellings = [

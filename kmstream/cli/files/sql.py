@@ -22,7 +22,10 @@ def connect(scratch: Path) -> Connection:
             "autoinstall_known_extensions": False,
         }
     )
-    connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
+    connection.execute("""
+        SET enable_progress_bar = true; SET enable_progress_bar_print = false;
+        SET streaming_buffer_size = '32MB'  -- so that it reads ahead while Python takes a batch
+    """)
     return connection
 
 
