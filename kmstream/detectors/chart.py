@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kmstream.detectors.models import Model, raw
+from kmstream.detectors.models import Model, absorb, raw
 from kmstream.detectors.recursion import BuiltIn, Numbers, Shape
 
 SIDES = {"both": (1.0, 1.0), "upper": (1.0, 0.0), "lower": (0.0, 1.0)}
@@ -23,7 +23,6 @@ class Chart(BuiltIn):
         # Python compares and adds floats faster than it does a mix of floats and integers.
         self._read: Callable[[Any], float] = llr or float
         self._as_it_comes = None if llr else float
-        self._limit = float(threshold)
         self._model, self._step = model.function, step
         self._model_parameters = tuple(map(float, model.parameters))
         self._parameters = tuple(map(float, parameters))
@@ -36,13 +35,16 @@ class Chart(BuiltIn):
         if x - x != 0.0 and (self._read is float or x != x):  # an infinite ratio is not missing
             return
         if (model := self._model) is not raw:
-            x = model(x, self._model_state, self._model_parameters)
+            state, parameters = self._model_state, self._model_parameters
+            x = model(x, state, parameters)
+            if state and state[0] >= parameters[0]:
+                absorb(state, parameters)
             if x != x:
                 self.statistic = 0.0
                 return
         step = self._step
         self.statistic = statistic = step(x, self._state, self._parameters)
-        if not statistic <= self._limit:
+        if not statistic <= self.threshold:
             self._drift_detected = True
             self._model_state = [0.0] * len(self._model_state)
             self._state = [0.0] * len(self._state)

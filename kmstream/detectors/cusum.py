@@ -25,7 +25,7 @@ class CUSUM(Chart):
 
     It adds up each sample's distance from `mean`, less `slack`, never going below 0, and alarms
     above `threshold`. All three distances are in units of `std`. `side` is "both", "upper" or
-    "lower". A `mean` or `std` that is not given is learned, in blocks of `warmup` samples, and
+    "lower". A `mean` or `std` that is not given is learned, in stretches of `warmup` samples, and
     learned anew after each alarm.
 
     With `rate` and `new_rate` it adds up the log-likelihood ratio of Poisson counts instead, and

@@ -15,6 +15,7 @@ from numba.extending import register_jitable
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.intrinsics import OPTIONS, arrays_are_disjoint, strided
 from kmstream.detectors.ladders import climb, mute, restart
+from kmstream.detectors.models import absorb
 from kmstream.detectors.recursion import COMPILABLE, Shape
 
 WIDE = 8
@@ -39,7 +40,7 @@ def kernel_for(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callab
 @functools.cache
 def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[..., int]:
     step, own_size, own_count, model, model_size, model_count, _, slides = shape
-    is_chart = model is not None
+    is_chart, learns = model is not None, model_size > 0
 
     def run(
         state: Floats,  # by row and block: the model's numbers, the step's, then the ladder's
@@ -64,11 +65,13 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
                 own, given = state[np.uint64(rows[i]), block], parameters[block]
                 if first_only and lanes == 1 and own[size - 1] == np.inf:
                     continue
-                raised = 0
+                raised = due = 0
                 for lane in range(width):
                     if is_chart:
                         learned = strided(own, lane, lanes, model_size)
                         z = model(x, learned, strided(given, lane, lanes, model_count))  # type: ignore[misc]
+                        if learns:
+                            due += learned[0] >= given[lane]
                         numbers = strided(own, model_size * lanes + lane, lanes, own_size)
                         setting = strided(given, model_count * lanes + lane, lanes, own_count)
                         statistic = step(z, numbers, setting) if z == z else 0.0
@@ -82,6 +85,12 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
                         limit = strided(ladders, block * lanes + lane, 1, 1)[0]
                     scratch[lane] = statistic
                     raised += not statistic <= limit
+                # Inside the loop above, all lanes would pay for this at every sample.
+                if learns:
+                    for lane in range(width if due else 0):
+                        learned = strided(own, lane, lanes, model_size)
+                        if learned[0] >= given[lane]:
+                            absorb(learned, strided(given, lane, lanes, model_count))
                 for lane in range(lanes if raised else 0):
                     at, first = block * lanes + lane, count
                     whole = strided(own, lane, lanes, size)

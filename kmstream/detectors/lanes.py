@@ -16,8 +16,8 @@ from kmstream.detectors.recursion import Numbers, Shape
 from kmstream.detectors.signals import ALARM
 
 LAYOUT = 1  # raise this when any recursion's state changes its meaning
-# Threads pay from this many numbers of state visited: by one sample, and by the whole batch.
-_THREADED_SAMPLE, _THREADED_BATCH = 100, 4_000_000
+# Threads pay from this much work for one sample and for a batch, in numbers of a chart's state.
+_THREADED_SAMPLE, _THREADED_BATCH = 300, 10_000_000
 
 
 class LaneBank:
@@ -125,7 +125,7 @@ class LaneBank:
 
     def _threads(self, samples: int) -> int:
         """A power of two. Each thread takes its own share of the streams' blocks."""
-        cost = math.prod(self._state.shape[1:])
+        cost = math.prod(self._state.shape[1:]) * (1 if self._shape.model else WIDE)
         if cost < _THREADED_SAMPLE or cost * samples < _THREADED_BATCH:
             return 1
         return 1 << min(int(numba.config.NUMBA_NUM_THREADS), 8).bit_length() - 1

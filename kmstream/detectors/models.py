@@ -13,6 +13,8 @@ _MOVED = 2.0  # standard deviations
 
 
 class Model(NamedTuple):
+    """If it has a state, `absorb` is due whenever state[0] has reached parameters[0]."""
+
     function: Callable[..., Any]
     parameters: Numbers = ()
     state: int = 0
@@ -31,56 +33,53 @@ def known(x: float, state: State, parameters: Numbers) -> float:
 
 @exact
 def learned(x: float, state: State, parameters: Numbers) -> float:
-    """Standardises by the finished blocks of `warmup` samples, while it sums up the next.
+    """Standardises by the finished stretches of `warmup` samples, while it sums up the next.
 
-    `scale` is 1 / std, and 0 until it is known. The sums are taken from the block's first sample.
+    `scale` is 1 / std, and 0 until it is known. The sums are from the stretch's first sample.
     """
-    count, total, squares, first, mean, scale, blocks = state
+    count, total, squares, first, mean, scale, _ = state
+    state[0] = count + 1.0
     if count == 0.0:
         state[3] = x
     else:
         deviation = x - first
-        total += deviation
-        squares += deviation * deviation
-    count += 1.0
-    if count >= parameters[0]:
-        offset = total / count
-        block = first + offset, abs(squares - total * offset) / (count - 1.0)
-        state[4], state[5], state[6] = _pool(mean, scale, blocks, block, parameters)
-        count = total = squares = 0.0
-    state[0], state[1], state[2] = count, total, squares
+        state[1], state[2] = total + deviation, squares + deviation * deviation
     return (x - mean) * scale if scale > 0.0 else math.nan
 
 
 @exact
-def _pool(
-    mean: float, scale: float, blocks: float, block: tuple[float, float], parameters: Numbers
-) -> tuple[float, float, float]:
-    """Adds a block to the baseline, in such a way that no outlier blinds the chart for long.
+def absorb(state: State, parameters: Numbers) -> None:
+    """Adds a finished stretch to the baseline, so that no outlier blinds the chart for long.
 
-    A far narrower block shows that the baseline holds outliers, and replaces it. So does a new
-    level on a side that is not watched. A far wider block holds outliers itself, and is left out.
+    A far narrower stretch shows that the baseline holds outliers, and replaces it. So does a new
+    level on a side that is not watched. A far wider stretch holds outliers itself, and is left out.
     """
-    block_mean, block_variance = block
+    count, total, squares, first, mean, scale, stretches = state
     _, unwatched, given_mean, given_scale = parameters  # NaN where not given
-    variance = 1.0 / (scale * scale) if scale > 0.0 else 0.0
-    shift = block_mean - mean
-    is_narrow = (block_variance > 0.0) & (block_variance * _FAR < variance)
-    has_moved = (unwatched * shift * scale > _MOVED) & (block_variance <= variance * _FAR)
-    replaces = (blocks == 0.0) | is_narrow | has_moved
-    fits = block_variance + shift * shift <= variance * _FAR
-    if not ((replaces | fits) & (shift - shift == 0.0)):
-        return mean, scale, blocks
-    blocks = 1.0 if replaces else blocks + 1.0
-    weight = 1.0 / blocks
-    new_mean = block_mean if replaces else mean + weight * shift
-    new_mean = given_mean if given_mean == given_mean else new_mean
-    moved, offset = mean - new_mean, block_mean - new_mean
-    old = 0.0 if replaces else (1.0 - weight) * (variance + moved * moved)
-    std = math.sqrt(old + weight * (block_variance + offset * offset))
-    std = std if std < _MOST_STD else _MOST_STD
-    std = std if std > _LEAST_STD else _LEAST_STD
-    return new_mean, given_scale if given_scale == given_scale else 1.0 / std, blocks
+    state[0] = state[1] = state[2] = 0.0
+    level = first + total / count
+    spread = abs(squares - total / count * total) / (count - 1.0)
+    shift, variance = level - mean, 0.0
+    if scale > 0.0:
+        variance = 1.0 / scale
+        variance *= variance
+    replaces = (
+        stretches == 0.0
+        or 0.0 < spread * _FAR < variance
+        or (unwatched * shift * scale > _MOVED and spread <= variance * _FAR)
+    )
+    if shift - shift != 0.0 or not (replaces or spread + shift * shift <= variance * _FAR):
+        return
+    state[6] = stretches = 1.0 if replaces else stretches + 1.0
+    weight = 1.0 / stretches
+    centre = given_mean
+    if centre != centre:
+        centre = level if replaces else mean + weight * shift
+    state[4] = centre
+    old = 0.0 if replaces else (1.0 - weight) * (variance + (mean - centre) * (mean - centre))
+    std = math.sqrt(old + weight * (spread + (level - centre) * (level - centre)))
+    std = _LEAST_STD if std < _LEAST_STD else std if std < _MOST_STD else _MOST_STD
+    state[5] = given_scale if given_scale == given_scale else 1.0 / std
 
 
 def gaussian(mean: float | None, std: float | None, warmup: int, sides: Numbers) -> Model:

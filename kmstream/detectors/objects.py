@@ -64,7 +64,7 @@ class ObjectBank:
             if not (detector._drift_detected if self._plain_flag else detector.drift_detected):
                 return ()
             signals = self._attend(row, x)
-        except Exception as error:
+        except BaseException as error:
             signals = self._fail(row, error)
         return tuple([(self.detector, signal) for signal in signals])
 
@@ -84,7 +84,7 @@ class ObjectBank:
                         break
                 else:
                     return found
-            except Exception as error:
+            except BaseException as error:
                 signals = self._fail(row, error)
             for signal in signals:
                 found += len(rows) - operator.length_hint(unread) - 1, self.detector, signal
@@ -115,7 +115,10 @@ class ObjectBank:
         detector.update(x)
         return detector
 
-    def _fail(self, row: int, error: Exception) -> tuple[int, ...]:
+    def _fail(self, row: int, error: BaseException) -> tuple[int, ...]:
+        # A panic in river's Rust code is no Exception, so only these two are let through.
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            raise error
         if not self.failures:
             _log.warning("%s raised, and is replaced whenever it does", self._name, exc_info=error)
         self.failures += 1

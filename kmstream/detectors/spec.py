@@ -45,9 +45,11 @@ def parse_spec(spec: str) -> dict[str, Any]:
     try:
         name, lists = _split(spec.strip())
         return _templates(_find(name), lists)
-    except (Exception, SystemExit) as error:  # the named code may raise anything
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # the named code may exit, or panic in Rust
         shown = spec if len(spec) <= 80 else spec[:77] + "..."
-        raise ValueError(f"detector {shown!r}: {error or type(error).__name__}") from error
+        raise ValueError(f"detector {shown!r}: {str(error) or type(error).__name__}") from error
 
 
 def spec_of(template: Any) -> str:

@@ -1,5 +1,6 @@
 """Templates: a detector, or a function that makes one, standing for every stream's own copy."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -42,7 +43,8 @@ def _defaults(kind: type) -> dict[str, Any]:
         accepted = inspect.signature(kind).parameters.values()
     except ValueError:  # an extension type
         return {}
-    return {p.name: p.default for p in accepted}
+    # No attribute is named like `**kwargs`, so a class that takes them counts as not keeping them.
+    return {str(p) if str(p)[0] == "*" else p.name: p.default for p in accepted}
 
 
 def parameters(instance: Any) -> dict[str, Any] | None:
@@ -80,13 +82,14 @@ def maker(template: Any) -> Callable[[int], Any]:
         return lambda serial: template()
     require_detector(template)
     if isinstance(template, base.Base):
-        try:
+        # It may keep an argument under another name, or in another form.
+        with contextlib.suppress(Exception):
             make = _constructor(template)
-            make(0)
-        except Exception:  # it keeps an argument under another name, or in another form
-            pass
-        else:
-            return make
+            if (
+                _numbers(make(0)) == _numbers(template)
+                or type(template).clone is not base.Base.clone
+            ):
+                return make
     original = copy.deepcopy(template)
     return lambda serial: copy.deepcopy(original)
 
@@ -104,6 +107,11 @@ def _constructor(template: base.Base) -> Callable[[int], Any]:
         return kind(**(arguments | {"seed": serial} if unseeded else arguments))
 
     return make
+
+
+def _numbers(instance: Any) -> dict[str, Any]:
+    found = parameters(instance) or {}
+    return {k: v for k, v in found.items() if isinstance(v, numbers.Number) and k != "seed"}
 
 
 def fresh(value: Any) -> Any:
@@ -186,10 +194,14 @@ def _describe(value: Any, depth: int) -> str:
     if isinstance(value, functools.partial):
         return inner(value.func) + inner([value.args, value.keywords])
     if inspect.isfunction(value) and "<" in value.__qualname__:
-        # Lambdas and closures share names, so their numbers have to tell them apart.
-        held = [*value.__code__.co_consts, *(value.__defaults__ or ())]
-        held += inspect.getclosurevars(value).nonlocals.values()
-        return path(value) + inner([item for item in held if isinstance(item, numbers.Number)])
+        # Lambdas and closures share names, so their words and numbers have to tell them apart.
+        code = value.__code__
+        held = [*(value.__defaults__ or ()), *inspect.getclosurevars(value).nonlocals.values()]
+        written = [
+            *code.co_names,
+            *(c for c in code.co_consts if isinstance(c, str | numbers.Number)),
+        ]
+        return path(value) + inner(written + [n for n in held if isinstance(n, numbers.Number)])
     if hasattr(value, "__qualname__"):
         return path(value)
     listed = ", ".join(f"{name}={inner(item)}" for name, item in chosen_parameters(value).items())

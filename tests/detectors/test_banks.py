@@ -152,3 +152,8 @@ def test_a_subclass_runs_its_own_code():
             super().update(x / 2)
 
     assert in_bank(Halved(0, 1, threshold=4), [5.0] * 3) == [2]
+
+
+def test_a_state_too_large_to_keep_is_refused():
+    with pytest.raises(ValueError, match="MB a stream"):
+        opened([Window(width=100_000)]).check(np.ones((1, 1000)))

@@ -184,3 +184,24 @@ def test_threshold_scores_a_sample_before_it_learns_it():
     detector = Threshold(anomaly.StandardAbsoluteDeviation(), 5)
     alone(detector, [-1, 0, 1, 20])
     assert detector.statistic == pytest.approx(20)
+
+
+def test_a_panic_in_rust_is_a_failure_and_an_interrupt_is_not():
+    banks = opened([drift.ADWIN(max_buckets=0)])
+    assert PAUSE in {signal for _, _, signal in signals(banks, LEVELS[:5])}
+    assert "Panic" in banks.errors[0]
+
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        in_bank(Threshold(interrupt, 1), [0])
+
+
+def test_an_argument_kept_in_another_form_is_not_converted_twice():
+    class Doubling(Renaming):
+        def __init__(self, limit):
+            super().__init__(2 * limit)
+            self.limit = 2 * limit
+
+    assert in_bank(Doubling(1), [1] * 4) == [1, 3]

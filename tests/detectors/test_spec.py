@@ -167,6 +167,7 @@ def test_fingerprints_tell_settings_apart_but_not_use():
         functools.partial(CUSUM, threshold=4),
         lambda: CUSUM(threshold=4),
         lambda: CUSUM(threshold=5),
+        lambda: Window(threshold=5),
         Threshold(anomaly.GaussianScorer(grace_period=5), 1),
         Threshold(anomaly.GaussianScorer(), 1),
     ]
