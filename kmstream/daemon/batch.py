@@ -64,6 +64,19 @@ class Batch(Struct, omit_defaults=True):
         batch.stops = [(stop, samples[stop]) for stop in accumulate(map(len, messages))]
         return batch
 
+    @classmethod
+    def joined(cls, batches: Sequence[Self]) -> Self:
+        """One batch from several that hold only samples, of one width."""
+        last = batches[-1]
+        whole = cls(last.source, last.arrived, sum(it.events for it in batches), width=last.width)
+        for batch in batches:
+            whole.streams += batch.streams
+        whole.values = b"".join(cast(bytes, it.values) for it in batches)
+        whole.times = b"".join(
+            it.time_column().astype(_FLOAT).tobytes() for it in batches if it.times
+        )
+        return whole
+
     def _take_actions(self, events: Events) -> Events:
         samples: list[Sample | Event] = []
         for index, event in enumerate(events):
@@ -100,12 +113,10 @@ class Batch(Struct, omit_defaults=True):
         column = np.frombuffer(self.times, _FLOAT)
         return np.where(np.isnan(column), self.arrived, column)
 
-    def messages(self, start: int, stop: int) -> "Batch":
+    def messages(self, which: range) -> "Batch":
         """Only these messages. Events keep their numbers."""
-        (first, low), (last, high) = (
-            self.stops[start - 1] if start else (0, 0),
-            self.stops[stop - 1],
-        )
+        first, low = self.stops[which.start - 1] if which.start else (0, 0)
+        last, high = self.stops[which.stop - 1]
         size = 1 if isinstance(self.values, list) else 8 * (self.width or 1)
         part = Batch(self.source, self.arrived, last - first, self.streams[low:high])
         part.values, part.width = self.values[low * size : high * size], self.width

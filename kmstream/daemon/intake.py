@@ -11,8 +11,8 @@ from starlette.responses import JSONResponse, Response
 from kmstream.daemon import events
 from kmstream.daemon.batch import Batch
 from kmstream.daemon.config import Limits
+from kmstream.daemon.entry import Outcome
 from kmstream.daemon.refusal import STATUS, Refusal
-from kmstream.daemon.state import Outcome
 from kmstream.daemon.writer import Writer
 
 BODY_SECONDS = 30

@@ -1,13 +1,13 @@
 """All that the daemon knows: a monitor, and a few notes beside it.
 
-It is a pure function of the batches applied. It reads no clock and no configuration, so a replay
-of the journal gives the same state, and refuses the same batches.
+Applying a batch reads no clock and no configuration, so a replay of the journal gives the same
+monitor, and refuses the same batches.
 """
 
 import secrets
 from collections import OrderedDict, deque
 from collections.abc import Mapping
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -41,7 +41,7 @@ class Notes(msgspec.Struct):
     future: float = 0.0
     awake: float = 0.0  # the last time that the daemon is known to have run
     last_event: float | None = None
-    heard: dict[str, float] = {}  # each open stream's last arrival
+    quiet: dict[str, tuple[float | None, float]] = {}  # a stream's position, and since when
     marks: dict[str, dict[str, int]] = {}
     alarms: list[Alarm] = []
     labelled: list[str] = []
@@ -50,7 +50,8 @@ class Notes(msgspec.Struct):
 class Memory:
     def __init__(self, monitor: Monitor, notes: Notes) -> None:
         self.monitor, self.notes = monitor, notes
-        self.marks = {source: OrderedDict(marks) for source, marks in notes.marks.items()}
+        stored: dict[str, dict[str, int]] = {"http": {}} | notes.marks
+        self.marks = {source: OrderedDict(marks) for source, marks in stored.items()}
         self.alarms = deque(notes.alarms, RECENT)
         self.labelled = dict.fromkeys(notes.labelled)
         self._detectors = list(monitor.detectors)
@@ -58,17 +59,6 @@ class Memory:
     def dump_notes(self) -> bytes:
         live = {"marks": self.marks, "alarms": list(self.alarms), "labelled": list(self.labelled)}
         return msgspec.msgpack.encode(msgspec.structs.replace(self.notes, **live))
-
-    def idle_since(self, time: float, most: int) -> list[str]:
-        return list(islice((name for name, at in self.notes.heard.items() if at < time), most))
-
-    def is_repeat(self, batch: Batch) -> bool:
-        keys: Mapping[str, int] = self.marks.get("http", {})
-        if batch.key is None or (body := keys.get(batch.key[0])) is None:
-            return False
-        if body != batch.key[1]:
-            raise Refusal("conflict", "this Idempotency-Key has been used with another body")
-        return True
 
     def mark(self, source: str, marks: Mapping[str, int]) -> None:
         kept = self.marks.setdefault(source, OrderedDict())
@@ -98,32 +88,33 @@ class Memory:
             raise Torn(Refusal("invalid", f"the monitor failed on this: {error!r}")) from error
         if batch.events and batch.source != "idle":
             self.notes.last_event = batch.arrived
-        if batch.key:
-            self.mark("http", dict([batch.key]))
 
     def _check_room(self, batch: Batch) -> None:
-        heard, most = self.notes.heard, self.notes.max_streams
-        if len(heard) + len(batch.streams) + len(batch.actions) <= most:
+        monitor, most = self.monitor, self.notes.max_streams
+        room = most - monitor.stream_count
+        if len(batch.streams) + len(batch.actions) <= room:
             return
-        new = set(batch.streams).difference(heard)
-        new.update(a.stream for a in batch.actions if a.stream not in heard and self._opens(a))
-        if new and len(heard) + len(new) > most:
-            message = f"at most {most:,} streams can be open (limits.streams); {min(new)!r} is new"
-            sample = batch.streams.index(min(new)) if min(new) in batch.streams else None
+        new = [name for name in dict.fromkeys(batch.streams) if name not in monitor]
+        opened = {a.stream for a in batch.actions if a.stream not in monitor and self._opens(a)}
+        if len(opened.union(new)) > max(room, 0):
+            message = f"at most {most:,} streams can be open (limits.streams)"
+            sample = batch.streams.index(new[max(room, 0)]) if len(new) > max(room, 0) else None
             raise Refusal("limit", message, sample=sample)
 
     def _opens(self, action: Action) -> bool:
         if action.verb in ("change", "recovery") and action.at is not None:
-            try:  # an ended stream takes labels, and stays ended
+            try:
                 self.monitor.timeline(action.stream)
             except ValueError:
                 return True
-            # But on the time clock, a label after its end starts the name's next stream.
-            return self.monitor.settings.timed and len(self.notes.heard) > self.notes.max_streams
+            # It is for an ended stream, unless its time is after that end. If such labels have
+            # taken the count past the limit, no more get through.
+            return (
+                self.monitor.settings.timed and self.monitor.stream_count > self.notes.max_streams
+            )
         return action.verb not in ("end", "withdraw", "alarm")
 
     def _note_samples(self, batch: Batch, streams: list[str], alarms: Alarms) -> None:
-        self.notes.heard.update(zip(streams, repeat(batch.arrived)))
         if len(alarms.index):
             last = np.argsort(alarms.index, kind="stable")[-RECENT:]
             index, detector, at = (column[last].tolist() for column in alarms)
@@ -132,10 +123,7 @@ class Memory:
 
     def _note_action(self, batch: Batch, action: Action, at: Any) -> None:
         stream = action.stream
-        if stream in self.monitor:
-            self.notes.heard[stream] = batch.arrived
-        else:
-            self.notes.heard.pop(stream, None)
+        self.notes.quiet.pop(stream, None)
         if action.verb == "alarm":
             self.alarms.append((stream, str(action.name), at, batch.arrived))
         elif action.verb in LABELS:

@@ -25,6 +25,10 @@ class Refusal(ValueError):
         super().__init__(message if len(message) <= 400 else f"{message[:200]}…{message[-199:]}")
         self.reason, self.event, self.sample = reason, event, sample
 
+    def bare(self) -> "Refusal":
+        """A copy to keep. The original's traceback holds on to the whole batch."""
+        return Refusal(self.reason, str(self), event=self.event, sample=self.sample)
+
     @property
     def passing(self) -> bool:
         """Whether the same batch may be taken if it is sent again in a moment."""

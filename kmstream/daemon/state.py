@@ -10,7 +10,7 @@ neither. A batch that fails halfway, in spite of the checks, is undone by loadin
 import logging
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -20,6 +20,7 @@ from kmstream import checkpoint
 from kmstream.checkpoint import CheckpointError
 from kmstream.daemon.batch import Batch
 from kmstream.daemon.config import Config
+from kmstream.daemon.entry import Entry, Outcome, Where
 from kmstream.daemon.journal import Journal
 from kmstream.daemon.memory import Memory, Notes, Torn
 from kmstream.daemon.refusal import Refusal
@@ -30,15 +31,6 @@ log = logging.getLogger(__name__)
 
 _LZ4 = pa.Codec("lz4")  # streams' names repeat, and may be long
 _BATCHES = msgspec.msgpack.Decoder(list[Batch])
-
-_Where = tuple[int, ...]  # an entry's number, a batch in it, and perhaps a range of its messages
-
-
-@dataclass
-class Outcome:
-    events: int = 0
-    repeated: bool = False
-    refusals: list[Refusal] = field(default_factory=list)
 
 
 class State:
@@ -52,7 +44,7 @@ class State:
         self.saved = self.saved_bytes = self.written_bytes = 0
         self._detectors = detectors
         self._fingerprints = {name: fingerprint(template) for name, template in detectors.items()}
-        self._torn: dict[_Where, Refusal] = {}
+        self._torn: dict[Where, Refusal] = {}
         if discard_journal:
             Journal.discard(config.state)
         try:
@@ -78,7 +70,7 @@ class State:
         """Apply the batches that were last written."""
         while True:
             try:
-                return self._apply(self.memory, batches)
+                return Entry(self.memory, batches, self._torn).apply()
             except Torn as torn:
                 log.warning("undoing a batch: %r", str(torn.refusal), exc_info=torn.__cause__)
                 self.memory = self._replay(until=self.journal.last)
@@ -115,10 +107,8 @@ class State:
                     log.warning("detector %r is gone or changed; its history is dropped", name)
             monitor = Monitor.restore(monitor.checkpoint(), self._detectors)
         # A stream is not idle while the daemon is down.
-        down = max(0.0, (now := time.time()) - max(notes.awake, notes.last_event or 0))
-        notes.heard = {
-            str(name): notes.heard.get(str(name), now - down) + down for name in monitor.streams()
-        }
+        down = max(0.0, time.time() - max(notes.awake, notes.last_event or 0))
+        notes.quiet = {name: (at, since + down) for name, (at, since) in notes.quiet.items()}
         notes.fingerprints = self._fingerprints
         notes.max_streams, notes.future = config.limits.streams, float(config.limits.future)
         self.memory = Memory(monitor, notes)
@@ -134,7 +124,7 @@ class State:
                     if memory.notes.entry + 1 == until:
                         break
                     packed = _LZ4.decompress(data[8:], int.from_bytes(data[:8]))
-                    self._apply(memory, _BATCHES.decode(packed))
+                    Entry(memory, _BATCHES.decode(packed), self._torn).apply()
                 return memory
             except Torn:
                 continue
@@ -155,39 +145,3 @@ class State:
         # The journal is replayed with the detectors that it was written for.
         unchanged = list(notes.fingerprints.items()) == list(self._fingerprints.items())
         return Memory(Monitor.restore(parts, self._detectors if unchanged else None), notes)
-
-    def _apply(self, memory: Memory, batches: list[Batch]) -> list[Outcome]:
-        number, outcomes = memory.notes.entry + 1, [Outcome() for _ in batches]
-        for index, (batch, outcome) in enumerate(zip(batches, outcomes, strict=True)):
-            self._take(memory, batch, (number, index, 0, len(batch.stops)), outcome)
-            if batch.marks:
-                memory.mark(batch.source, batch.marks)
-        memory.notes.entry = number
-        return outcomes
-
-    def _take(self, memory: Memory, batch: Batch, where: _Where, outcome: Outcome) -> None:
-        """Apply a batch. If a broker's is refused, halve it until the bad messages stand alone."""
-        number, index, start, stop = where
-        part = batch if stop - start == len(batch.stops) else batch.messages(start, stop)
-        refusal = self._torn.get(where)
-        try:
-            if refusal is None:
-                outcome.repeated = memory.is_repeat(part)
-                if not outcome.repeated:
-                    memory.apply(part)
-                    outcome.events += part.events
-                return
-        except Refusal as error:
-            refusal = error.with_traceback(None)
-        except Torn as torn:
-            self._torn[where] = torn.refusal
-            raise
-        if stop - start > 1:
-            middle = (start + stop) // 2
-            self._take(memory, batch, (number, index, start, middle), outcome)
-            self._take(memory, batch, (number, index, middle, stop), outcome)
-        elif batch.stops:
-            stream = part.streams[0] if part.streams else part.actions[0].stream
-            outcome.refusals.append(Refusal(refusal.reason, f"{stream}: {refusal}"))
-        else:
-            outcome.refusals.append(refusal)

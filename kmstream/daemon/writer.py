@@ -11,14 +11,14 @@ from concurrent.futures import Future
 
 from kmstream.daemon.batch import Action, Batch
 from kmstream.daemon.config import Config
+from kmstream.daemon.entry import Outcome
 from kmstream.daemon.health import Traffic
+from kmstream.daemon.idle import Sweep
 from kmstream.daemon.keeper import Keeper
 from kmstream.daemon.refusal import Refusal
-from kmstream.daemon.state import Outcome, State
+from kmstream.daemon.state import State
 
 log = logging.getLogger(__name__)
-
-_ENDS_AT_ONCE = 2000
 
 _Waiting = list[tuple[Batch, "Future[Outcome]"]]
 
@@ -31,9 +31,9 @@ class Writer:
         self.writable = True
         self.queued_bytes = 0  # kept by the HTTP server's thread
         self.failure: BaseException | None = None
-        self._idle, self._on_failure = float(config.idle), on_failure
-        self._tick = min(1.0, self._idle / 4, float(config.checkpoint_every))
-        self._next_sweep = self._arrived = 0.0
+        self._sweep, self._on_failure = Sweep(float(config.idle)), on_failure
+        self._tick = min(1.0, self._sweep.period, float(config.checkpoint_every))
+        self._arrived = 0.0
         self._queue: _Waiting = []
         self._group: _Waiting = []
         self._open = True
@@ -111,14 +111,7 @@ class Writer:
 
     def _end_idle_streams(self) -> bool:
         """The ends go through the journal like any others, so a replay needs no clock."""
-        now = time.time()
-        if now < self._next_sweep:
-            return False
-        names = self.state.memory.idle_since(now - self._idle, _ENDS_AT_ONCE)
-        if names:
+        if names := self._sweep.step(self.state.memory):
             ends = [Action(index, 0, name, "end") for index, name in enumerate(names)]
-            self._commit([(Batch("idle", now, len(ends), actions=ends), Future())])
-        more = len(names) == _ENDS_AT_ONCE and self.writable
-        if not more:
-            self._next_sweep = now + min(60.0, self._idle / 4)
-        return more
+            self._commit([(Batch("idle", time.time(), len(ends), actions=ends), Future())])
+        return bool(self._sweep.waiting)

@@ -122,8 +122,9 @@ def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, wait, m
 
 
 def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving, wait):
-    with serving() as client:
+    with serving(idle=1) as client:
         client.send_events(ONE)
+        wait(lambda: client.daemon._writer.state.memory.notes.quiet)
     time.sleep(1.1)
     with serving(idle=1) as client:
         client.send_events(*samples(0, stream="b"))

@@ -113,7 +113,7 @@ def test_batches_are_whole_or_nothing_and_replay_alike(configure, detectors, clo
                     outcome = post(state, *parts[0])
                 assert len(outcome.refusals) == expected, (parts, outcome)
                 assert state.memory.monitor.snapshot() == oracle.snapshot(), parts
-                assert set(state.memory.notes.heard) == set(oracle.streams())
+                assert set(state.memory.monitor.streams()) == set(oracle.streams())
                 refused += expected
     assert 3 < refused < 50 * len(parts)
 
@@ -148,6 +148,19 @@ def test_usual_mistakes_need_no_undoing(configure, caplog, last):
         assert post(state, *samples(0), {"stream": "a"} | last).refusals[0].event == 1
         assert state.memory.monitor.snapshot().samples == 5
     assert "undoing" not in caplog.text
+
+
+def test_batches_written_together_are_judged_apart(configure):
+    sent = [("a", "k"), ("a", "k"), ("a", None), ("b", "m"), ("c", "n"), ("b", None), ("a", "n")]
+    with opened(configure(limits__streams=2)) as state:
+        for expected in [1, 0, 1, 1, 0, 1, 1], [0, 0, 1, 0, 0, 1, 0]:
+            batches = [
+                batch_of(json.dumps(samples(0, stream=s)).encode(), False, k) for s, k in sent
+            ]
+            state.write(batches)
+            assert [outcome.events for outcome in state.apply(batches)] == expected
+    with opened(configure()) as state:
+        assert [state.memory.monitor.position(name) for name in "abc"] == [4, 3, None]
 
 
 def test_only_the_newest_keys_are_kept(configure, monkeypatch):
