@@ -5,10 +5,10 @@ INSTALL := $(BIN)/python -m pip install --quiet
 
 .PHONY: demo test bench
 
-demo: .venv/installed .venv/compiled
+demo: .venv/installed
 	$(BIN)/kmstream demo $(ARGS)
 
-test: .venv/installed-test .venv/compiled
+test: .venv/installed-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -16,14 +16,9 @@ test: .venv/installed-test .venv/compiled
 	$(BIN)/pytest $(ARGS)
 
 # The peers are only ever timed. changepoint-online is GPL-3.0, so it stays out of pyproject.toml.
-bench: .venv/installed-test .venv/compiled
+bench: .venv/installed-test
 	$(INSTALL) lifelines ruptures changepoint-online
 	for script in benchmarks/*.py; do $(BIN)/python $$script || exit; done
-
-# numba's cache misses an edit to a kernel that is called from another file.
-.venv/compiled: $(shell find kmstream -name '*.py') | $(BIN)/python
-	find kmstream -name '*.nb[ci]' -delete
-	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,8 @@
 """How hot loops are compiled, and the array types that they pass around."""
 
+import zlib
 from collections.abc import Callable
+from importlib.resources import files
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,15 +18,30 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Without numba's runtime a kernel cannot allocate, and passing arrays costs no reference counts.
 _OPTIONS = {"cache": True, "error_model": "numpy", "_nrt": False}
 
+# numba's disk cache notices only an edit to a kernel's own file, and would go on running old
+# callees after an upgrade. So each kernel's name ends in a digest of all that it may call.
+_SOURCES = [
+    source.read_bytes()
+    for package in ("detectors", "runs", "survival")
+    for source in files("kmstream").joinpath(package).iterdir()
+    if source.name.endswith(".py")
+]
+EDITION = f"{zlib.crc32(b''.join(sorted(_SOURCES))):x}"
+
+
+def _cached(function: F, **options: bool) -> F:
+    function.__qualname__ += f"_{EDITION}"
+    return cast(F, numba.njit(**_OPTIONS, **options)(function))
+
 
 def kernel(function: F) -> F:
     """Compile on first call and cache on disk. The caller allocates every array."""
-    return cast(F, numba.njit(**_OPTIONS)(function))
+    return _cached(function)
 
 
 def inlined(function: F) -> F:
     """A kernel that is small or hot enough to be merged into the kernels that call it."""
-    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return _cached(function, forceinline=True)
 
 
 def view(function: F) -> F:

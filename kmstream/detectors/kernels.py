@@ -5,14 +5,13 @@ that one instruction serves all 8. A row of the state array is one stream's bloc
 """
 
 import functools
-import zlib
 from collections.abc import Callable
 
 import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from kmstream.compiled import Floats, Ints
+from kmstream.compiled import EDITION, Floats, Ints
 from kmstream.detectors.intrinsics import OPTIONS, arrays_are_disjoint, strided
 from kmstream.detectors.ladders import climb, mute, restart
 from kmstream.detectors.models import absorb
@@ -23,11 +22,6 @@ _SIGNATURE = "f8[:,:,::1], f8[:,::1], f8[:,::1], i8[::1], f8[:,::1], f8[::1], i8
 
 for _function, _options in COMPILABLE.items():
     register_jitable(**OPTIONS, **_options)(_function)
-
-# numba's disk cache would not notice an edit to a recursion, which is in another file.
-_EDITION = zlib.crc32(
-    repr([(f.__code__.co_code, f.__code__.co_consts) for f in COMPILABLE]).encode()
-)
 
 
 def kernel_for(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[..., int]:
@@ -109,7 +103,7 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
 
     # Kernels that shared a name would share cache files, and processes would overwrite them.
     names = [function.__name__ for function in (model, step) if function]
-    run.__qualname__ = f"{'_'.join(names)}_{lanes}{first_only:d}{slides:d}{bulk:d}_{_EDITION:x}"
+    run.__qualname__ = f"{'_'.join(names)}_{lanes}{first_only:d}{slides:d}{bulk:d}_{EDITION}"
     # One sample keeps the GIL: getting it back from a busy thread takes milliseconds.
     dispatcher = numba.njit(cache=True, nogil=bulk, **OPTIONS)(run)
     compiled: Callable[..., int] = dispatcher.compile(f"({_SIGNATURE})")

@@ -5,10 +5,12 @@ from collections import deque
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 from river import base
 
-from kmstream.detectors.templates import fingerprint, is_factory, require_detector
+from kmstream.detectors import fingerprint
+from kmstream.detectors.rearming import Rearming
 from kmstream.monitor import samples, snapshot
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
@@ -28,13 +30,14 @@ class _Forwarded:
         self.name = name
 
     def __get__(self, wrapper: "Monitored | None", kind: type) -> Any:
-        return self if wrapper is None else getattr(wrapper._running, self.name)
+        return self if wrapper is None else getattr(wrapper._wrapped, self.name)
 
 
 class Monitored(base.DriftDetector):
     """Wraps a detector. It is still a river detector, with the same alarms and attributes.
 
-    `detector` may also be a function that makes one, to be called again after each alarm.
+    `detector` may also be a function that makes one, to be called again after each alarm. One
+    whose flag stays up is replaced by a copy of how it began.
     `rules` are `Monitor`'s settings. A missing sample never reaches the detector. One thread may
     update while others label and read.
 
@@ -52,10 +55,9 @@ class Monitored(base.DriftDetector):
     def __init__(self, detector: Any, **rules: Any) -> None:
         self.detector, self.rules = detector, rules
         self.settings = Settings(**rules)
-        self._replaced = is_factory(detector)
-        self._running = detector() if self._replaced else detector
-        require_detector(self._running)
-        self._fingerprints = {type(self._running).__name__: fingerprint(detector)}
+        resets_itself = isinstance(detector, base.DriftDetector | base.BinaryDriftDetector)
+        self._running = detector if resets_itself else Rearming(detector)
+        self._fingerprints = {type(self._wrapped).__name__: fingerprint(detector)}
         self._ledger = Ledger(self.settings, 1)
         self._ledger.reserve(1)
         self._inbox, self._lock = Inbox(self._ledger), threading.RLock()
@@ -79,7 +81,7 @@ class Monitored(base.DriftDetector):
         detector = self._running
         try:
             detector.update(x)
-        except Exception as error:
+        except BaseException as error:  # a panic in Rust is no Exception
             self._fail(error)
             self._note(False)
             raise
@@ -115,19 +117,23 @@ class Monitored(base.DriftDetector):
 
         def __getattr__(self, name: str) -> Any: ...
 
+    @property
+    def _wrapped(self) -> Any:
+        return self._running.current if isinstance(self._running, Rearming) else self._running
+
     def _forward_attributes(self) -> None:
         """A real `__getattr__` would slow every other attribute, and so each update by a third."""
-        for name in set(dir(self._running)) - set(dir(Monitored)):
+        for name in set(dir(self._wrapped)) - set(dir(Monitored)):
             if not name.startswith("_"):
                 setattr(Monitored, name, _Forwarded(name))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> bytes:
         with self._lock:
             self._flush()
-            return {name: value for name, value in vars(self).items() if name != "_lock"}
+            return bytes(cloudpickle.dumps(vars(self) | {"_lock": None}))  # it takes lambdas
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in (state | {"_lock": threading.RLock()}).items():
+    def __setstate__(self, state: bytes) -> None:
+        for name, value in (cloudpickle.loads(state) | {"_lock": threading.RLock()}).items():
             setattr(self, name, value)
         self._forward_attributes()
 
@@ -142,26 +148,21 @@ class Monitored(base.DriftDetector):
             try:
                 if present:
                     self._running.update(x)
-                    self._take_flag(self._running.drift_detected)
-            except Exception as error:
+                    self.drift_detected = bool(self._running.drift_detected)
+            except BaseException as error:
                 self._fail(error)
                 present = False
                 raise
             finally:
                 self._inbox.add(0, present, tick, [(0, ALARM)] if self.drift_detected else ())
 
-    def _take_flag(self, alarmed: Any) -> None:
-        self.drift_detected = bool(alarmed)
-        if alarmed and self._replaced:
-            self._running = self.detector()
-
-    def _fail(self, error: Exception) -> None:
+    def _fail(self, error: BaseException) -> None:
         self._failed = self._failed[0] + 1, f"{type(error).__name__}: {error}"
 
     def _note(self, alarmed: bool) -> None:
         self._noted.append(self._seen if alarmed else ~self._seen)
         self._seen += 1
-        self._take_flag(alarmed)
+        self.drift_detected = alarmed
         if len(self._noted) >= _BATCH:
             with self._lock:
                 self._flush()

@@ -6,22 +6,29 @@ from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
-from sortedcontainers import SortedList
+from sortedcontainers import SortedKeyList
 
 from kmstream.compiled import Ints
+from kmstream.runs.clock import NEVER
 
 Name = str | int
-Ending = tuple[str, int, int, int, Name]  # the name's repr, its last tick, a serial, row, name
+Ending = tuple[Name, int, int]  # with the stream's last tick and its row
 
 _FORGOTTEN_PER_ENDED = 10
 
 
 def checked_name(name: Any) -> Name:
+    if type(name) is int:
+        return name
     if isinstance(name, str):
         return str(name)
     if isinstance(name, int | np.integer) and not isinstance(name, bool):
         return int(name)
     raise TypeError(f"a stream is named by text or a whole number, not by {name!r}")
+
+
+def _by_name_and_time(ending: Ending) -> tuple[str, int, int]:
+    return repr(ending[0]), ending[1], ending[2]  # text and numbers do not compare
 
 
 class Roster:
@@ -34,13 +41,9 @@ class Roster:
         self.expired: list[int] = []  # rows for the ledger to let go of
         self.forgotten: OrderedDict[Name, int] = OrderedDict()  # to the last tick
         self._keep = keep
-        self._serial = 0
         self._endings: deque[Ending] = deque()
-        self._by_name: SortedList[Ending] = SortedList()
-
-    @property
-    def has_ended(self) -> bool:
-        return bool(self._endings)
+        self._last_ending: dict[Name, Ending] = {}
+        self._earlier_endings = SortedKeyList(key=_by_name_and_time)  # of names used again
 
     def rows(self, names: list[Any]) -> Ints:
         """Raises KeyError if a name is not open."""
@@ -63,27 +66,37 @@ class Roster:
         return rows
 
     def add_ended(self, name: Name, last_tick: int, row: int) -> None:
-        self._serial += 1
-        ending = repr(name), last_tick, self._serial, row, name
+        if before := self._last_ending.get(name):
+            self._earlier_endings.add(before)
+        self._last_ending[name] = ending = name, last_tick, row
         self._endings.append(ending)
-        self._by_name.add(ending)
         if len(self._endings) > self._keep:
-            _, last_tick, _, row, name = oldest = self._endings.popleft()
-            self._by_name.remove(oldest)
+            name, last_tick, row = oldest = self._endings.popleft()
+            if self._last_ending[name] is oldest:
+                del self._last_ending[name]
+            else:
+                self._earlier_endings.remove(oldest)
             self.expired.append(row)
-            self.forgotten[name] = max(last_tick, self.forgotten.pop(name, 0))
+            self.forgotten[name] = last_tick
             if len(self.forgotten) > self._keep * _FORGOTTEN_PER_ENDED:
                 self.forgotten.popitem(last=False)
 
+    def has_ended(self, name: Name) -> bool:
+        return name in self._last_ending or name in self.forgotten
+
     def ended(self, name: Name, tick: int | None = None) -> int | None:
         """The row of the name's earliest stream to last until `tick`, or else of its latest."""
-        key: Any = (repr(name), float("inf") if tick is None else tick)
-        index = self._by_name.bisect_left(key) - (tick is None)
-        found = 0 <= index < len(self._by_name) and self._by_name[index][0] == key[0]
-        return self._by_name[index][3] if found else None
+        if name not in self._last_ending:
+            return None
+        _, last_tick, last_row = self._last_ending[name]
+        if tick is None:
+            return last_row
+        for *_, row in self._earlier_endings.irange((name, tick, -1), (name, NEVER, -1)):
+            return row
+        return last_row if tick <= last_tick else None
 
     def names(self) -> dict[int, Name]:
-        ended = {row: name for *_, row, name in self._endings}
+        ended = {row: name for name, _, row in self._endings}
         return ended | {row: name for name, row in self.open.items()}
 
     def dump(self) -> dict[str, Any]:
@@ -92,7 +105,7 @@ class Roster:
             "free": list(self.free),
             "expired": list(self.expired),
             "open": [list(self.open), list(self.open.values())],
-            "ended": [[name, tick, row] for _, tick, _, row, name in self._endings],
+            "ended": list(self._endings),
             "forgotten": list(self.forgotten.items()),
         }
 

@@ -146,10 +146,11 @@ class Streams:
         self.end_many([stream])
 
     def end_many(self, streams: Iterable[Name]) -> None:
-        names = streams.tolist() if isinstance(streams, np.ndarray) else list(streams)
+        given = streams.tolist() if isinstance(streams, np.ndarray) else streams
+        names = list(map(checked_name, given))
         with self._lock:
             roster, latest = self._roster, self._ledger.log.latest
-            for name in map(checked_name, names):
+            for name in names:
                 if (row := roster.open.pop(name, None)) is not None:
                     self._closed(row)
                     self._inbox.ends.append(row)
@@ -207,11 +208,11 @@ class Streams:
         """The row that a label is for. None if it is for a stream that has yet to start."""
         roster, name = self._roster, checked_name(stream)
         row = roster.open.get(name)
-        if position is None or not roster.has_ended or not (row is None or self.settings.timed):
+        if position is None or not roster.has_ended(name):
             return row
         if row is not None:
             state = self._inbox.flush().log.streams[row]
-            if state["next"] and position >= state["first"]:
+            if not self.settings.timed or (state["next"] and position >= state["first"]):
                 return row
         # Times tell the streams of one name apart. Indices cannot, so they mean the latest.
         tick = position if self.settings.timed else None

@@ -56,7 +56,7 @@ def test_one_missing_sample_does_not_blind_it(gap):
     assert 100 < alarms_of(wrapped, [0] * 50 + [gap] + [0] * 49 + [10] * 20)[0] < 110
 
 
-def test_a_function_makes_a_fresh_detector_after_each_alarm():
+def test_a_detector_that_does_not_reset_itself_is_replaced():
     class Latching:
         total, drift_detected = 0, False
 
@@ -65,6 +65,7 @@ def test_a_function_makes_a_fresh_detector_after_each_alarm():
             self.drift_detected |= self.total >= 3
 
     assert alarms_of(km.Monitored(Latching), [1] * 10) == [2, 5, 8]
+    assert alarms_of(km.Monitored(Latching()), [1, 1, 1, None, 1, 1, 1, 1]) == [2, 6]
 
 
 @pytest.mark.parametrize("rules", [{}, {"clock": "time", "max_gap": 5}])
