@@ -1,7 +1,9 @@
 """`kmstream demo`: the whole product at work, on data that needs no download."""
 
+import itertools
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -46,7 +48,7 @@ def demo(
             _feed(feed, steps)
 
 
-def _serve(listen: str | None, steps: Iterator[None]) -> None:
+def _serve(listen: str | None, steps: Iterator[int]) -> None:
     from tempfile import TemporaryDirectory
 
     from rich.console import Group
@@ -66,7 +68,7 @@ def _serve(listen: str | None, steps: Iterator[None]) -> None:
         )
         with Daemon(config, showcase.charts()) as daemon:
             console.print(f"Live page {daemon.url}/  Metrics {daemon.url}/metrics", markup=False)
-            sensors, real = showcase.Sensors(), _real_table(showcase.real_series())
+            sensors, real = showcase.Sensors(seed=0), _real_table(showcase.real_series())
             with Live(console=console, auto_refresh=False) as live:
                 for _ in steps:
                     daemon.submit(sensors.step())
@@ -74,19 +76,33 @@ def _serve(listen: str | None, steps: Iterator[None]) -> None:
                     live.update(Group("", fleet, "", real), refresh=True)
 
 
-def _feed(url: str, steps: Iterator[None]) -> None:
+def _feed(url: str, steps: Iterator[int]) -> None:
     import msgspec
 
     from kmstream.cli import showcase
     from kmstream.cli.label import _ask as ask
 
-    timed = ask(url, "labels")["unit"] == "seconds"
-    clock = time.time() - _STEP_SECONDS, _STEP_SECONDS / showcase.TICKS
-    sensors, lines = showcase.Sensors(clock if timed else None), msgspec.json.Encoder().encode_lines
+    timed, start = ask(url, "labels")["unit"] == "seconds", time.time() - _STEP_SECONDS
     print(f"Sending {showcase.SENSORS} simulated sensors to {url}", flush=True)
-    for _ in steps:
-        ask(url, "events", lines(sensors.step()))
-    ask(url, "events", lines(sensors.finish()))
+    lines = msgspec.json.Encoder().encode_lines
+    sensors, owed = None, list[showcase.Event]()
+    for step in steps:
+        clock = start + step * _STEP_SECONDS, _STEP_SECONDS / showcase.TICKS
+        if not owed:
+            sensors = sensors or showcase.Sensors(clock if timed else None)
+        events = sensors.step() if sensors else owed
+        try:
+            ask(url, "events", lines(events))
+            owed = []
+        except OSError as error:
+            # The samples may or may not have arrived, which leaves their streams' indices in doubt.
+            # So those get their labels and end, which is safe to repeat, and new streams start.
+            if sensors:
+                print(f"{error}; trying again", file=sys.stderr)
+                owed = [it for it in events if "label" in it or "end" in it] + sensors.finish()
+                sensors = None
+    if events := sensors.finish() if sensors else owed:
+        ask(url, "events", lines(events))
 
 
 @contextmanager
@@ -101,13 +117,12 @@ def _stop_signals() -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _steps(seconds: float, stop: threading.Event) -> Iterator[None]:
+def _steps(seconds: float, stop: threading.Event) -> Iterator[int]:
     """At least one. Steps that came late are made up for, so simulated time keeps to the clock."""
-    due = start = time.monotonic()
-    while True:
-        yield
-        due += _STEP_SECONDS
-        time.sleep(max(due - time.monotonic(), 0))
+    start = time.monotonic()
+    for step in itertools.count():
+        yield step
+        time.sleep(max(start + (step + 1) * _STEP_SECONDS - time.monotonic(), 0))
         if stop.is_set() or time.monotonic() - start >= seconds:
             return
 

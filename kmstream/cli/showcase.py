@@ -41,10 +41,12 @@ class Sensors:
     carry times.
     """
 
-    def __init__(self, clock: tuple[float, float] | None = None) -> None:
-        self._clock, self._rng = clock, np.random.default_rng(1)
-        self._fleet = Fleet(SENSORS, model=Gaussian(after=2), hazard=1 / 1500, fault=60, seed=0)
-        self._run = secrets.token_hex(2)  # so that a second feed does not continue these streams
+    def __init__(self, clock: tuple[float, float] | None = None, seed: int | None = None) -> None:
+        self._clock, self._rng = clock, np.random.default_rng(seed)
+        self._fleet = Fleet(
+            SENSORS, model=Gaussian(after=2), hazard=1 / 1500, fault=60, seed=self._rng
+        )
+        self._run = secrets.token_hex(3)  # so that a second feed does not continue these streams
         self._serial = 0
         self._names, self._born = dict[int, str](), dict[int, int]()  # by place in the fleet
         self._waiting: deque[tuple[int, int, Event]] = deque()  # when due, the place, the label

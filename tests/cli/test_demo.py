@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -17,13 +18,13 @@ def no_token(monkeypatch):
     monkeypatch.delenv("KMSTREAM_TOKEN", raising=False)
 
 
-def daemon(folder, **rules):
-    config = Config(listen="127.0.0.1:0", state=folder / "state", monitor=Rules(**rules))
+def daemon(folder, port=0, **rules):
+    config = Config(listen=f"127.0.0.1:{port}", state=folder / "state", monitor=Rules(**rules))
     return Daemon(config, showcase.charts())
 
 
 def test_the_fleet_has_its_true_arl_and_lb_falls_short(tmp_path):
-    sensors = showcase.Sensors()
+    sensors = showcase.Sensors(seed=0)
     with daemon(tmp_path, label_delay=showcase.LATE) as running:
         for _ in range(30):
             running.submit([event for _ in range(10) for event in sensors.step()])
@@ -75,8 +76,25 @@ def test_it_feeds_a_daemon_on_either_clock(cli, tmp_path, monkeypatch, rules):
         assert "KMSTREAM_TOKEN" in cli.error("demo", "--feed", running.url)
     assert (snapshot.streams, snapshot.dropped) == (0, 0)
     assert snapshot.ended >= 2 * showcase.SENSORS
-    assert snapshot["Shewhart(limit=2.5)"].detections > 0
+    assert snapshot["Shewhart(limit=2.5)"].false_alarms > 0
     assert list(snapshot.groups) == ["north", "south"]
+
+
+def test_the_feed_outlasts_a_restart_of_the_daemon(tmp_path, free_port):
+    port = free_port()
+    command = [sys.executable, "-m", "kmstream", "demo", "--feed", f"http://127.0.0.1:{port}"]
+    with ExitStack() as stack:
+        with daemon(tmp_path, port) as first:
+            feed = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+            stack.callback(feed.kill)
+            wait_for(lambda: first.monitor.snapshot().samples)
+        old = set(first.monitor.streams())
+        assert "trying again" in feed.stderr.readline()
+        with daemon(tmp_path, port) as second:
+            wait_for(lambda: (new := second.monitor.streams()) and old.isdisjoint(new))
+            feed.terminate()
+            assert feed.wait(30) == 0
+            assert second.monitor.streams() == []
 
 
 def test_a_port_in_use_is_named(cli):

@@ -92,7 +92,7 @@ def test_an_alarm_becomes_an_incident_which_is_then_withdrawn(browser, live):
 def test_times_are_utc_and_a_token_is_asked_for_once(browser, live, monkeypatch):
     monkeypatch.setenv("KMSTREAM_TOKEN", "a-token-for-this-test")
     with live(timed=True, login="operator:a-token-for-this-test@") as daemon:
-        assert texts(browser, "#alarms td")[1] == "2023-11-14 22:20:20.863"
+        assert texts(browser, "#alarms td")[1] == "2023-11-14 22:20:20"
         click(browser, "#alarms button")
         assert mark(browser) == "Marked."
         assert daemon.monitor.snapshot()[NAME].add.mean == 0

@@ -30,6 +30,12 @@ function written(at) {
   return time.replace("T", " ").replace(/(\.000)?Z$/, "");
 }
 
+// For lists: to the second, and without the day if `beside` has the same one.
+function brief(at, beside) {
+  const text = written(at).split(".")[0];
+  return timed && text.slice(0, 10) === written(beside).slice(0, 10) ? text.slice(11) : text;
+}
+
 function parsed(field) {
   const text = field.value.trim();
   if (!text) return undefined;
@@ -56,7 +62,7 @@ const button = (words, onclick) => element("button", { type: "button", onclick }
 
 function showAlarms(alarms) {
   const rows = alarms.map(({ stream, at, detector }) =>
-    [stream, written(at), detector, button("Mark…", () => fill({ stream, start: at }, fields.start))]);
+    [stream, brief(at), detector, button("Mark…", () => fill({ stream, start: at }, fields.start))]);
   list("alarms", ["stream", timed ? "time (UTC)" : "sample", "detector"], rows, "No alarms yet.");
 }
 
@@ -78,7 +84,7 @@ function showIncidents() {
   const rows = incidentsOf(labels).map((it) => {
     const actions = [button("Withdraw", () => act(() => withdraw(it)))];
     if (it.end === undefined) actions.unshift(button("End…", () => fill(it, fields.end)));
-    return [it.stream, written(it.start), written(it.end), it.kind ?? "", actions];
+    return [it.stream, brief(it.start), brief(it.end, it.start), it.kind ?? "", actions];
   });
   list("incidents", ["stream", "start", "end", "kind"], rows, "None marked. Until then every alarm counts as false.");
 }
@@ -141,12 +147,12 @@ async function refresh({ polling = false } = {}) {
   const turn = ++latest;
   const free = (query) =>
     !polling || Date.now() - pointerMoved > HOLD_MS || !document.querySelector(`${query}:hover`);
-  const chosen = byId("alarms-of").selectedIndex;
+  const filter = byId("alarms-of").selectedIndex;
   const stream = watched;
   try {
     const [data, alarms, known, timeline] = await Promise.all([
-      ask("page/view", selected === undefined ? {} : { detector: selected }),
-      ask("v1/alarms", chosen > 0 ? { detector: view.names[chosen - 1] } : {}),
+      ask("page/view", { detector: chosen.detector ?? "" }),
+      ask("v1/alarms", filter > 0 ? { detector: view.names[filter - 1] } : {}),
       ask("v1/labels"),
       stream && ask("page/timeline", { stream }).catch(() => null),
     ]);

@@ -12,6 +12,7 @@ const PLOT_OPTIONS = {
 const byId = (id) => document.getElementById(id);
 let view; // the data on show
 let selected; // a detector's name
+const chosen = {}; // what the reader has picked; until then, the page follows the data
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -103,15 +104,15 @@ function drawSelection() {
 
 function select(name) {
   if (name === undefined) return;
-  selected = name;
+  selected = chosen.detector = name;
   drawSelection();
   document.dispatchEvent(new Event("selection"));
 }
 
 function show(data) {
-  if (!view) byId("arl-kind").selectedIndex = Number(data.extrapolated);
+  if (!chosen.arl) byId("arl-kind").selectedIndex = Number(data.extrapolated);
   view = data;
-  if (!view.names.includes(selected)) selected = view.recommended ?? view.names[0];
+  selected = view.names.includes(chosen.detector) ? chosen.detector : view.recommended ?? view.names[0];
   byId("facts").textContent = view.facts;
   byId("verdicts").replaceChildren(...view.verdicts.map(([headline, reason]) =>
     element("div", { className: "verdict" }, element("strong", {}, headline), element("p", {}, reason))));
@@ -131,6 +132,9 @@ function show(data) {
   draw("baselines", view.baselines);
 }
 
-byId("arl-kind").onchange = drawTradeoff;
+byId("arl-kind").onchange = () => {
+  chosen.arl = true;
+  drawTradeoff();
+};
 byId("stream").onchange = drawSignal;
 byId("detector").onchange = ({ target }) => select(view.names[target.selectedIndex]);

@@ -19,7 +19,7 @@ _ROUND_TIMES = [
     *(number / 1e6 for number in _ROUND_NUMBERS[:19]),
     *(2, 5, 10, 30),
     *(_MINUTE * n for n in (1, 2, 5, 10, 30)),
-    *(_HOUR * n for n in (1, 2, 6, 12)),
+    *(_HOUR * n for n in (1, 3, 6, 12)),
     *(_DAY * n for n in (1, 2, 5, 10, 30, 60, 180)),
     *(_YEAR * n for n in _ROUND_NUMBERS),
 ]
@@ -167,5 +167,4 @@ def target_line(target: float | None, scale: Scale, unit: str) -> Plot:
     shape = {"type": "line", "x0": target, "x1": target, "yref": "paper", "y0": 0, "y1": 1}
     label = {"text": f"target {show(target, unit)}", "font": {"color": RED}, "showarrow": False}
     place = {"x": scale.place(target), "xanchor": "right", "yref": "paper", "y": 1, "xshift": -3}
-    label["bgcolor"] = "white"
     return {"shapes": [shape | {"line": line}], "annotations": [label | place]}

@@ -21,14 +21,22 @@ _SYMBOLS = {  # by whether the ARL and the ADD are lower bounds
     (False, True): ("triangle-up", "ADD is at least this"),
     (True, True): ("triangle-ne", "both are at least this"),
 }
+_HALO = {
+    "mode": "markers",
+    "marker": {"size": 22, "color": "#fde68a"},
+    "name": "recommended",
+    "showlegend": True,
+    "cliponaxis": False,
+}
 
 
 class _Point(NamedTuple):
     x: float
     y: float
-    across: tuple[float, float]
+    across: tuple[float, float] | None  # None if `x` is only a lower limit
     upright: tuple[float, float]
     bounds: tuple[bool, bool]
+    unreliable: bool
     number: int  # its detector's
     tip: str
 
@@ -49,42 +57,34 @@ def tradeoff(
         return baselines(detectors, target)
     every, lines = points.values(), sweeps(points)
     arls = [*(p.x for p in every), *filter(None, [target])]
-    x = Scale(arls, unit, [limit for p in every for limit in p.across])
+    x = Scale(arls, unit, [limit for p in every for limit in p.across or ()])
     y = Scale([p.y for p in every], unit, [limit for p in every for limit in p.upright])
     best = pick.name if pick and pick.name in points else None
     labels = {name: label for line in lines.values() for name, label in line.items()}
+    labels |= {name: f"{labels[name]} !" for name, p in points.items() if p.unreliable}
     corners = dict(_label_corners(points, labels, best, x, y))
     under, over = [], []
     for number, (title, line) in enumerate(lines.items()):
         own, group = [points[name] for name in line], {"legendgroup": str(number)}
-        ends = [(x.clip(p.across[0]), x.clip(p.across[1]), p.y, p.y) for p in own]
-        ends += [(p.x, p.x, y.clip(p.upright[0]), y.clip(p.upright[1])) for p in own]
         faint = colour(number, 0.4 if len(points) < 12 else 0.15)
-        joined = {"mode": "lines", "line": {"color": colour(number)}, "name": text(title, 50)}
-        under.append(style.segments(ends, faint, 1) | group)
-        under.append(
-            trace((p.x for p in own), (p.y for p in own), showlegend=True) | joined | group
-        )
         words = {
             "text": [text(labels[name], _LABEL) if name in corners else "" for name in line],
             "textposition": [corners.get(name, "top center") for name in line],
         }
+        under += [_intervals(own, faint, x, y) | group, _line(own, colour(number), title) | group]
         over.append(_markers(own, colour(number)) | words | group)
     if best is not None:
-        halo = {"mode": "markers", "marker": {"size": 22, "color": "#fde68a"}, "cliponaxis": False}
-        under.append(
-            trace([points[best].x], [points[best].y], name="recommended", showlegend=True) | halo
-        )
-    used = {p.bounds for p in every}
-    keys = [
-        style.key(name, f"{mark}-open")
-        for it, (mark, name) in _SYMBOLS.items()
-        if name and it in used
-    ]
+        under.append(trace([points[best].x], [points[best].y]) | _HALO)
+    for bounds, (symbol, meaning) in _SYMBOLS.items():
+        if meaning and any(p.bounds == bounds for p in every):
+            over.append(style.key(meaning, f"{symbol}-open"))
+    arl_axis = x.axis(f"{'Extrapolated ARL' if extrapolated else 'KM-ARL'}: run to a false alarm")
+    if any(p.unreliable for p in every):
+        arl_axis["title"]["text"] += "; ! marks an unreliable extrapolation"
     return style.figure(
-        [*under, *over, *keys],
+        under + over,
         _HEIGHT + 20 * (len(lines) // 4),
-        xaxis=x.axis(f"{'Extrapolated ARL' if extrapolated else 'KM-ARL'}: run to a false alarm"),
+        xaxis=arl_axis,
         yaxis=y.axis("KM-ADD: delay"),
         **style.target_line(target, x, unit),
     )
@@ -103,9 +103,10 @@ def _point(number: int, name: str, scores: Scores, extrapolated: bool) -> _Point
     add = scores.add
     if not arl.ci or not add.ci or add.mean is None:
         return None
-    x, across = (arl.ci[0], (arl.ci[0], arl.ci[0])) if arl.mean is None else (arl.mean, arl.ci)
+    x, across = (arl.ci[0], None) if arl.mean is None else (arl.mean, arl.ci)
     bounds = arl.mean is None if extrapolated else bool(scores.arl.tail), bool(add.tail)
-    return _Point(x, add.mean, across, add.ci, bounds, number, _tip(name, scores))
+    unreliable = extrapolated and not scores.arl.extrapolated.constant_hazard
+    return _Point(x, add.mean, across, add.ci, bounds, unreliable, number, _tip(name, scores))
 
 
 def _tip(name: str, it: Scores) -> str:
@@ -116,6 +117,18 @@ def _tip(name: str, it: Scores) -> str:
         f"MTBFA {described(it.mtbfa, it.unit)}<br>KM-ADD {described(it.add, it.unit)}<br>"
         f"{it.false_alarms:,} false, {it.detections:,} detected, {it.misses:,} missed"
     )
+
+
+def _intervals(points: list[_Point], shade: str, x: Scale, y: Scale) -> Plot:
+    ends = [(x.clip(p.across[0]), x.clip(p.across[1]), p.y, p.y) for p in points if p.across]
+    ends += [(p.x, p.x, y.clip(p.upright[0]), y.clip(p.upright[1])) for p in points]
+    return style.segments(ends, shade, 1)
+
+
+def _line(points: list[_Point], shade: str, title: str) -> Plot:
+    """It skips mere lower limits, or the quietest settings would seem to turn noisy."""
+    x, y = (p.x if p.across else None for p in points), (p.y for p in points)
+    return trace(x, y, mode="lines", line={"color": shade}, name=text(title, 50), showlegend=True)
 
 
 def _markers(points: list[_Point], shade: str) -> Plot:
@@ -152,7 +165,7 @@ def _label_corners(
                 [("bottom", up - 19), ("top", up + 5)],
                 [("right", across + 5), ("left", across - 5 - width)],
             )
-            if left > -10 and left + width < _AREA[0] + 10 and -10 < low < _AREA[1]
+            if left > -10 and left + width < _AREA[0] + 10 and 0 < low < _AREA[1] - 14
         }
         for corner, box in corners.items():
             if not any(
