@@ -81,8 +81,10 @@ class Sequence(NamedTuple):
 def read(path):
     """The sequences of two frames or more, which are those that the authors use."""
     frames, named = pyarrow.csv.read_csv(path), ["sequence", "changed", "norm"]
+    if not len(frames) or not set(named) < set(frames.column_names):
+        raise ValueError(f"need comma-separated rows under the header {','.join(named)},FEATURES")
     sequence, changed, norm = (np.array(frames[name], float) for name in named)
-    features = np.column_stack(frames.drop_columns(named).columns)
+    features = np.column_stack(frames.drop_columns(named).columns).astype(float)
     return [
         Sequence(norm[rows], features[rows], min(np.flatnonzero(changed[rows]), default=None))
         for rows in (sequence == number for number in np.unique(sequence))
@@ -176,7 +178,10 @@ if __name__ == "__main__":
     parser.add_argument("frames", type=Path, help="a CSV file: sequence, changed, norm, features")
     parser.add_argument("folder", type=Path, help="where to write the figures")
     args = parser.parse_args()
-    sequences = read(args.frames)
+    try:
+        sequences = read(args.frames)
+    except (OSError, ValueError) as error:
+        parser.error(f"{args.frames}: {error}")
     args.folder.mkdir(parents=True, exist_ok=True)
     for name, find, height in ("published", published_rows, 400), ("tradeoff", tradeoff_rows, 620):
         rows = list(find(sequences))
