@@ -1,0 +1,112 @@
+"""The rows about the data and the daemon."""
+
+from deploy.grafana.panels import PERCENT, figures, lines, style, words
+from deploy.grafana.queries import CHOSEN, INSTANCE, metric, rate
+
+
+def quality():
+    samples = rate("samples_total")
+    yield lines(
+        "Samples",
+        "Samples taken each second, and those dropped for being older than their stream's last.",
+        {"taken": samples, "dropped": rate("dropped_samples_total")},
+        "cps",
+    ).span(6)
+    yield lines(
+        "Missing samples",
+        "The share of samples that were null, NaN or infinite. They count toward no score.",
+        {"missing": f"{rate('missing_samples_total')} / ({samples} > 0)"},
+        PERCENT,
+    ).span(6)
+    yield lines(
+        "Streams",
+        "Streams that are open, and all that have ended.",
+        {"open": metric("streams"), "ended": metric("ended_streams_total")},
+    ).span(6)
+    yield (
+        lines(
+            "Detector failures",
+            "How often each detector has raised an exception and been replaced by a fresh one.",
+            {"{{detector}}": f"{metric('detector_failures_total', CHOSEN)} > 0"},
+        )
+        .span(6)
+        .no_value("None")
+    )
+
+
+def daemon():
+    for panel in _daemon():
+        yield panel.no_value("None, or not a daemon")
+
+
+def _daemon():
+    yield figures(
+        "Since the last event",
+        "Time since the daemon last applied an event from any source.",
+        {"silence": f"time() - {metric('daemon_last_event_timestamp_seconds')}"},
+        "s",
+    )
+    journal = figures(
+        "Journal",
+        "Whether the last write to disk worked. While it fails, events are refused.",
+        {"journal": metric("daemon_writable")},
+        "none",
+    )
+    yield style(journal, "^journal$", mappings=words("Cannot write", "Writable"))
+    sources = figures(
+        "Sources",
+        "Whether each configured MQTT, Kafka or Prometheus source answers.",
+        {"{{source}}": metric("daemon_source_connected")},
+        "none",
+    )
+    yield sources.text_mode("value_and_name").mappings(words("Down", "Connected"))
+    yield figures(
+        "Stream limit used",
+        "Open streams as a share of limits.streams. At 100%, new streams are refused.",
+        {"used": f"{metric('streams')} / {metric('daemon_stream_limit')}"},
+        PERCENT,
+    )
+    yield lines(
+        "Events",
+        "Events applied each second, by source.",
+        {"{{source}}": rate("daemon_events_total")},
+        "cps",
+    )
+    yield lines(
+        "Refused and repeated",
+        "Requests and messages each second that were refused, or skipped as already applied.",
+        {
+            "{{source}}: {{reason}}": f"{rate('daemon_refused_total')} > 0",
+            "{{source}}: repeated": f"{rate('daemon_repeated_total')} > 0",
+        },
+        "cps",
+    )
+    yield lines(
+        "Lag",
+        "How long the oldest batch has waited in the daemon, and how far it is behind a source.",
+        {"queue": metric("daemon_lag_seconds"), "{{source}}": metric("daemon_source_lag_seconds")},
+        "s",
+    )
+    yield lines(
+        "Checkpoint age",
+        "Time since the checkpoint was up to date. It normally stays under checkpoint_every.",
+        {"age": metric("daemon_checkpoint_age_seconds")},
+        "s",
+    )
+    yield lines(
+        "Memory and disk",
+        "The process's memory, request bodies that wait in it, and the state's size on disk.",
+        {
+            "memory": f"process_resident_memory_bytes{{{INSTANCE}}}",
+            "queue": metric("daemon_queued_bytes"),
+            "checkpoint": metric("daemon_checkpoint_bytes"),
+            "journal": metric("daemon_journal_bytes"),
+        },
+        "bytes",
+    )
+    yield lines(
+        "Processor",
+        "The share of one core that the process uses. One thread applies all events.",
+        {"used": f"rate(process_cpu_seconds_total{{{INSTANCE}}}[$__rate_interval])"},
+        PERCENT,
+    )
