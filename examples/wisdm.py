@@ -85,6 +85,8 @@ def read(path):
         raise ValueError(f"need comma-separated rows under the header {','.join(named)},FEATURES")
     sequence, changed, norm = (np.array(frames[name], float) for name in named)
     features = np.column_stack(frames.drop_columns(named).columns).astype(float)
+    if np.isnan(np.column_stack([sequence, changed, norm, features])).any():
+        raise ValueError("every cell must hold a number, and one is empty")
     return [
         Sequence(norm[rows], features[rows], min(np.flatnonzero(changed[rows]), default=None))
         for rows in (sequence == number for number in np.unique(sequence))
