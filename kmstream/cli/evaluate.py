@@ -1,5 +1,7 @@
 """`kmstream evaluate`: detectors' ARL and ADD on recorded data."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -102,7 +104,7 @@ def evaluate(
     questions = Questions(min_arl, fleet, deadline, tau).in_unit(settings.unit)
     evaluation = Evaluation(files, columns, incidents, detectors or [], settings, find_max_gap)
     extras: dict[str, Any] = {}
-    with reading() as reader:
+    with reading() as reader, redirect_stdout(sys.stderr):  # Detectors may print.
         replay = evaluation.prepare(reader)
         with progress.bar("Detecting") as tick:
             monitor = replay.monitor(tick) if bootstrap or worst or report else None

@@ -2,8 +2,10 @@
 
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -85,7 +87,9 @@ class Replay:
             self._introduce(monitor, seen[unstarted[seen]], first_label)
             unstarted[seen] = False
             monitor.update_many(streams, values, self._positions(times) if len(times) else None)
-            monitor.end_many(seen[self.last_chunk[seen] == number].tolist())
+            # On the sample clock an end would release all that label_delay holds back.
+            if self.settings.timed or not self.settings.label_delay:
+                monitor.end_many(seen[self.last_chunk[seen] == number])
             done += len(streams)
             tick(done / total)
         return monitor
@@ -112,8 +116,9 @@ def snapshots_of(monitor: Monitor) -> tuple[Snapshot, Snapshot | None]:
 
 
 def _snapshot(job: bytes, shard: Bools) -> bytes:
-    replay: Replay = cloudpickle.loads(job)
-    return replay._monitor(shard, lambda share: None).snapshot().dumps()
+    with redirect_stdout(sys.stderr):
+        replay: Replay = cloudpickle.loads(job)
+        return replay._monitor(shard, lambda share: None).snapshot().dumps()
 
 
 def _distinct(streams: Ints) -> Ints:

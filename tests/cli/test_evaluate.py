@@ -120,6 +120,7 @@ def test_equal_times_keep_their_order(cli):
         "class Falls:\n"
         "    last, drift_detected = -1, False\n"
         "    def update(self, x):\n"
+        "        print('this must stay out of the JSON')\n"
         "        self.drift_detected, self.last = x < self.last, x\n"
     )
     rows = [f"{t},{1000 * t + i}" for i in range(90) for t in (2, 0, 1)]
@@ -133,6 +134,14 @@ def test_a_window_follows_time_across_files(cli):
         Path(name).write_text("t,x\n" + "".join(f"{start + t},{x}\n" for t in range(200)))
     found = cli.json("evaluate", "late.csv", "early.csv", *LOUD, "--time=t", "--window=2m")
     assert (only(found)["false_alarms"], only(found["recent"])["false_alarms"]) == (200, 0)
+
+
+@pytest.mark.parametrize("clock", [[], ["--time=t"]])
+def test_label_delay_holds_back_the_end(cli, clock):
+    Path("a.csv").write_text("t,x\n" + "".join(f"{t},1\n" for t in range(100)))
+    scores = only(cli.json("evaluate", "a.csv", *LOUD, "--label-delay=30", *clock))
+    assert scores["false_alarms"] + scores["pending_alarms"] == 100
+    assert scores["pending_alarms"] in (30, 31)  # the sample at the very edge is the clock's affair
 
 
 def test_max_gap_suits_the_slowest_stream(cli):

@@ -41,8 +41,7 @@ class Names:
         encoded, known = column.dictionary_encode(), self._numbers
         distinct = self._spelled(encoded.dictionary.to_pylist())
         numbers = [known.setdefault(name, len(known) - 1) for name in distinct]
-        indices: Any = np.from_dlpack(encoded.indices)
-        return np.array(numbers, np.int64).take(indices)
+        return np.array(numbers, np.int64)[np.from_dlpack(encoded.indices).astype(np.int64)]
 
     def _spelled(self, names: list[str]) -> Iterator[str]:
         return map(str.strip if "".join(names).isascii() else plain, names)

@@ -55,7 +55,7 @@ class Reader:
         self._first_times: dict[bool, str] = {}  # by whether they have a zone
 
     def open(self, path: Path, wanted: Sequence[str]) -> Source:
-        with _explained(path):
+        with explained(path):
             return open_source(path, wanted, self.connection)
 
     def progress(self) -> float:
@@ -72,7 +72,7 @@ class Reader:
             columns[key] = _Column(index, content, content.spellings_for(source.types[index]))
         done = 0
         filled = set()  # An empty column of times has no zone to speak of.
-        with _explained(source.path):
+        with explained(source.path):
             while True:
                 try:
                     for batch, end in self._scan(source, columns, done, keep_blank):
@@ -208,7 +208,7 @@ def to_numpy(column: Any) -> Any:
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path | str) -> Iterator[None]:
     """Turns the libraries' complaints about a file into one line that names it."""
     try:
         yield
@@ -217,7 +217,7 @@ def _explained(path: Path) -> Iterator[None]:
     except (duckdb.Error, pa.ArrowException, csv.Error, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        complaint = re.split(r"Possible [fS]|Try |\n +file = |\nLINE ", str(error))[0]
+        complaint = re.split(r"Possible [fFsS]|Try |\n +file = |\nLINE ", str(error))[0]
         lines = [line[:200] for line in complaint.splitlines() if line.strip()]
         del lines[2:-1]  # the file's own text, which a stray quote can make long
         summary = re.sub(r"^([\w ]+ Error: )+", "", "; ".join(lines))

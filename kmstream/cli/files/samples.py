@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from kmstream.cli.files import spellings
 from kmstream.cli.files.names import Keywords, Names
-from kmstream.cli.files.reader import Batch, Reader, cell_error, to_numpy
+from kmstream.cli.files.reader import Batch, Reader, cell_error, explained, to_numpy
 from kmstream.cli.files.sources import Source
 from kmstream.cli.files.spellings import Content
-from kmstream.cli.files.sql import records
+from kmstream.cli.files.sql import records, spilling
 
 UNSAID, NORMAL, CHANGED = -1, 0, 1  # a sample's state; above CHANGED, it has a kind too
 MOST_KINDS, MOST_GROUPS = 31, 127
@@ -162,21 +162,21 @@ class Samples:
     def sort(self) -> None:
         """Puts all samples in order of time. Those with equal times keep the files' order."""
         connection, width = self._reader.connection, len(self.columns.values)
-        for number, chunk in enumerate(self.spool):
-            arrays = [chunk.streams, chunk.times, *chunk.values.reshape(-1, width).T]
-            arrays += [chunk.states] if self.columns.label else []
-            connection.register("chunk", pa.table(arrays, [f"c{i}" for i in range(len(arrays))]))
-            into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
-            connection.execute(f"{into} FROM chunk")
+        with explained("sorting by time"), spilling(connection, width):
+            for number, chunk in enumerate(self.spool):
+                arrays = [chunk.streams, chunk.times, *chunk.values.reshape(-1, width).T]
+                arrays += [chunk.states] if self.columns.label else []
+                connection.register("chunk", pa.table({f"c{i}": a for i, a in enumerate(arrays)}))
+                into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
+                connection.execute(f"{into} FROM chunk")
+            ordered = records(connection, "FROM samples ORDER BY c1, rowid", width)
+            self.spool.write(map(self._from_sorted, ordered))
+            connection.execute("DROP TABLE samples")
 
-        def chunks() -> Iterator[Chunk]:
-            for record in records(connection, "FROM samples ORDER BY c1, rowid", width):
-                streams, times, *rest = map(to_numpy, record)
-                states = rest.pop() if self.columns.label else np.zeros(0, np.int8)
-                yield Chunk(streams, _stacked(rest), times, states)
-
-        self.spool.write(chunks())
-        connection.execute("DROP TABLE samples")
+    def _from_sorted(self, record: Any) -> Chunk:
+        streams, times, *values = map(to_numpy, record)
+        states = values.pop() if self.columns.label else np.zeros(0, np.int8)
+        return Chunk(streams, _stacked(values), times, states)
 
 
 def _stacked(columns: list[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,15 @@ import duckdb
 
 Connection = duckdb.DuckDBPyConnection
 
+_THREADS = min(os.cpu_count() or 1, 8)
 MOST_ROWS = 2**18  # in a batch
 
 
 def connect(scratch: Path) -> Connection:
-    threads = min(os.cpu_count() or 1, 8)
     connection = duckdb.connect(
         config={
-            "threads": threads,
-            "memory_limit": f"{max(threads, 2) * 256}MB",
+            "threads": _THREADS,
+            "enable_external_file_cache": False,  # Each file is read once.
             "temp_directory": str(scratch / "duckdb"),
             "autoinstall_known_extensions": False,
         }
@@ -27,6 +28,14 @@ def connect(scratch: Path) -> Connection:
         SET streaming_buffer_size = '32MB'  -- so that it reads ahead while Python takes a batch
     """)
     return connection
+
+
+@contextmanager
+def spilling(connection: Connection, width: int) -> Iterator[None]:
+    """Makes a sort of this many columns go to disk early. Reading holds only what it must."""
+    connection.execute(f"SET memory_limit = '{_THREADS * (192 + 2 * width)}MB'")
+    yield
+    connection.execute("RESET memory_limit")
 
 
 def records(connection: Connection, query: str, width: int) -> Iterator[Any]:
