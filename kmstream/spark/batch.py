@@ -40,8 +40,7 @@ def evaluate(
         shard.take(found, pc.max(group["latest"]).as_py(), final=True)
         return pa.table(shard.report().column())
 
-    # A task for each shard: left to itself, Spark sizes tasks by bytes, not by the work in them.
-    packed = parcels.packed(job.events(rows, labels), shards).repartitionById(shards, "shard")
+    packed = parcels.packed(job.events(rows, labels), shards)
     reports = packed.groupBy("shard").applyInArrow(run, report.SCHEMA)
     found = report.total(reports, shards) or job.new_shard().report()
     if found.refused:

@@ -11,11 +11,12 @@ import pandas as pd
 import pyarrow as pa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from pyspark.errors import PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, is_remote
 from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
-from kmstream.monitor import Snapshot
+from kmstream.detectors import fingerprint
+from kmstream.monitor import Monitor, Snapshot
 from kmstream.spark import parcels, report
 from kmstream.spark.job import SHARDS, Job
 from kmstream.spark.shard import Shard
@@ -87,9 +88,13 @@ def watch(
     job = Job(detectors, shards, rules)
     if not rows.isStreaming:
         raise ValueError("watch takes a streaming DataFrame; for a static one, use evaluate")
+    if is_remote():  # there, foreachBatch runs on the server, and the scores would stay there
+        raise ValueError("watch must run in the driver, not through Spark Connect")
+    _require_storable(job.detectors)
     events = job.events(rows, labels)
     layout = dataclasses.asdict(job.settings) | {"format": FORMAT, "shards": job.shards}
     layout["the type of stream"] = events.schema["stream"].dataType.simpleString()
+    layout["detectors"] = {name: fingerprint(it) for name, it in job.detectors.items()}
 
     def run(_: Any, chunks: Iterable[pd.DataFrame], state: GroupState) -> Iterator[pd.DataFrame]:
         if state.exists:
@@ -113,6 +118,16 @@ def watch(
     return live
 
 
+def _require_storable(detectors: Mapping[str, Any]) -> None:
+    """A detector that cannot be pickled would start afresh in every micro-batch."""
+    monitor = Monitor(detectors)
+    monitor.mark_change("a stream")
+    parts = monitor.checkpoint()
+    for number, name in enumerate(detectors):
+        if f"state/{number}" not in parts:
+            raise TypeError(f"the detector {name!r} cannot be pickled, so Spark cannot store it")
+
+
 def _stored(
     spark: SparkSession, checkpoint: str, job: Job, layout: dict[str, Any]
 ) -> report.Report | None:
@@ -130,6 +145,8 @@ def _stored(
         raise
     for row in states.select("layout").head(1):
         _check(row.layout, layout)
+        for name, _ in json.loads(row.layout)["detectors"].items() - layout["detectors"].items():
+            log.warning("detector %r is changed or gone: the next batch drops its counts", name)
     return report.total(states.mapInArrow(run, report.SCHEMA), job.shards)
 
 
@@ -137,7 +154,7 @@ def _check(stored: str, layout: dict[str, Any]) -> None:
     faults = [
         f"{name} was {old!r} and is now {layout.get(name)!r}"
         for name, old in json.loads(stored).items()
-        if old != layout.get(name)
+        if old != layout.get(name) and name != "detectors"
     ]
     if faults:
         raise ValueError(f"the checkpoint does not fit: {'; '.join(faults)}. Use a new checkpoint")

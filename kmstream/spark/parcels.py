@@ -69,6 +69,7 @@ def _split(rows: pa.Table, shards: int) -> pa.RecordBatch:
 
 
 def _bytes(rows: pa.Table) -> bytes:
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema) as writer:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
         writer.write_table(rows)
     return bytes(sink.getvalue())

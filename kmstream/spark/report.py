@@ -13,7 +13,7 @@ from kmstream.monitor import Snapshot
 SCHEMA = "report binary"
 EXAMPLES = 10
 
-_FAN_IN = 16
+_FAN_IN = 64
 
 
 class Report(NamedTuple):
@@ -31,7 +31,7 @@ class Report(NamedTuple):
 
 
 def total(reports: DataFrame, shards: int) -> Report | None:
-    """However many shards there are, the driver gets at most 16 reports."""
+    """However many shards there are, the driver gets at most 64 reports."""
     while shards > _FAN_IN:
         shards = -(-shards // _FAN_IN)
         reports = reports.repartition(shards).mapInArrow(_fold, SCHEMA)

@@ -33,14 +33,16 @@ class Shard:
         self._reasons: list[str] = []
 
     def dumps(self) -> bytes:
-        """Plain data, around the monitor's own checkpoint."""
+        """Plain data around the monitor's checkpoint. Compressed, as Spark copies it often."""
         ends = list(self._ends.past.items()), [tuple(label) for label in self._ends.waiting]
         counts = self._now, self._dropped, self._refused
-        return pickle.dumps((self._monitor.checkpoint(), *ends, *counts))
+        data = pickle.dumps((self._monitor.checkpoint(), *ends, *counts))
+        return bytes(pa.compress(data, "lz4", asbytes=True))
 
     @classmethod
     def loads(cls, data: bytes, detectors: Mapping[str, Any]) -> "Shard":
-        parts, past, waiting, *counts = pickle.loads(data)
+        plain = pa.input_stream(pa.py_buffer(data), compression="lz4").read()
+        parts, past, waiting, *counts = pickle.loads(plain)
         shard = cls(Monitor.restore(parts, detectors))
         shard._ends.past.update(past)
         shard._ends.waiting = [Label(*label) for label in waiting]

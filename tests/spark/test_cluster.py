@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,7 +67,7 @@ def test_history_gives_the_counts_of_one_process(spark):
         spark.createDataFrame(shuffled(rows), "stream string, at int, value float"),
         detectors,
         labels=spark.createDataFrame(shuffled(labels), "stream string, at long, label string"),
-        shards=20,
+        shards=70,
     )
     assert found == monitor.snapshot()
     assert all(scores.false_alarms and scores.detections for scores in found.values())
@@ -124,6 +125,17 @@ def test_mistakes_are_refused_before_any_work(spark, schema, arguments, cause):
         evaluate(spark.createDataFrame([], schema), DETECTORS, **arguments)
 
 
+def test_a_detector_that_cannot_be_stored_is_refused(spark, tmp_path):
+    def locked():
+        detector = Loud()
+        detector.lock = threading.Lock()
+        return detector
+
+    rows = spark.readStream.schema(ROWS).json(str(tmp_path))
+    with pytest.raises(TypeError, match="'locked' cannot be pickled"):
+        watch(rows, DETECTORS | {"locked": locked}, checkpoint=tmp_path / "state")
+
+
 class Stalls(Loud):
     """While `trap` exists, it writes its process's id there at a sample of 8, and hangs."""
 
@@ -139,7 +151,7 @@ class Stalls(Loud):
         super().update(x)
 
 
-def test_a_query_killed_in_mid_batch_carries_on_with_the_same_counts(spark, tmp_path):
+def test_a_query_killed_in_mid_batch_carries_on_with_the_same_counts(spark, tmp_path, caplog):
     trap, folder = tmp_path / "trap", tmp_path / "rows"
     for pickler in cloudpickle, pyspark.cloudpickle:  # executors cannot import this module
         pickler.register_pickle_by_value(sys.modules[__name__])
@@ -186,36 +198,49 @@ def test_a_query_killed_in_mid_batch_carries_on_with_the_same_counts(spark, tmp_
     arl = registry.get_sample_value("kmstream_arl_samples", {"detector": "a"})
     assert arl == monitor.snapshot()["a"].arl.mean
     assert live.snapshot()["b"].false_alarms == 0 < monitor.snapshot()["b"].false_alarms
+    assert "'b' is changed or gone" in caplog.text
     assert registry.get_sample_value("kmstream_spark_refused_rows_total") == 1
 
 
-def test_live_times_with_labels_apart_and_a_source_that_fails(spark, tmp_path, caplog):
-    rows, labels, monitor = fleet(3, timed=True, window=60)
-    future = {"stream": "s1", "at": 7_000_000_000, "value": 0.0}
-    deliver(tmp_path / "labels", labels)
-    deliver(tmp_path / "rows", shuffled([*rows, future]))
-    reader = spark.readStream.option("mode", "FAILFAST")
-    live = watch(
-        reader.schema("stream string, at double, value double").json(str(tmp_path / "rows")),
-        DETECTORS,
-        labels=reader.schema("stream string, at long, label string").json(str(tmp_path / "labels")),
-        checkpoint=tmp_path / "state",
-        shards=4,
-        clock="time",
-        max_gap=5,
-        window=60,
-    )
-    live.query.processAllAvailable()
-    deliver(tmp_path / "rows", [{"stream": "s2", "at": 1_700_000_150, "value": 1.0}])
-    monitor.update("s2", 1.0, 1_700_000_150)
-    live.query.processAllAvailable()
-    assert live.snapshot() == monitor.snapshot()
-    assert live.snapshot(recent=True) == monitor.snapshot(recent=True)
-    assert live.refused == 1
-    assert "at most 5 minutes ahead" in caplog.text
+def test_live_times_with_labels_apart_after_a_failed_and_an_empty_start(spark, tmp_path, caplog):
+    def start():
+        reader = spark.readStream.option("mode", "FAILFAST")
+        return watch(
+            reader.schema("stream string, at double, value double").json(str(tmp_path / "rows")),
+            DETECTORS,
+            labels=reader.schema("stream string, at long, label string").json(str(tmp_path / "l")),
+            checkpoint=tmp_path / "state",
+            shards=4,
+            clock="time",
+            max_gap=5,
+            window=60,
+        )
 
+    (tmp_path / "l").mkdir()
     deliver(tmp_path / "rows", [{"stream": "s2", "at": "noon"}])
+    live = start()
     with pytest.raises(StreamingQueryException):
         live.query.awaitTermination()
     with pytest.raises(StreamingQueryException):
         live.snapshot()
+
+    (tmp_path / "rows" / "0.json").write_text("\n")
+    live = start()
+    live.query.processAllAvailable()
+    live.query.stop()
+    assert live.snapshot().samples == 0
+
+    rows, labels, monitor = fleet(3, timed=True, window=60)
+    future = {"stream": "s1", "at": 7_000_000_000, "value": 0.0}
+    deliver(tmp_path / "l", labels)
+    deliver(tmp_path / "rows", shuffled([*rows, future]))
+    live = start()
+    live.query.processAllAvailable()
+    deliver(tmp_path / "rows", [{"stream": "s2", "at": 1_700_000_150, "value": 1.0}])
+    monitor.update("s2", 1.0, 1_700_000_150)  # which moves the other shards' windows too
+    live.query.processAllAvailable()
+    live.query.stop()
+    assert live.snapshot() == monitor.snapshot()
+    assert live.snapshot(recent=True) == monitor.snapshot(recent=True)
+    assert live.refused == 1
+    assert "at most 5 minutes ahead" in caplog.text
