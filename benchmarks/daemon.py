@@ -24,6 +24,8 @@ import msgspec
 import numpy as np
 from timing import report, show
 
+import kmstream as km
+
 SWEEP = "CUSUM:threshold=5,6,7,8,9,10,11,12:slack=0.5,1"
 CLOCKS = {"sample": [], "time": ["--clock", "time", "--max-gap", "1h"]}
 FLEETS = (100, 1000, 10_000)
@@ -164,7 +166,7 @@ def bench_http():
 
 
 def wait_for(server, samples):
-    while json.loads(get(server, "/v1/scores"))["samples"] < samples:
+    while km.Snapshot.loads(get(server, "/v1/snapshot")).samples < samples:
         time.sleep(0.1)
 
 
@@ -212,7 +214,9 @@ def bench_mqtt(clock, count=40_000):
 def bench_kafka(clock, count=300_000):
     from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-    producer = Producer({"test.mock.num.brokers": 1, "queue.buffering.max.messages": count})
+    producer = Producer(
+        {"test.mock.num.brokers": 1, "queue.buffering.max.messages": count, "log_level": 0}
+    )
     found = producer.list_topics("pumps", timeout=30)
     (address,) = (f"{broker.host}:{broker.port}" for broker in found.brokers.values())
     source = [f"--set=kafka.servers={address}", "--set=kafka.topics=pumps"]
@@ -298,7 +302,7 @@ def bench_churn():
     flags = ["--set=idle=1", "--set=checkpoint_every=1", "--set=monitor.history=1000"]
     with scratch() as state, daemon(*flags, state=state) as server:
         for _ in range(6):
-            load(server, itertools.islice(source, 1000), 600)
+            load(server, itertools.islice(source, 500), 600)
             scores = json.loads(get(server, "/v1/scores"))
             pages = int(Path(f"/proc/{server.pid}/statm").read_text().split()[1])
             disk = sum(file.stat().st_size for file in Path(state).glob("[!.]*"))

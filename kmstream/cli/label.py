@@ -40,11 +40,9 @@ def label(
         if stream is None:
             raise ValueError(f"name the stream, as in: kmstream label {action} pump-7")
         event = {"stream": stream, "label": action, "at": _position(at), "kind": kind}
-        before = (
-            _ask(url, f"labels?{urlencode({'stream': stream})}") if action == "withdraw" else {}
-        )
-        _ask(url, "events", json.dumps(event).encode())
-    found = _ask(url, f"labels?{urlencode({'stream': stream or ''})}")
+        before = ask(url, f"labels?{urlencode({'stream': stream})}") if action == "withdraw" else {}
+        ask(url, "events", json.dumps(event).encode())
+    found = ask(url, f"labels?{urlencode({'stream': stream or ''})}")
     if action == "withdraw" and found == before:
         raise ValueError(f"{stream!r} shows no label at {at}; see `kmstream label list`")
     if as_json:
@@ -63,7 +61,7 @@ def _position(text: str | None) -> int | float | str | None:
     return text
 
 
-def _ask(url: str, path: str, body: bytes | None = None) -> Any:
+def ask(url: str, path: str, body: bytes | None = None) -> Any:
     import http.client
     import urllib.error
     import urllib.request

@@ -1,5 +1,6 @@
 """`kmstream serve`: a monitor as a service."""
 
+import gc
 import logging
 import signal
 import sys
@@ -73,6 +74,7 @@ def serve(
     # The writer lets go of the GIL at every disk call, and by default would then wait 5 ms for it
     # behind a scrape.
     sys.setswitchinterval(0.0002)
+    gc.freeze()  # a full collection would pause ingest to walk through all that was imported
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with daemon:

@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from msgspec import UNSET, Struct, structs
@@ -21,7 +21,7 @@ class Action(Struct, array_like=True, gc=False):
     event: int
     before: int
     stream: str
-    verb: Literal["group", "change", "recovery", "withdraw", "watched", "alarm", "end"]
+    verb: str  # "group", "watched", "alarm", "end" or a label
     at: int | float | str | None = None
     name: str | None = None  # of the group, the kind or the detector
     until: int | float | str | None = None

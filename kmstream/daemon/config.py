@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, get_args
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -31,10 +31,10 @@ class _Table(Struct, forbid_unknown_fields=True, kw_only=True):
 class Rules(_Table):
     """The arguments of `Monitor`. One that is None keeps its default there."""
 
-    clock: Literal["sample", "time"] = "sample"
+    clock: str = "sample"
     max_gap: Length | None = None
-    changes: Literal["fault", "shift"] | None = None
-    runs: Literal["all", "first"] | None = None
+    changes: str | None = None
+    runs: str | None = None
     max_delay: Length | None = None
     settle: Length | None = None
     history: Count | None = None
@@ -42,6 +42,8 @@ class Rules(_Table):
     label_delay: Length | None = None
 
     def __post_init__(self) -> None:
+        self.clock = self.clock.lower()
+        self.changes, self.runs = (it and it.lower() for it in (self.changes, self.runs))
         self.settings()
 
     def settings(self) -> Settings:
@@ -240,12 +242,10 @@ def split_url(url: str, *schemes: str) -> SplitResult:
 
 def secret(variable: str, file: Path | None) -> str | None:
     """From the file if there is one, or else from the environment."""
-    if file is None:
-        return os.environ.get(variable, "").strip() or None
-    text = file.read_text("utf-8-sig", "replace").strip()
-    if not text or not text.isprintable():
-        raise ValueError(f"{file} must hold a secret, on one line")
-    return text
+    text = (file.read_text("utf-8-sig", "replace") if file else os.getenv(variable, "")).strip()
+    if not text.isprintable() or (file and not text):
+        raise ValueError(f"{file or variable} must hold a secret, on one line")
+    return text or None
 
 
 def is_loopback(host: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -14,6 +14,7 @@ from kmstream.daemon.refusal import Refusal
 
 MAX_NAME = 256
 MAX_WIDTH = 4096
+LABELS = ("change", "recovery", "withdraw")
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -36,7 +37,7 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
     value: Value | UnsetType = UNSET
     time: float | Name | None = None
     group: Name | None = None
-    label: Literal["change", "recovery", "withdraw"] | None = None
+    label: Name | None = None
     at: Place | None = None
     kind: Name | None = None
     alarm: Name | None = None
@@ -46,6 +47,10 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
     def __post_init__(self) -> None:
         if type(self.time) is str:
             self.time = parse_time(self.time)
+        if self.label:
+            self.label = self.label.strip().lower()
+            if self.label not in LABELS:
+                raise ValueError(f"`label` is one of {', '.join(LABELS)}, not {self.label!r}")
         if self.at is not None and not (self.label or self.alarm):
             raise ValueError("`at` places a label or an alarm; a sample has a `time`")
         if self.kind and self.label != "change":
@@ -69,10 +74,13 @@ class _Message(Event):
 
 Events = Sequence[Sample | Event]
 
-_SAMPLES, _EVENTS = msgspec.json.Decoder(Sample), msgspec.json.Decoder(Event)
-_ARRAY = msgspec.json.Decoder(list[Event])
-_MESSAGES = msgspec.json.Decoder(_Message)
-_VALUE = msgspec.json.Decoder(Value)
+_SAMPLES = msgspec.json.Decoder(Sample)
+# Not strict: devices and spreadsheets write numbers as text.
+_EVENTS = msgspec.json.Decoder(Event, strict=False)
+_ARRAY = msgspec.json.Decoder(list[Event], strict=False)
+_MESSAGES = msgspec.json.Decoder(_Message, strict=False)
+_MESSAGE_ARRAY = msgspec.json.Decoder(list[_Message], strict=False)
+_VALUE = msgspec.json.Decoder(Value, strict=False)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _TEXT_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
@@ -80,6 +88,8 @@ _TEXT_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
 
 def parse_time(text: str) -> float:
     """Epoch seconds of an ISO 8601 time. As in the library, one without a zone is UTC."""
+    if re.fullmatch(r"[0-9]{9,20}(\.[0-9]*)?", text):  # some would pass for a date and an hour
+        return float(text)
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -151,7 +161,7 @@ def _payload_events(payload: bytes, field: str | None) -> Events:
     if payload.startswith(b"{"):
         return _MESSAGES.decode_lines(payload)
     if re.match(rb"\[\s*\{", payload):
-        return msgspec.json.decode(payload, type=list[_Message])
+        return _MESSAGE_ARRAY.decode(payload)
     return [Event("", _VALUE.decode(payload))]
 
 

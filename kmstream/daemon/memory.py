@@ -6,7 +6,7 @@ monitor, and refuses the same batches.
 
 import secrets
 from collections import OrderedDict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import repeat
 from typing import Any
 
@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 
 from kmstream.daemon.batch import Action, Batch
-from kmstream.daemon.plan import LABELS, Plan
+from kmstream.daemon.events import LABELS
+from kmstream.daemon.plan import Plan
 from kmstream.daemon.refusal import Refusal
 from kmstream.monitor import Alarms, Monitor
 
@@ -55,6 +56,7 @@ class Memory:
         self.alarms = deque(notes.alarms, RECENT)
         self.labelled = dict.fromkeys(notes.labelled)
         self._detectors = list(monitor.detectors)
+        self._groups: dict[str, str | None] = {}  # of the open streams assigned since the start
 
     def dump_notes(self) -> bytes:
         live = {"marks": self.marks, "alarms": list(self.alarms), "labelled": list(self.labelled)}
@@ -70,6 +72,8 @@ class Memory:
 
     def apply(self, batch: Batch) -> None:
         """Raises a Refusal if nothing has changed, and Torn if something may have."""
+        if batch.actions and batch.streams:
+            batch = msgspec.structs.replace(batch, actions=list(self._needed(batch.actions)))
         self._check_room(batch)
         started = False
         try:
@@ -88,6 +92,19 @@ class Memory:
             raise Torn(Refusal("invalid", f"the monitor failed on this: {error!r}")) from error
         if batch.events and batch.source != "idle":
             self.notes.last_event = batch.arrived
+
+    def _needed(self, actions: list[Action]) -> Iterator[Action]:
+        """Many senders repeat the group with every sample. Those repeats change nothing."""
+        groups: dict[str, str | None] = {}
+        for action in actions:
+            stream = action.stream
+            if action.verb == "group":
+                if action.name == groups.get(stream, self._groups.get(stream)):
+                    continue
+                groups[stream] = action.name
+            elif action.verb == "end":
+                groups[stream] = None
+            yield action
 
     def _check_room(self, batch: Batch) -> None:
         monitor, most = self.monitor, self.notes.max_streams
@@ -124,7 +141,11 @@ class Memory:
     def _note_action(self, batch: Batch, action: Action, at: Any) -> None:
         stream = action.stream
         self.notes.quiet.pop(stream, None)
-        if action.verb == "alarm":
+        if action.verb == "group":
+            self._groups[stream] = action.name
+        elif action.verb == "end":
+            self._groups.pop(stream, None)
+        elif action.verb == "alarm":
             self.alarms.append((stream, str(action.name), at, batch.arrived))
         elif action.verb in LABELS:
             self.labelled.pop(stream, None)

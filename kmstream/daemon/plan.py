@@ -17,8 +17,6 @@ from kmstream.daemon.refusal import Refusal
 from kmstream.monitor import MAX_GROUPS, MAX_KINDS, Alarms, HistoryError, Monitor
 from kmstream.runs.clock import index_tick, time_tick
 
-LABELS = ("change", "recovery", "withdraw")
-
 
 class _Placed(NamedTuple):
     latest: int  # the stream's next sample in the batch

@@ -1,28 +1,24 @@
 """Starts the daemon's parts in order, and stops them in the reverse order."""
 
-import logging
-import socket
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
 import msgspec
-import uvicorn
 
 from kmstream.daemon import api, intake, sources
 from kmstream.daemon.config import Config, is_loopback, listed, secret
 from kmstream.daemon.guard import Guard
+from kmstream.daemon.server import serving
 from kmstream.daemon.state import State
 from kmstream.daemon.writer import Writer
 from kmstream.detectors import External, default_sweep, parse_spec
 from kmstream.export.questions import Questions
 from kmstream.monitor import Monitor
 
-log = logging.getLogger(__name__)
-
-_DRAIN_SECONDS = 10
+_SOURCE_SECONDS = 5  # to stop in. What a source has not stored by then, it reads again next time.
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # numpy's types
 
 
 class Daemon:
@@ -57,9 +53,10 @@ class Daemon:
             stack.callback(self._writer.close)
             readers = sources.configured(self.config, self._writer)
             app = api.application(self._writer, readers, self.config.limits, self.questions)
-            self._serve(Guard(app, self._token, self._writer.traffic), stack)
+            guarded = Guard(app, self._token, self._writer.traffic)
+            self.url = stack.enter_context(serving(guarded, *self.config.address()))
             for source in readers:
-                stack.callback(source.join, _DRAIN_SECONDS / 2)
+                stack.callback(source.join, _SOURCE_SECONDS)
             for source in readers:
                 stack.callback(source.stopping.set)
                 source.start()
@@ -81,39 +78,6 @@ class Daemon:
         body = events if isinstance(events, bytes) else _ENCODER.encode_lines(events)
         batch = intake.batch_of(body, self._writer.timed)
         intake.require_applied(self._writer.submit(batch).result(), body)
-
-    def _serve(self, app: Guard, stack: ExitStack) -> None:
-        host, port = self.config.address()
-        try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            listener = stack.enter_context(socket.create_server((host, port), family=family))
-        except (OSError, UnicodeError) as error:
-            raise OSError(f"listen: cannot use {self.config.listen}: {error}") from None
-        self.url = f"http://{self.config.listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
-        options = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
-        server = uvicorn.Server(options)
-        thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(setattr, server, "should_exit", True)
-        while not server.started:
-            if not thread.is_alive():
-                raise OSError("the HTTP server did not start")
-            time.sleep(0.005)
-
-
-_ENCODER = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # numpy's types
 
 
 def _detectors(config: Config) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from kmstream.daemon.journal import Journal
 from kmstream.daemon.memory import Memory, Notes, Torn
 from kmstream.daemon.refusal import Refusal
 from kmstream.detectors import fingerprint
-from kmstream.monitor import Monitor
+from kmstream.monitor import Monitor, Settings
 
 log = logging.getLogger(__name__)
 
@@ -94,18 +94,8 @@ class State:
         else:
             memory = Memory(Monitor(self._detectors, **asdict(settings)), Notes())
             memory.notes.fingerprints = self._fingerprints
-        monitor, notes = memory.monitor, msgspec.msgpack.decode(memory.dump_notes(), type=Notes)
-        for key, value in asdict(settings).items():
-            if (stored := getattr(monitor.settings, key)) != value:
-                raise ValueError(
-                    f"monitor.{key} is {value!r}, but {config.state} was counted with {stored!r}; "
-                    "set it back, or give another state folder"
-                )
-        if list(notes.fingerprints.items()) != list(self._fingerprints.items()):
-            for name, stored in notes.fingerprints.items():
-                if self._fingerprints.get(name) != stored:
-                    log.warning("detector %r is gone or changed; its history is dropped", name)
-            monitor = Monitor.restore(monitor.checkpoint(), self._detectors)
+        notes = msgspec.msgpack.decode(memory.dump_notes(), type=Notes)
+        monitor = self._reconfigured(memory, settings)
         # A stream is not idle while the daemon is down.
         down = max(0.0, time.time() - max(notes.awake, notes.last_event or 0))
         notes.quiet = {name: (at, since + down) for name, (at, since) in notes.quiet.items()}
@@ -115,6 +105,28 @@ class State:
         self.journal.begin()
         # The entries to come must be replayed with these detectors and limits.
         self.save(notes.entry, self.copy())
+
+    def _reconfigured(self, memory: Memory, settings: Settings) -> Monitor:
+        monitor, stored = memory.monitor, memory.notes.fingerprints
+        for key, value in asdict(settings).items():
+            if (before := getattr(monitor.settings, key)) != value:
+                raise ValueError(
+                    f"monitor.{key} is {value!r}, but {self.path.parent} was counted with "
+                    f"{before!r}; set it back, or give another state folder"
+                )
+        if self._has_detectors(memory.notes):
+            return monitor
+        parts = monitor.checkpoint()
+        kept = {name for name, it in self._fingerprints.items() if stored.get(name, it) == it}
+        if dropped := [name for name in monitor.detectors if name not in kept]:
+            # One forgotten flag must not cost months of history.
+            spare = self.path.with_name(time.strftime("replaced-%Y%m%d-%H%M%S.db", time.gmtime()))
+            checkpoint.write(spare, parts | {"daemon": memory.dump_notes()})
+            log.warning("%s: gone or changed; the history is kept in %s", ", ".join(dropped), spare)
+        return Monitor.restore(parts, self._detectors)
+
+    def _has_detectors(self, notes: Notes) -> bool:
+        return list(notes.fingerprints.items()) == list(self._fingerprints.items())
 
     def _replay(self, until: int | None = None, trust: bool = False) -> Memory:
         while True:
@@ -143,5 +155,5 @@ class State:
             )
         self._torn = {where: why for where, why in self._torn.items() if where[0] > notes.entry}
         # The journal is replayed with the detectors that it was written for.
-        unchanged = list(notes.fingerprints.items()) == list(self._fingerprints.items())
-        return Memory(Monitor.restore(parts, self._detectors if unchanged else None), notes)
+        detectors = self._detectors if self._has_detectors(notes) else None
+        return Memory(Monitor.restore(parts, detectors), notes)

@@ -4,6 +4,7 @@ Whatever queues up during one write goes into the next, so many batches share on
 """
 
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -33,7 +34,7 @@ class Writer:
         self.failure: BaseException | None = None
         self._sweep, self._on_failure = Sweep(float(config.idle)), on_failure
         self._tick = min(1.0, self._sweep.period, float(config.checkpoint_every))
-        self._arrived = 0.0
+        self._arrived, self._largest = 0.0, config.limits.body_bytes
         self._queue: _Waiting = []
         self._group: _Waiting = []
         self._open = True
@@ -77,7 +78,7 @@ class Writer:
                     self._group, self._queue = self._queue, []
                 if self._group:
                     self._commit(self._group)
-                elif not self.writable:
+                elif not self.writable and self._has_room():
                     self._commit([])  # so that health comes back without traffic
                 self._group = []
                 more = self._end_idle_streams() | self.keeper.work()
@@ -90,6 +91,10 @@ class Writer:
                 if not future.done():
                     future.set_exception(RuntimeError("the daemon failed; see its log"))
             self._on_failure()
+
+    def _has_room(self) -> bool:
+        """An empty entry may fit where no real one would."""
+        return shutil.disk_usage(self.state.path.parent).free > self._largest
 
     def _commit(self, group: _Waiting) -> None:
         batches = [batch for batch, _ in group]

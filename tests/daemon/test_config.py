@@ -22,7 +22,7 @@ def read(tmp_path):
 
 
 def test_flags_override_the_file_and_paths_are_relative_to_their_source(read, tmp_path):
-    text = 'token_file = "t"\nidle = "2h"\n[monitor]\nclock = "time"\nmax_gap = "5m"\nhistory = 9'
+    text = 'token_file = "t"\nidle = "2h"\n[monitor]\nclock = "Time"\nmax_gap = "5m"\nhistory = 9'
     config = read(text, **{"monitor.history": "50", "targets.fleet": "true"})
     assert (config.token_file, config.state) == (tmp_path / "t", tmp_path / "kmstream-state")
     assert (config.idle, config.targets.fleet) == (7200, True)
@@ -39,7 +39,7 @@ def test_flags_override_the_file_and_paths_are_relative_to_their_source(read, tm
             "[monitor]\nmax_dealy = 5",
             "unknown key monitor.max_dealy; did you mean monitor.max_delay",
         ),
-        ("[monitor]\nclock = 'wall'", "monitor.clock: Invalid"),
+        ("[monitor]\nclock = 'wall'", "monitor: clock must be 'sample' or 'time'"),
         ("[monitor]\nclock = 'time'", "needs max_gap"),
         ("[monitor]\nwindow = '3d'", "monitor: window: '3d' is a length of time"),
         ("listen = '9750'", "listen: expected HOST:PORT"),

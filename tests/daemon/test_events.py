@@ -23,6 +23,7 @@ def columns(body):
     [
         b'{"stream":"7","value":1}\n{"stream":"NaN","value":null}',
         b'\xef\xbb\xbf{"stream":"7","value":1.0}\r\n\r\n{"stream":"NaN","value":null}\r\n',
+        b'{"value":"1.0","stream":"7"}\n{"stream":"NaN","value":"NaN"}',
         b'{"value":true,"stream":7}\n{"stream":"NaN","value":NaN}',
         b'[{"stream":"7","value":1},\n {"stream":"NaN","value":-Infinity}]',
         b'{\n "stream": "7",\n "value": 1\n}\n{\n "stream": "NaN",\n "value": null\n}',
@@ -37,6 +38,7 @@ def test_spellings_of_one_batch(body):
     [
         (b'{"stream": "a", "value": "1,5"}', "got `str` - at `value`"),
         (b'{"stream": "a", "lable": "change"}', "unknown field `lable`"),
+        (b'{"stream": "a", "label": "Fault"}', "one of change, recovery, withdraw"),
         (b'{"value": 1}', "missing required field `stream`"),
         (b'{"stream": "a"}', "needs a value"),
         (b'{"stream": "", "value": 1}', "length >= 1"),

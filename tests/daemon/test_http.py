@@ -38,6 +38,7 @@ def test_samples_and_a_late_label_give_scores(serving):
         assert Snapshot.loads(client.get("/v1/snapshot?recent=true").content).recent
         assert client.health("events_total", source="http") == 8
         assert client.get("/healthz").status_code == 200
+        assert len(client.get("/v1/snapshot").headers["kmstream-instance"]) == 32
 
 
 def test_vectors_and_records_reach_their_detectors(serving):
@@ -103,6 +104,15 @@ def test_limits(serving):
             "line 128: there can be at most 127 groups",
         )
         assert (client.daemon.monitor.groups, client.snapshot().samples) == ((), 3)
+
+
+def test_endless_headers_are_cut_off(serving):
+    with (
+        serving() as client,
+        socket.create_connection(("127.0.0.1", client.base_url.port), timeout=30) as sender,
+    ):
+        sender.sendall(b"GET / HTTP/1.1\r\nLong: ".ljust(2**16 + 1, b"x"))
+        assert sender.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, wait, monkeypatch):

@@ -82,7 +82,7 @@ def random_events(rng, monitor, now):
             ({"watched": [near + 2, near + 9]} if spans else value, 30),
             (value | label, 1),
             (value | {"alarm": "pager"}, 0.5),
-            (value | {"group": rng.choice("xxxy")}, 1),
+            (value | {"group": rng.choice("xxxy")}, 3),
             (label | {"at": near}, 3),
             ({"label": "change"}, 1),
             ({"alarm": "pager", "at": near}, 1),
@@ -175,7 +175,7 @@ def test_only_the_newest_keys_are_kept(configure, monkeypatch):
         assert not post(state, *samples(0), key="a").repeated
 
 
-def test_the_tail_is_replayed_with_the_old_detectors_and_limits(configure):
+def test_the_tail_is_replayed_with_the_old_detectors_and_limits(configure, folder):
     with opened(configure(limits__streams=1), BOTH | {"low": Threshold(abs, threshold=1)}) as state:
         post(state, *samples(0, 5, 2), {"stream": "a", "alarm": "pager", "at": 0})
         assert post(state, *samples(5, stream="b")).refusals[0].reason == "limit"
@@ -184,6 +184,8 @@ def test_the_tail_is_replayed_with_the_old_detectors_and_limits(configure):
         post(state, *samples(5))
     with opened(configure(), changed) as state:
         snapshot = state.memory.monitor.snapshot()
+    (spare,) = folder.glob("replaced-*.db")
+    assert Monitor.load(spare).snapshot()["pager"].false_alarms == 1
     assert snapshot.samples == 4
     assert {name: s.false_alarms for name, s in snapshot.items()} == {"high": 2, "low": 1, "new": 1}
 

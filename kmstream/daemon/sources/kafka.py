@@ -12,7 +12,6 @@ from confluent_kafka import (
     OFFSET_BEGINNING,
     TIMESTAMP_NOT_AVAILABLE,
     Consumer,
-    KafkaError,
     KafkaException,
     TopicPartition,
 )
@@ -45,6 +44,7 @@ class KafkaSource(Source):
         self._options |= {
             "bootstrap.servers": ",".join(listed(settings.servers)),
             "enable.auto.commit": False,
+            "enable.partition.eof": False,
             "auto.offset.reset": "earliest",
             "logger": logging.getLogger(__name__),
         }
@@ -83,27 +83,23 @@ class KafkaSource(Source):
             self.note_connected()
 
     def _store(self, consumer: Consumer) -> None:
-        messages, offsets, size, oldest = [], {}, 0, None
-        record: Any = consumer.poll(0.2)
-        while record is not None:
+        messages, offsets, oldest = [], {}, None
+        first = consumer.poll(0.2)  # `consume` alone would wait for its batch to fill
+        records: list[Any] = [] if first is None else [first, *consumer.consume(_BATCH, 0)]
+        for record in records:
             if error := record.error():
                 if error.fatal():
                     raise KafkaException(error)
-                if error.code() != KafkaError._PARTITION_EOF:
-                    self.warn(error.str())
-            else:
-                offsets[record.topic(), record.partition()] = record.offset() + 1
-                kind, stamp = record.timestamp()
-                sent = None if kind == TIMESTAMP_NOT_AVAILABLE or stamp < 0 else stamp / 1000
-                oldest = oldest or sent
-                if (payload := record.value()) is not None:  # a tombstone holds no event
-                    key = record.key()
-                    stream = key.decode(errors="backslashreplace") if key else record.topic()
-                    messages.append(self.parse(payload, stream, self._settings.field, sent))
-                    size += len(payload)
-            if len(messages) >= _BATCH or size >= self.limits.body_bytes:
-                break
-            record = consumer.poll(0)
+                self.warn(error.str())
+                continue
+            offsets[record.topic(), record.partition()] = record.offset() + 1
+            kind, stamp = record.timestamp()
+            sent = None if kind == TIMESTAMP_NOT_AVAILABLE or stamp < 0 else stamp / 1000
+            oldest = oldest or sent
+            if (payload := record.value()) is not None:  # a tombstone holds no event
+                key = record.key()
+                stream = key.decode(errors="backslashreplace") if key else record.topic()
+                messages.append(self.parse(payload, stream, self._settings.field, sent))
         if offsets:
             self.deliver(messages, {f"{t}/{p}": offset for (t, p), offset in offsets.items()})
         self.lag = max(0.0, time.time() - oldest) if oldest else 0.0

@@ -34,7 +34,7 @@ class MqttSource(Source):
         self._settings, self._url = settings, split_url(settings.url, "mqtt", "mqtts")
         self._password = secret("KMSTREAM_MQTT_PASSWORD", settings.password_file)
         self._tls = self._context() if self._url.scheme == "mqtts" else None
-        self._inbox: list[paho.MQTTMessage] = []
+        self._inbox: list[tuple[str, bytes, int, int, bool]] = []
         self._inbox_bytes = 0
         stored = [(int(key), mark) for key, mark in self.marks().items() if key.isdigit()]
         self._receipts = OrderedDict(stored[-WINDOW:])
@@ -92,15 +92,14 @@ class MqttSource(Source):
     def _store(self, client: paho.Client) -> None:
         inbox, self._inbox, self._inbox_bytes = self._inbox, [], 0
         messages, receipts = [], {}
-        for message in inbox:
-            topic, payload = message.topic, bytes(message.payload)
+        for topic, payload, mid, qos, duplicate in inbox:
             checksum = zlib.crc32(payload, zlib.crc32(topic.encode()))
-            if message.dup and self._receipts.get(message.mid) == checksum:
+            if duplicate and self._receipts.get(mid) == checksum:
                 self.writer.traffic.add("repeated", self.name)
                 continue
             messages.append(self.parse(payload, topic, self._settings.field))
-            if message.qos:
-                receipts[message.mid] = checksum
+            if qos:
+                receipts[mid] = checksum
         if messages:
             self.deliver(messages, {str(mid): checksum for mid, checksum in receipts.items()})
         for mid, checksum in receipts.items():
@@ -108,8 +107,8 @@ class MqttSource(Source):
             self._receipts.move_to_end(mid)
         while len(self._receipts) > WINDOW:
             self._receipts.popitem(last=False)
-        for message in inbox:
-            client.ack(message.mid, message.qos)
+        for _, _, mid, qos, _ in inbox:
+            client.ack(mid, qos)
 
     def _on_connect(self, client: paho.Client, _: Any, flags: Any, reason: Any, __: Any) -> None:
         if reason.is_failure:
@@ -134,5 +133,7 @@ class MqttSource(Source):
         self.note_connected()
 
     def _on_message(self, _: Any, __: Any, message: paho.MQTTMessage) -> None:
-        self._inbox.append(message)
-        self._inbox_bytes += len(message.payload)
+        # paho's message is some seventy objects, which would keep the garbage collector busy.
+        payload = bytes(message.payload)
+        self._inbox.append((message.topic, payload, message.mid, message.qos, message.dup))
+        self._inbox_bytes += len(payload)

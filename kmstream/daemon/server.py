@@ -1,0 +1,70 @@
+"""Runs uvicorn on a thread."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEADER_BYTES = 2**16
+_DRAIN_SECONDS = 10
+
+
+class _Protocol(HttpToolsProtocol):
+    """httptools would buffer headers without end, before any token has been checked."""
+
+    _header_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"Headers can have at most {MAX_HEADER_BYTES:,} bytes.")
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+
+@contextmanager
+def serving(app: ASGIApp, host: str, port: int) -> Iterator[str]:
+    """Yields the URL. At the end, the requests in hand are answered."""
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:
+        raise OSError(f"listen: cannot use {shown}:{port}: {error}") from None
+    options = uvicorn.Config(
+        app,
+        http=_Protocol,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server, url = uvicorn.Server(options), f"http://{shown}:{listener.getsockname()[1]}"
+    thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
+    with listener:
+        thread.start()
+        try:
+            while not server.started:
+                if not thread.is_alive():
+                    raise OSError("the HTTP server did not start")
+                time.sleep(0.005)
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()
