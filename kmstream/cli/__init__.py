@@ -1,5 +1,7 @@
 """The `kmstream` command. A command is one function, in a module with no heavy import on top."""
 
+import io
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -72,4 +74,6 @@ app.command()(merge)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Tables hold "≥", whatever the locale.
     app(prog_name="kmstream")
