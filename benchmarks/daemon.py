@@ -4,6 +4,7 @@
 Memory is read from /proc, and the MQTT part needs Mosquitto.
 """
 
+import functools
 import http.client
 import itertools
 import json
@@ -101,22 +102,21 @@ def request(events):
     return head % len(body) + body
 
 
-def requests(streams, size, clock):
-    """Endless requests. Each round of streams is a second later, so no sample is dropped."""
-    count = max(200_000, 5 * streams) if size > 1 else 5000
-    names = np.concatenate([rng.permutation(streams) for _ in range(-(-count // streams))])
+@functools.cache
+def prepared(streams, size, clock):
+    count = max(100_000, 2 * streams) if size > 1 else 5000
+    names = np.concatenate([rng.permutation(streams) for _ in range(count // streams)]).tolist()
     stamp = {"time": 1111111111.125} if clock == "time" else {}
-    values = rng.normal(size=len(names)).round(4).tolist()
-    events = [
-        {"stream": f"pump-{n}", "value": x} | stamp for n, x in zip(names, values, strict=True)
-    ]
-    made = [request(events[at : at + size]) for at in range(0, count, size)]
-    for number, each in enumerate(itertools.cycle(made)):
-        yield (
-            each.replace(b"1111111111", b"%d" % (10**9 + number * size // streams))
-            if stamp
-            else each
-        )
+    samples = zip(names, rng.normal(size=count).round(4).tolist(), strict=True)
+    events = [{"stream": f"pump-{name}", "value": x, **stamp} for name, x in samples]
+    return [request(events[at : at + size]) for at in range(0, count, size)]
+
+
+def requests(streams, size, clock):
+    """Endless requests. On the time clock each round of streams comes a second later."""
+    for number, each in enumerate(itertools.cycle(prepared(streams, size, clock))):
+        second = b"%d" % (10**9 + number * size // streams)
+        yield each.replace(b"1111111111", second) if clock == "time" else each
 
 
 def load(server, source, seconds, connections=4):

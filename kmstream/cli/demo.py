@@ -80,7 +80,7 @@ def _feed(url: str, steps: Iterator[int]) -> None:
     import msgspec
 
     from kmstream.cli import showcase
-    from kmstream.cli.label import _ask as ask
+    from kmstream.cli.label import ask
 
     timed, start = ask(url, "labels")["unit"] == "seconds", time.time() - _STEP_SECONDS
     print(f"Sending {showcase.SENSORS} simulated sensors to {url}", flush=True)
