@@ -70,6 +70,7 @@ def lines(title, description, series, unit="short"):
 def columns(title, description, series, labels):
     """A row for each value of `labels`."""
     panel = _joined(table.Panel(), series, labels).span(24).height(10)
+    panel.build().options.footer = None  # the builder's default, which Grafana 12.3 has dropped
     return _finish(panel, title, description, series, "short")
 
 
@@ -96,8 +97,6 @@ def scatter(title, description, series, labels, split):
         .span(12)
         .height(11)
     )
-    # Without a version, Grafana takes the options for an older panel's. The builder has no setter.
-    panel.build().plugin_version = "12.3.1"
     return _finish(panel, title, description, series, "short")
 
 
@@ -121,6 +120,8 @@ def _joined(panel, series, labels):
 
 
 def _finish(panel, title, description, series, unit):
+    # Without a version, Grafana takes the options for an older panel's. The builder has no setter.
+    panel.build().plugin_version = "12.3.1"
     for name in series:
         if name.endswith(LENGTH):
             name = name.removesuffix(LENGTH)

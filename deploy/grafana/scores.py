@@ -97,8 +97,9 @@ def _scores():
         "Scores",
         "ARL: the mean run until a false alarm. ADD: the mean delay from a change to its alarm. "
         'Each is "at least" its number while some runs have outlasted all that was watched. Low '
-        "and high are 95% limits; an empty high one is unbounded. MTBFA: clean time watched, "
-        "divided by false alarms. PFA: the chance of a false alarm before a change.",
+        "and high are 95% limits for the true value, so both may lie above a lower bound; an "
+        "empty high is unbounded. MTBFA: clean time watched, divided by false alarms. PFA: the "
+        "chance of a false alarm before a change.",
         {
             "ARL is": f"{score('arl_tail_ratio')} > bool 0",
             "ARL ($unit)": score("arl_$unit"),
