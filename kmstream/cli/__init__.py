@@ -1,5 +1,7 @@
 """The `kmstream` command. A command is one function, in a module with no heavy import on top."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -76,4 +78,5 @@ app.command()(merge)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables hold "≥", whatever the locale.
+    atexit.register(gc.freeze)  # Collecting numba's objects at exit is a sixth of a short run.
     app(prog_name="kmstream")

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from kmstream.cli.files.labels import Labels
 from kmstream.cli.files.samples import CHANGED, NORMAL, Spool
 from kmstream.compiled import Bools, Ints
+from kmstream.detectors import CUSUM, EWMA, PageHinkley, ShiryaevRoberts
 from kmstream.monitor import Monitor, Settings, Snapshot
 
 Tick = Callable[[float], None]
@@ -22,7 +23,8 @@ Tick = Callable[[float], None]
 _ALL_HISTORY = 10**12
 
 # Rough costs in seconds, only to tell whether another process is worth starting.
-_START_UP, _STREAM, _SAMPLE, _COMPILED_UPDATE, _PYTHON_UPDATE = 2.0, 5e-6, 3e-8, 1e-8, 1e-6
+_START_UP, _STREAM, _SAMPLE, _CHART_UPDATE, _OTHER_UPDATE = 2.0, 3e-6, 2e-8, 4e-9, 5e-7
+_CHARTS = CUSUM, EWMA, PageHinkley, ShiryaevRoberts
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ class Replay:
             job = cloudpickle.dumps(replace(self, streams=[]))
             elsewhere = [pool.submit(_snapshot, job, shard) for shard in others]
             here = self._monitor(first, tick).snapshot()
-            return Snapshot.total([here, *(Snapshot.loads(it.result()) for it in elsewhere)]), None
+            try:
+                there = [Snapshot.loads(answer.result()) for answer in elsewhere]
+            except BrokenExecutor as error:
+                raise OSError("a process died, perhaps for lack of memory; try --jobs 1") from error
+        return Snapshot.total([here, *there]), None
 
     def monitor(self, tick: Tick) -> Monitor:
         """One monitor that remembers every alarm, for questions about single streams."""
@@ -62,7 +68,7 @@ class Replay:
 
     def _useful_jobs(self) -> int:
         sample = _SAMPLE + sum(
-            _COMPILED_UPDATE if type(it).__module__.startswith("kmstream.") else _PYTHON_UPDATE
+            _CHART_UPDATE if isinstance(it, _CHARTS) else _OTHER_UPDATE
             for it in self.detectors.values()
         )
         seconds = sample * self.lengths.sum() + _STREAM * len(self.lengths)
