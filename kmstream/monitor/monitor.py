@@ -178,17 +178,22 @@ class Monitor(Streams):
 
     @classmethod
     def restore(
-        cls, parts: Mapping[str, bytes], detectors: Mapping[str, Any] | None = None
+        cls,
+        parts: Mapping[str, bytes],
+        detectors: Mapping[str, Any] | None = None,
+        *,
+        history: int | None = None,
     ) -> Self:
         """A monitor from a checkpoint that you trust: detectors' states are pickles.
 
         Of `detectors`, those with the name and parameters of a stored one keep its history, and
-        the others start now. One whose state cannot be read has its open runs censored.
+        the others start now. One whose state cannot be read has its open runs censored. Of the
+        settings only `history` can change, since the counts do not depend on it.
         """
         from kmstream.monitor import storage
 
         monitor = cls.__new__(cls)
-        storage.load(monitor, parts, detectors and checked_detectors(detectors))
+        storage.load(monitor, parts, detectors and checked_detectors(detectors), history)
         return monitor
 
     def save(self, path: "str | PathLike[str]") -> None:
@@ -198,11 +203,17 @@ class Monitor(Streams):
         checkpoint.write(path, self.checkpoint())
 
     @classmethod
-    def load(cls, path: "str | PathLike[str]", detectors: Mapping[str, Any] | None = None) -> Self:
+    def load(
+        cls,
+        path: "str | PathLike[str]",
+        detectors: Mapping[str, Any] | None = None,
+        *,
+        history: int | None = None,
+    ) -> Self:
         """`restore`, from a file that `save` or the daemon wrote."""
         from kmstream import checkpoint
 
-        return cls.restore(checkpoint.read(path), detectors)
+        return cls.restore(checkpoint.read(path), detectors, history=history)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (self.checkpoint(),)

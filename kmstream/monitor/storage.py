@@ -68,7 +68,10 @@ def dump(monitor: "Monitor") -> dict[str, bytes]:
 
 
 def load(
-    monitor: "Monitor", parts: Mapping[str, bytes], detectors: Mapping[str, Any] | None
+    monitor: "Monitor",
+    parts: Mapping[str, bytes],
+    detectors: Mapping[str, Any] | None,
+    history: int | None,
 ) -> None:
     described = json.loads(parts.get("monitor", "{}"))
     if (found := described.get("format")) != FORMAT:
@@ -85,9 +88,8 @@ def load(
         for name, data in parts.items()
         if name.startswith("array/")
     }
-    ledger = storage.restore(
-        Settings(**described["settings"]), described["ledger"], arrays, sources
-    )
+    settings = Settings(**described["settings"] | ({} if history is None else {"history": history}))
+    ledger = storage.restore(settings, described["ledger"], arrays, sources)
     monitor._start(detectors, ledger)
     monitor._fingerprints = dict(wanted)
     monitor._roster.load(described["streams"])
