@@ -150,6 +150,7 @@ def warm(server, source, streams):
 
 def bench_http():
     cases = [(streams, 1000, 4) for streams in (*FLEETS, 100_000)]
+    cases += [(1000, 1000, 16), (10_000, 1000, 16)]
     cases += [(1000, 100, 4), (1000, 10_000, 4), (1000, 1, 1), (1000, 1, 32)]
     with running(lambda port: [sys.executable, __file__, "floor", port]) as floor:
         for clock, flags in CLOCKS.items():

@@ -16,7 +16,7 @@ log = logging.getLogger("kmstream")
 
 def serve(
     config: Annotated[
-        Path | None, Argument(metavar="[CONFIG.toml]", help="Settings. Flags override them.")
+        Path | None, Argument(metavar="CONFIG.toml", help="Settings. Flags override them.")
     ] = None,
     detectors: options.Detectors = None,
     listen: Annotated[

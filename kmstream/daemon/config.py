@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from kmstream.runs.clock import parse_length
 from kmstream.runs.settings import Settings
 
+T = TypeVar("T", str, int)
 Length = float | str
 Text = Annotated[str, Meta(min_length=1, pattern=r"^[^\x00]*$")]
 Texts = Text | Annotated[list[Text], Meta(min_length=1)]
@@ -99,7 +100,7 @@ class Mqtt(_Login, kw_only=True):
 class Kafka(_Login, kw_only=True):
     servers: Texts
     topics: Texts
-    partitions: Annotated[list[Annotated[int, Meta(ge=0)]], Meta(min_length=1)] | None = None
+    partitions: int | Annotated[list[int], Meta(min_length=1)] | None = None
     field: Text | None = None
     options: dict[str, str | int | bool] = {}
 
@@ -223,8 +224,8 @@ def _seconds(key: str, value: Length, least: float = 0) -> float:
     return seconds
 
 
-def listed(texts: str | list[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else texts
+def listed(items: T | list[T]) -> list[T]:
+    return items if isinstance(items, list) else [items]
 
 
 def split_url(url: str, *schemes: str) -> SplitResult:

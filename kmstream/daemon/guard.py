@@ -6,6 +6,7 @@ request from another origin is refused, since a browser adds a remembered passwo
 """
 
 import base64
+import functools
 import hmac
 import re
 
@@ -47,7 +48,7 @@ class Guard:
     def _denial(self, scope: Scope) -> Response | None:
         headers = dict(scope["headers"])
         host = headers.get(b"host", b"")
-        if self._token is None and not _names_loopback(host.decode("latin-1")):
+        if self._token is None and not _names_loopback(host):
             return _error(403, "without a token, the daemon answers only to localhost")
         if _is_foreign(headers, host) and not _opens_page(scope, headers):
             return _error(403, "a page on another origin may not use the daemon")
@@ -64,8 +65,9 @@ def _error(status: int, message: str) -> Response:
     return JSONResponse({"error": message}, status)
 
 
-def _names_loopback(host: str) -> bool:
-    found = _HOST.fullmatch(host)
+@functools.lru_cache(maxsize=16)
+def _names_loopback(host: bytes) -> bool:
+    found = _HOST.fullmatch(host.decode("latin-1"))
     return found is not None and is_loopback(found[1] or found[2] or "")
 
 

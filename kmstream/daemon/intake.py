@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import zlib
 
+import msgspec
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -54,7 +55,8 @@ class Intake:
             writer.queued_bytes -= held[0]
         if outcome.repeated:
             writer.traffic.add("repeated", "http")
-        return JSONResponse({"events": batch.events, "repeated": outcome.repeated})
+        answer = msgspec.json.encode({"events": batch.events, "repeated": outcome.repeated})
+        return Response(answer, media_type="application/json")
 
     async def _read(self, request: Request, held: list[int]) -> bytes:
         """`held` counts the room taken in the queue, for the caller to give back."""

@@ -7,6 +7,8 @@ samples of its own stream, so the samples are cut into as few runs as those boun
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,7 +164,12 @@ class Plan:
         position = self._monitor.position(stream) or 0
         if self._times is None:
             return position + samples - 1
-        return float(self._times[:earliest].max(initial=position))
+        return max(position, self._latest[earliest - 1]) if earliest else position
+
+    @cached_property
+    def _latest(self) -> list[float]:
+        """The latest time up to each sample."""
+        return list(accumulate(self.batch.time_column().tolist(), max))
 
     def _at(self, action: Action) -> Any:
         if action.own and self._times is not None:
@@ -173,7 +180,7 @@ class Plan:
         if self._timed:
             time_tick(at := parse_time(at) if isinstance(at, str) else at)
             return float(at)
-        return index_tick(at)
+        return index_tick(int(at) if isinstance(at, str) and at.isdecimal() else at)
 
 
 def _too_far(time: float) -> str:

@@ -7,6 +7,7 @@ Memory is always the checkpoint with the journal replayed on it. A write that fa
 neither. A batch that fails halfway, in spite of the checks, is undone by loading both again.
 """
 
+import json
 import logging
 import time
 from collections.abc import Mapping
@@ -109,12 +110,12 @@ class State:
     def _reconfigured(self, memory: Memory, settings: Settings) -> Monitor:
         monitor, stored = memory.monitor, memory.notes.fingerprints
         for key, value in asdict(settings).items():
-            if (before := getattr(monitor.settings, key)) != value:
+            if (before := getattr(monitor.settings, key)) != value and key != "history":
                 raise ValueError(
                     f"monitor.{key} is {value!r}, but {self.path.parent} was counted with "
                     f"{before!r}; set it back, or give another state folder"
                 )
-        if self._has_detectors(memory.notes):
+        if self._has_detectors(memory.notes) and monitor.settings == settings:
             return monitor
         parts = monitor.checkpoint()
         kept = {name for name, it in self._fingerprints.items() if stored.get(name, it) == it}
@@ -123,7 +124,9 @@ class State:
             spare = self.path.with_name(time.strftime("replaced-%Y%m%d-%H%M%S.db", time.gmtime()))
             checkpoint.write(spare, parts | {"daemon": memory.dump_notes()})
             log.warning("%s: gone or changed; the history is kept in %s", ", ".join(dropped), spare)
-        return Monitor.restore(parts, self._detectors)
+        # `history` says only how much is remembered, so the counts hold under another value.
+        described = json.loads(parts["monitor"]) | {"settings": asdict(settings)}
+        return Monitor.restore(parts | {"monitor": json.dumps(described).encode()}, self._detectors)
 
     def _has_detectors(self, notes: Notes) -> bool:
         return list(notes.fingerprints.items()) == list(self._fingerprints.items())

@@ -26,7 +26,7 @@ def test_samples_and_a_late_label_give_scores(serving):
     with serving(monitor__window=100) as client:
         answer = client.send_events(*samples(0, 0, 9, 0, 0, 0, 9))
         assert answer.json() == {"events": 7, "repeated": False}
-        client.send_events({"stream": "a", "label": "change", "at": 5, "kind": "leak"})
+        client.send_events({"stream": "a", "label": "Change", "at": "5", "kind": "leak"})
         ((name, scores),) = client.get("/v1/scores").json()["detectors"].items()
         assert (scores["arl"]["mean"], scores["add"]["mean"]) == (3, 1)
         alarms = client.get("/v1/alarms", params={"detector": name}).json()["alarms"]

@@ -48,7 +48,7 @@ def test_offsets_survive_kills_together_with_the_events(cluster, spawn, wait):
 def test_a_daemon_can_take_some_partitions(cluster, serving, wait):
     cluster(("theirs", "0"), partition=0)
     cluster(("ours", "0"), partition=1)
-    with serving(**cluster.keys, kafka__partitions=[1]) as client:
+    with serving(**cluster.keys, kafka__partitions="1") as client:
         assert wait(client.daemon.monitor.streams) == ["ours"]
 
 

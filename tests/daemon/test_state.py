@@ -207,6 +207,20 @@ def test_changed_rules_are_refused(configure):
         State(configure(monitor__max_delay=5), HIGH)
 
 
+def test_history_can_be_raised_and_lowered(configure):
+    late = {"stream": "a", "label": "change", "at": 21}
+    with opened(configure(monitor__history=2)) as state:
+        post(state, *samples(*[5] * 20))
+    with opened(configure(monitor__history=50)) as state:
+        post(state, *samples(*[5] * 20))
+        assert post(state, late | {"at": 0}).refusals  # what is forgotten stays so
+        assert post(state, late).events == 1
+    with opened(configure(monitor__history=2)) as state:
+        assert post(state, late | {"label": "withdraw"}).refusals
+        scores = state.memory.monitor.snapshot()["high"]
+    assert (scores.false_alarms, scores.detections) == (21, 1)
+
+
 def test_checkpoints_pass_between_the_library_and_the_daemon(configure, folder):
     monitor = Monitor(HIGH)
     monitor.update_many("a", [0, 5])

@@ -75,7 +75,7 @@ class KafkaSource(Source):
                 self.warn(f"topic {topic}: {found.error.str()}")
             for partition in found.partitions:
                 key = f"{topic}/{partition}"
-                if key not in assigned and (wanted is None or partition in wanted):
+                if key not in assigned and (wanted is None or partition in listed(wanted)):
                     offset = marks.get(key, OFFSET_BEGINNING)
                     consumer.incremental_assign([TopicPartition(topic, partition, offset)])
                     assigned.add(key)
