@@ -44,9 +44,7 @@ class Replay:
 
     def snapshots(self, jobs: int | None, tick: Tick) -> tuple[Snapshot, Snapshot | None]:
         """The scores, and the recent ones if there is a window. `tick` gets the share done."""
-        # These two settings run on one clock for all streams.
-        shared_clock = self.settings.window or self.settings.label_delay
-        first, *others = self._shards(1 if shared_clock else jobs or self._useful_jobs())
+        first, *others = self._shards((jobs or self._useful_jobs()) if self._divisible() else 1)
         if not others:
             return snapshots_of(self._monitor(first, tick))
         # A forked process would inherit the locks of DuckDB's threads.
@@ -65,6 +63,13 @@ class Replay:
         """One monitor that remembers every alarm, for questions about single streams."""
         remembering = replace(self, settings=replace(self.settings, history=_ALL_HISTORY))
         return remembering._monitor(self._shards(1)[0], tick)
+
+    def _divisible(self) -> bool:
+        """Whether a stream's runs are the same without the other streams."""
+        shared_clock = self.settings.window or self.settings.label_delay
+        # A monitor seeds these by the order in which its streams start.
+        unseeded = any(getattr(it, "seed", 0) is None for it in self.detectors.values())
+        return not (shared_clock or unseeded)
 
     def _useful_jobs(self) -> int:
         sample = _SAMPLE + sum(

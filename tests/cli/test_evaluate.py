@@ -108,6 +108,14 @@ def test_processes_change_nothing(cli, fleet):
     assert len(only(one)["kinds"]) > 1
 
 
+def test_processes_do_not_reseed_a_random_detector(cli):
+    x = np.random.default_rng(0).random(300)
+    pd.DataFrame({"s": np.arange(300) % 4, "x": x}).to_csv("a.csv")
+    spec = "--detector=river.drift.KSWIN:window_size=20:stat_size=5:alpha=0.5"
+    command = "evaluate", "a.csv", "--value=x", "--stream=s", spec
+    assert cli.json(*command, "--jobs=1") == cli.json(*command, "--jobs=2")
+
+
 def test_shuffled_rows_are_put_in_order(cli, fleet):
     fleet[0].to_csv("a.csv", index=False)
     fleet[0].sample(frac=1, random_state=0).to_csv("b.csv", index=False)
