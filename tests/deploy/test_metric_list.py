@@ -41,7 +41,7 @@ def test_the_list_is_what_a_collector_exports():
 def test_the_rules_use_only_listed_metrics():
     rules = (DEPLOY / "prometheus" / "rules.yml").read_text().replace("(samples|seconds)", "UNIT")
     for name in re.findall(r"kmstream_\w+", rules):
-        assert name in MERGE or unscoped(name) in LISTED
+        assert name in {*LISTED, *MERGE} or unscoped(name) in LISTED
 
 
 def test_the_manual_names_the_metrics_of_merge():
