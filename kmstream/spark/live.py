@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import logging
+import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike, fspath
 from typing import Any
 
+import cloudpickle
 import pandas as pd
 import pyarrow as pa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -16,7 +18,8 @@ from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.streaming.state import GroupState, GroupStateTimeout
 
 from kmstream.detectors import fingerprint
-from kmstream.monitor import Monitor, Snapshot
+from kmstream.detectors.templates import is_factory
+from kmstream.monitor import Snapshot
 from kmstream.spark import parcels, report
 from kmstream.spark.job import SHARDS, Job
 from kmstream.spark.shard import Shard
@@ -120,12 +123,11 @@ def watch(
 
 def _require_storable(detectors: Mapping[str, Any]) -> None:
     """A detector that cannot be pickled would start afresh in every micro-batch."""
-    monitor = Monitor(detectors)
-    monitor.mark_change("a stream")
-    parts = monitor.checkpoint()
-    for number, name in enumerate(detectors):
-        if f"state/{number}" not in parts:
-            raise TypeError(f"the detector {name!r} cannot be pickled, so Spark cannot store it")
+    for name, template in detectors.items():
+        try:
+            cloudpickle.dumps(template() if is_factory(template) else template)
+        except (pickle.PicklingError, TypeError) as error:
+            raise TypeError(f"Spark cannot store {name!r}, which cannot be pickled") from error
 
 
 def _stored(

@@ -2,11 +2,12 @@
 
 import json
 import os
+import runpy
 import signal
 import sys
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import cloudpickle
@@ -26,6 +27,8 @@ from kmstream.spark import evaluate, watch
 
 pytestmark = pytest.mark.spark
 
+ROOT = Path(__file__).parents[2]
+CHUNK = "spark.sql.execution.arrow.maxRecordsPerBatch"
 ROWS = "stream string, at long, value double, label string"
 ONCE = {"availableNow": True}
 
@@ -41,11 +44,11 @@ def spark(program, tmp_path_factory):
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         session = (
             pyspark.sql.SparkSession.builder.master("local-cluster[2,1,1024]")
-            .config("spark.executorEnv.PYTHONPATH", str(Path(__file__).parents[2]))
+            .config("spark.executorEnv.PYTHONPATH", str(ROOT))
             .config("spark.ui.enabled", False)
             .config("spark.sql.shuffle.partitions", 2)
             .config("spark.sql.session.timeZone", "Asia/Tokyo")
-            .config("spark.sql.execution.arrow.maxRecordsPerBatch", 50)  # groups come in chunks
+            .config(CHUNK, 50)  # groups come in chunks
             .config("spark.sql.warehouse.dir", str(home))
             .getOrCreate()
         )
@@ -99,6 +102,27 @@ def test_all_shards_share_the_fleets_clock_whatever_the_type_of_time(spark):
     assert found["a"].false_alarms
 
 
+def test_dates_and_vectors(spark):
+    rows = [(7, date(1969, 12, 29 + day), [day, 1]) for day in range(3)]
+    frame = spark.createDataFrame(rows, "stream int, at date, value array<int>")
+    detectors = {"sum": km.Threshold(sum, threshold=2.5)}
+    scores = evaluate(frame, detectors, shards=1, clock="time", max_gap="2d")["sum"]
+    assert scores.false_alarms == 1
+    assert scores.arl.mean == pytest.approx(2 * 86400, rel=1e-3)
+
+
+def test_the_example_finds_the_exact_arl(spark, tmp_path, capsys):
+    spark.conf.unset(CHUNK)
+    try:
+        runpy.run_path(str(ROOT / "examples" / "spark_fleet.py"))["main"](spark, tmp_path)
+    finally:
+        spark.conf.set(CHUNK, 50)
+    printed = capsys.readouterr().out
+    assert "Live and history agree: True" in printed
+    arl = float(printed.partition('{detector="CUSUM(threshold=4)"}')[2].split()[0])
+    assert arl == pytest.approx(335.368 / 2, rel=0.1)  # R's spc for one side; this chart has two
+
+
 def test_history_with_bad_rows_is_refused(spark):
     rows = [(1, 0.0, 1.0), (1, 1.5, 1.0), (1, float("nan"), 1.0), (1, 1e30, 1.0), (1, -1.0, 1.0)]
     with pytest.raises(
@@ -132,7 +156,7 @@ def test_a_detector_that_cannot_be_stored_is_refused(spark, tmp_path):
         return detector
 
     rows = spark.readStream.schema(ROWS).json(str(tmp_path))
-    with pytest.raises(TypeError, match="'locked' cannot be pickled"):
+    with pytest.raises(TypeError, match="cannot store 'locked'"):
         watch(rows, DETECTORS | {"locked": locked}, checkpoint=tmp_path / "state")
 
 
