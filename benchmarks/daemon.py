@@ -29,8 +29,9 @@ import kmstream as km
 
 SWEEP = "CUSUM:threshold=5,6,7,8,9,10,11,12:slack=0.5,1"
 CLOCKS = {"sample": [], "time": ["--clock", "time", "--max-gap", "1h"]}
-FLEETS = (100, 1000, 10_000)
+FLEETS = (1000, 10_000, 100_000)
 rng = np.random.default_rng(11)
+epochs = itertools.count(10**9, 10**6)
 
 
 def serve_floor(port):
@@ -113,9 +114,10 @@ def prepared(streams, size, clock):
 
 
 def requests(streams, size, clock):
-    """Endless requests. On the time clock each round of streams comes a second later."""
+    """Endless requests. Time moves seldom: a request that is overtaken would lose its samples."""
+    start = next(epochs)
     for number, each in enumerate(itertools.cycle(prepared(streams, size, clock))):
-        second = b"%d" % (10**9 + number * size // streams)
+        second = b"%d" % (start + number // 500)
         yield each.replace(b"1111111111", second) if clock == "time" else each
 
 
@@ -149,21 +151,24 @@ def warm(server, source, streams):
 
 
 def bench_http():
-    cases = [(streams, 1000, 4) for streams in (*FLEETS, 100_000)]
-    cases += [(1000, 1000, 16), (10_000, 1000, 16)]
-    cases += [(1000, 100, 4), (1000, 10_000, 4), (1000, 1, 1), (1000, 1, 32)]
+    """Each shape is the samples in a request, and the requests in flight."""
+    usual = [(1000, 4), (1000, 16)]
+    others = {1000: [(100, 4), (10_000, 4), (1, 1), (1, 32)]}
     with running(lambda port: [sys.executable, __file__, "floor", port]) as floor:
-        for clock, flags in CLOCKS.items():
-            for streams, size, connections in cases:
-                with daemon(*flags) as server:
+        for (clock, flags), streams in itertools.product(CLOCKS.items(), (100, *FLEETS)):
+            with daemon(*flags) as server:
+                warm(server, source := requests(streams, 1000, clock), streams)
+                load(server, source, 1)  # until the journal's files have their size
+                for size, connections in usual + others.get(streams, []):
                     source, best = requests(streams, size, clock), {}
-                    warm(server, source, streams)
                     for rival in [server, floor] * 3:
-                        times = load(rival, source, 0.4, connections)
+                        times = load(rival, source, 0.3, connections)
                         best[rival] = min(best.get(rival, np.inf), times[-1] / len(times))
-                what = f"HTTP, {clock} clock, {streams:,} streams, {size:,} a request, "
-                what += f"{connections} in flight, {size / best[server]:,.0f} samples/s"
-                report(what, best[server], best[floor], at_least=0.25 if size == 1000 else None)
+                    what = f"HTTP, {clock} clock, {streams:,} streams, {size:,} a request, "
+                    what += f"{connections} in flight, {size / best[server]:,.0f} samples/s"
+                    report(what, best[server], best[floor], at_least=0.25 * (size == 1000))
+                scores = json.loads(get(server, "/v1/scores"))
+                assert scores["dropped"] < scores["samples"] / 100
 
 
 def wait_for(server, samples):
@@ -171,7 +176,7 @@ def wait_for(server, samples):
         time.sleep(0.1)
 
 
-def bench_mqtt(clock, count=40_000):
+def bench_mqtt(clock, count=30_000):
     """Both readers drain a backlog, so the publisher takes no time from them."""
     from paho.mqtt import client as paho
 
@@ -252,7 +257,7 @@ def bench_brokers():
 
 
 def bench_restart():
-    for (clock, flags), streams in itertools.product(CLOCKS.items(), (1000, 10_000, 100_000)):
+    for (clock, flags), streams in itertools.product(CLOCKS.items(), FLEETS):
         with scratch() as state:
             with daemon(*flags, state=state) as server:
                 empty = server.start_up
@@ -267,7 +272,7 @@ def bench_restart():
 
 def bench_pauses():
     """Scrapes and checkpoints each second, which is 15 and 60 times as often as is usual."""
-    for (clock, flags), streams in itertools.product(CLOCKS.items(), (1000, 10_000, 100_000)):
+    for (clock, flags), streams in itertools.product(CLOCKS.items(), FLEETS):
         with daemon(*flags, "--set=checkpoint_every=1") as server:
             source, scrapes, done = requests(streams, 1000, clock), [], threading.Event()
             warm(server, source, streams)
