@@ -7,7 +7,6 @@ Memory is always the checkpoint with the journal replayed on it. A write that fa
 neither. A batch that fails halfway, in spite of the checks, is undone by loading both again.
 """
 
-import json
 import logging
 import time
 from collections.abc import Mapping
@@ -124,9 +123,7 @@ class State:
             spare = self.path.with_name(time.strftime("replaced-%Y%m%d-%H%M%S.db", time.gmtime()))
             checkpoint.write(spare, parts | {"daemon": memory.dump_notes()})
             log.warning("%s: gone or changed; the history is kept in %s", ", ".join(dropped), spare)
-        # `history` says only how much is remembered, so the counts hold under another value.
-        described = json.loads(parts["monitor"]) | {"settings": asdict(settings)}
-        return Monitor.restore(parts | {"monitor": json.dumps(described).encode()}, self._detectors)
+        return Monitor.restore(parts, self._detectors, history=settings.history)
 
     def _has_detectors(self, notes: Notes) -> bool:
         return list(notes.fingerprints.items()) == list(self._fingerprints.items())
