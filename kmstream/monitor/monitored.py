@@ -9,8 +9,8 @@ import cloudpickle
 import numpy as np
 from river import base
 
-from kmstream.detectors import fingerprint
 from kmstream.detectors.rearming import Rearming
+from kmstream.detectors.templates import fingerprint, maker
 from kmstream.monitor import samples, snapshot
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
@@ -122,8 +122,11 @@ class Monitored(base.DriftDetector):
         return self._running.current if isinstance(self._running, Rearming) else self._running
 
     def _forward_attributes(self) -> None:
-        """A real `__getattr__` would slow every other attribute, and so each update by a third."""
-        for name in set(dir(self._wrapped)) - set(dir(Monitored)):
+        """A real `__getattr__` would slow every other attribute, and so each update by a third.
+
+        The names come from a copy, as listing an object's attributes makes CPython slow at them.
+        """
+        for name in set(dir(maker(self.detector)(0))) - set(dir(Monitored)):
             if not name.startswith("_"):
                 setattr(Monitored, name, _Forwarded(name))
 
