@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 
+BENCHMARKS ?= monitor detectors survival shapes export files daemon spark soak
+
 .PHONY: demo test bench
 
 demo: .venv/installed
@@ -18,7 +20,7 @@ test: .venv/installed-test
 # The peers are only ever timed. changepoint-online is GPL-3.0, so it stays out of pyproject.toml.
 bench: .venv/installed-test
 	$(INSTALL) lifelines ruptures changepoint-online
-	for script in benchmarks/*.py; do $(BIN)/python $$script || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

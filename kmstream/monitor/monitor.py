@@ -96,7 +96,10 @@ class Monitor(Streams):
         """Takes one sample: a number, a vector or a dict. Returns the detectors that alarmed."""
         if type(x) is not float or x - x:  # only a finite float less itself is 0
             x = samples.sample(x)
-        tick = None if time is None and not self._timed else self._sample_tick(time)
+        if self._timed:
+            tick = clock.time_tick(time)
+        elif (tick := time) is not None:
+            raise ValueError('samples carry times only with clock="time"')
         with self._lock:
             row = self._roster.open.get(stream)
             if row is None:
@@ -108,7 +111,7 @@ class Monitor(Streams):
             self._inbox.add(row, x is not None, tick, signals)
         if not signals:
             return ()
-        return tuple([self._names[d] for d, signal in sorted(signals) if signal == ALARM])
+        return tuple([self._names[d] for d, signal in signals if signal == ALARM])
 
     def update_many(
         self, streams: Any, values: Any, times: Any = None, *, indices: Any = None
@@ -217,11 +220,6 @@ class Monitor(Streams):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (self.checkpoint(),)
-
-    def _sample_tick(self, time: Any) -> int:
-        if not self._timed:
-            raise ValueError('samples carry times only with clock="time"')
-        return clock.time_tick(time)
 
     def _read(
         self, streams: Any, values: Any, times: Any, indices: Any

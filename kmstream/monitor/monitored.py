@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 from river import base
 
+from kmstream.compiled import Ints
 from kmstream.detectors.rearming import Rearming
 from kmstream.detectors.templates import fingerprint, maker
 from kmstream.monitor import samples, snapshot
@@ -16,7 +17,6 @@ from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits
 from kmstream.runs.history import ALARM
-from kmstream.runs.inbox import Inbox
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.settings import Settings
 
@@ -60,22 +60,24 @@ class Monitored(base.DriftDetector):
         self._fingerprints = {type(self._wrapped).__name__: fingerprint(detector)}
         self._ledger = Ledger(self.settings, 1)
         self._ledger.reserve(1)
-        self._inbox, self._lock = Inbox(self._ledger), threading.RLock()
+        self._lock = threading.RLock()
         self._timed = self.settings.timed
         self._failed: tuple[int, str | None] = (0, None)
-        # On the sample clock an update only counts. An alarm is noted as its index, and a sample
-        # that the detector did not take as ~index, before `_seen` passes it.
-        self._seen = 0
+        # An update takes no lock. It notes its time, and an alarm as its index or a sample that
+        # the detector did not take as ~index, before `_seen` passes it.
+        self._seen = self._flushed = 0
         self._noted: deque[int] = deque()
+        self._times: list[float] = []
+        self._latest = clock.EARLIEST + 1.0
         self._forward_attributes()
 
     def update(self, x: Any, time: Any = None) -> None:
-        if time is not None or self._timed:
-            return self._update_at(x, time)
         try:
             present = isfinite(x)
         except TypeError:
-            present = samples.sample(x) is not None
+            present = self._is_present(x)
+        if (time is not None or self._timed) and not self._admits(time):
+            return None
         if not present:
             return self._note(False)
         detector = self._running
@@ -140,24 +142,27 @@ class Monitored(base.DriftDetector):
             setattr(self, name, value)
         self._forward_attributes()
 
-    def _update_at(self, x: Any, time: Any) -> None:
+    def _admits(self, time: Any) -> bool:
+        """Notes a sample's time, unless it is older than the last."""
         if not self._timed:
             raise ValueError('samples carry times only with clock="time"')
-        tick, present = clock.time_tick(time), samples.sample(x) is not None
-        with self._lock:
-            self.drift_detected = False
-            if self._inbox.drops(0, tick):
-                return
-            try:
-                if present:
-                    self._running.update(x)
-                    self.drift_detected = bool(self._running.drift_detected)
-            except BaseException as error:
-                self._fail(error)
-                present = False
-                raise
-            finally:
-                self._inbox.add(0, present, tick, [(0, ALARM)] if self.drift_detected else ())
+        if type(time) is not float or not self._latest <= time < clock.LATEST:
+            time = clock.checked_seconds(time)
+            if time < self._latest:
+                self._ledger.dropped += 1
+                self.drift_detected = False
+                return False
+        if len(self._times) >= _BATCH:
+            self._flush()
+        self._latest = time
+        self._times.append(time)
+        return True
+
+    def _is_present(self, x: Any) -> bool:
+        try:
+            return samples.sample(x) is not None
+        except TypeError:  # not one of ours, such as text: the detector may know what to do with it
+            return True
 
     def _fail(self, error: BaseException) -> None:
         self._failed = self._failed[0] + 1, f"{type(error).__name__}: {error}"
@@ -167,24 +172,33 @@ class Monitored(base.DriftDetector):
         self._seen += 1
         self.drift_detected = alarmed
         if len(self._noted) >= _BATCH:
-            with self._lock:
-                self._flush()
+            self._flush()
 
     def _flush(self) -> Ledger:
-        ledger, seen, noted = self._inbox.flush(), self._seen, self._noted
-        start = ledger.log.streams["next"][0]
-        if seen > start:
-            taken = []
+        with self._lock:
+            seen, start, noted, taken = self._seen, self._flushed, self._noted, []
             while noted and max(noted[0], ~noted[0]) < seen:
                 taken.append(noted.popleft())
-            found = np.array(taken, np.int64)
-            alarms, missing = found[found >= 0], ~found[found < 0]
-            ends = np.unique(
-                np.concatenate([alarms, missing, missing[missing > start] - 1, [seen - 1]])
-            )
-            signals = ends.searchsorted(alarms), np.zeros_like(alarms), np.full_like(alarms, ALARM)
-            ledger.add_stretches(0, ends, ~np.isin(ends, missing), signals)
-        return ledger
+            if seen > start:
+                found = np.array(taken, np.int64)
+                self._hand_over(start, seen, found[found >= 0], ~found[found < 0])
+                self._flushed = seen
+            return self._ledger
+
+    def _hand_over(self, start: int, stop: int, alarms: Ints, missing: Ints) -> None:
+        if self._timed:
+            ends = np.arange(start, stop)
+        else:  # only where something happened, however many samples lie between
+            before = missing[missing > start] - 1
+            ends = np.unique(np.concatenate([alarms, missing, before, [stop - 1]]))
+        present = ~np.isin(ends, missing)
+        signals = ends.searchsorted(alarms), np.zeros_like(alarms), np.full_like(alarms, ALARM)
+        if self._timed:
+            ticks = clock.time_ticks(self._times[: len(ends)])
+            del self._times[: len(ends)]
+            self._ledger.add_samples(np.zeros_like(ends), present, ticks, signals)
+        else:
+            self._ledger.add_stretches(0, ends, present, signals)
 
     def _tick(self, at: Any) -> int:
         return clock.time_tick(at) if self._timed else clock.index_tick(at)

@@ -10,16 +10,22 @@ import numpy as np
 
 from kmstream.compiled import Bools
 
+_FLOAT = np.dtype(np.float64)
+
 
 def sample(x: Any) -> Any:
     """A number, a float vector or a dict. None if it, or any part of it, is missing."""
-    if isinstance(x, float | int):
-        return (float(x) if isinstance(x, float) else x) if isfinite(x) else None
+    if isinstance(x, float):
+        return float(x) if isfinite(x) else None
+    if isinstance(x, int):
+        return x
+    if type(x) is np.ndarray and x.dtype is _FLOAT and x.ndim == 1 and len(x):
+        return x.copy() if np.count_nonzero(np.isfinite(x)) == len(x) else None
     if isinstance(x, Mapping):
         return None if any(map(_is_missing, x.values())) else x
     if isinstance(x, np.bool_ | np.integer):
         return x.item()
-    if _is_missing(x):
+    if _is_missing(x) or np.ma.is_masked(x):
         return None
     array = np.asarray(x)
     if array.dtype.kind == "O" and all(isinstance(n, Number) or _is_missing(n) for n in array.flat):
@@ -36,7 +42,7 @@ def sample(x: Any) -> Any:
 def _is_missing(x: Any) -> bool:
     if isinstance(x, float | np.floating):
         return not isfinite(x)
-    return x is None or x is np.ma.masked or type(x).__name__ == "NAType"  # pandas.NA
+    return x is None or type(x).__name__ == "NAType"  # pandas.NA
 
 
 def batch(values: Any) -> tuple[Any, Bools]:

@@ -106,17 +106,24 @@ def index_ticks(indices: Any) -> Ints:
 
 def time_tick(time: Any) -> int:
     """Epoch seconds, a datetime or a datetime64. A datetime without a zone is UTC."""
-    if isinstance(time, datetime):
-        time = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    elif isinstance(time, np.datetime64):
-        return int(time_ticks(np.array([time]))[0])
-    elif isinstance(time, bool) or not isinstance(time, float | int | Real):
-        raise TypeError(f"the time clock needs epoch seconds or a datetime, not {time!r}")
-    elif not isinstance(time, int):
-        time = float(time)
-    if not EARLIEST < time < LATEST:
+    return (round(checked_seconds(time) * 1e6) + _EPOCH) * TICKS_PER_MICROSECOND
+
+
+def checked_seconds(time: Any) -> float:
+    seconds = time if type(time) is float or type(time) is int else _seconds(time)
+    if not EARLIEST < seconds < LATEST:
         raise _out_of_range(time)
-    return (round(time * 1e6) + _EPOCH) * TICKS_PER_MICROSECOND  # type: ignore[no-any-return]
+    return seconds
+
+
+def _seconds(time: Any) -> float:
+    if isinstance(time, datetime):
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+    if isinstance(time, np.datetime64):
+        return int(time.astype("datetime64[us]").view(np.int64)) / 1e6
+    if isinstance(time, bool) or not isinstance(time, Real):
+        raise TypeError(f"the time clock needs epoch seconds or a datetime, not {time!r}")
+    return float(time)
 
 
 def time_ticks(times: Any) -> Ints:

@@ -20,7 +20,7 @@ class Inbox:
 
     def drops(self, row: int, tick: int) -> bool:
         """Whether a sample is older than its stream's last. If so, it is counted."""
-        if tick >= self._ledger.log.latest[row]:
+        if tick >= self._ledger.log.latest.item(row):
             return False
         self._ledger.dropped += 1
         return True
@@ -29,8 +29,9 @@ class Inbox:
         self, row: int, present: bool, tick: int | None, signals: Sequence[tuple[int, int]]
     ) -> None:
         rows = self._rows
-        for detector, signal in signals:
-            self._signals += len(rows), detector, signal
+        if signals:
+            for detector, signal in signals:
+                self._signals += len(rows), detector, signal
         if not present:
             self._absent.append(len(rows))
         if tick is not None:

@@ -81,6 +81,22 @@ def test_a_failure_is_raised_and_its_sample_is_not_counted_as_watched(rules):
     assert wrapped.scores.failures == 1
 
 
+def test_on_the_time_clock_it_agrees_with_a_monitor():
+    rng, rules = np.random.default_rng(0), {"clock": "time", "max_gap": 3, "window": 5000}
+    times = (1.7e9 + np.cumsum(rng.integers(-1, 6, 10_000))).tolist()
+    samples = rng.choice([QUIET, LOUD, np.nan], len(times), p=[0.8, 0.1, 0.1]).tolist()
+    wrapped, monitor = km.Monitored(Loud(), **rules), km.Monitor({"Loud": Loud()}, **rules)
+    for index, (x, time) in enumerate(zip(samples, times, strict=True)):
+        if index in (5000, 9000):
+            wrapped.mark_change(), wrapped.mark_recovery(time + 99)
+            monitor.mark_change("s"), monitor.mark_recovery("s", time + 99)
+        wrapped.update(x, time)
+        assert wrapped.drift_detected == bool(monitor.update("s", x, time))
+    assert wrapped.snapshot() == monitor.snapshot()
+    assert wrapped.snapshot(recent=True) == monitor.snapshot(recent=True)
+    assert wrapped.snapshot().dropped > 1000
+
+
 def test_it_pickles_mid_stream():
     unbroken, broken = (
         km.Monitored(drift.PageHinkley(threshold=8)),
