@@ -15,56 +15,65 @@ from kmstream.runs.rules import Episode, Rules, episode
 from kmstream.runs.tally import Tally
 from kmstream.survival import Estimate, RiskSet
 
-_CHUNK = 2**14
+_CHUNK = 2**12
 _LONGEST = 1e11
-_FAULTS = {
-    -1: "a length must be a whole number from 0 to 10^11",
-    -2: "an alarm must be an index below the length, or None, NaN, inf or -1 for none",
-    -3: "a change must be an index, or None, NaN, inf or -1 for none",
-}
 
 
 @inlined
 def _index(value: float) -> int:
-    """NEVER for none, and -1 for what is no index."""
-    if 0 <= value <= _LONGEST:
-        return int(value) if value == int(value) else -1
-    return NEVER if value == -1 or value == np.inf or value != value else -1
+    """NEVER for none, and -1 for what is no index. Without branches, which would be guesses."""
+    whole = int(min(value, _LONGEST) if value > 0 else 0)
+    none = (value == -1) | (value == np.inf) | (value != value)
+    return (whole + 1) * (whole == value) + (NEVER + 1) * none - 1
 
 
 @kernel
-def _runs(
-    alarms: Floats, changes: Floats, lengths: Floats, runs: Ints, work: Ints
-) -> tuple[int, int]:
-    """Returns the count of runs; or a key of `_FAULTS`, and the sequence at fault.
+def _sort(alarms: Floats, changes: Floats, lengths: Floats, cases: Ints, sizes: Ints) -> int:
+    """Puts like sequences together, so that the processor can predict the rules' branches.
 
-    `work` has a row for the one signal, and one for the count and one for the sum of the LB's.
+    Returns the number of the first bad sequence, or -1.
     """
-    rules, count = Rules(False, False, True, NEVER, 0), 0
     for number in range(len(lengths)):
-        alarm, change, end = (
-            _index(alarms[number]),
-            _index(changes[number]),
-            _index(lengths[number]),
-        )
-        if end < 0 or end == NEVER:
-            return -1, number
-        if alarm < 0 or end <= alarm < NEVER:
-            return -2, number
-        if change < 0:
-            return -3, number
-        changed, alarmed = change < end, alarm < end
-        work[0, 0] = 4 * min(alarm, end) + ALARM
-        signals = work[: int(alarmed)]
-        before = Episode(CLEAN, 0, NEVER, min(change, end), changed, True)
-        count, _ = episode(signals, before, 0, rules, 0, runs, count)
-        if changed:
-            after = Episode(PLAIN_CHANGE, change, NEVER, end, False, True)
-            count, _ = episode(signals, after, 0, rules, 0, runs, count)
-        elif alarmed:
-            work[1, 0] += 1
-            work[2, 0] += alarm + 1
-    return count, 0
+        alarm, change = _index(alarms[number]), _index(changes[number])
+        end = _index(lengths[number])
+        if (min(alarm, change, end) < 0) | (end == NEVER) | (end <= alarm) & (alarm < NEVER):
+            return number
+        case = 3 * (change < end) + (alarm < end) + (alarm < min(change, end))
+        sequence = cases[case, sizes[case]]
+        sequence[0], sequence[1], sequence[2] = alarm, change, end
+        sizes[case] += 1
+    return -1
+
+
+@kernel
+def _runs(cases: Ints, sizes: Ints, signal: Ints, runs: Ints, unchanged: Ints) -> int:
+    rules, count = Rules(False, False, True, NEVER, 0), 0
+    for case, size in enumerate(sizes):
+        for sequence in cases[case, :size]:
+            alarm, change, end = sequence[0], sequence[1], sequence[2]
+            signal[0, 0] = 4 * min(alarm, end) + ALARM
+            signals = signal[: int(alarm < end)]
+            before = Episode(CLEAN, 0, NEVER, min(change, end), change < end, True)
+            count, _ = episode(signals, before, 0, rules, 0, runs, count)
+            if change < end:
+                after = Episode(PLAIN_CHANGE, change, NEVER, end, False, True)
+                count, _ = episode(signals, after, 0, rules, 0, runs, count)
+            elif alarm < end:
+                unchanged[0] += 1
+                unchanged[1] += alarm + 1
+    return count
+
+
+def _refusal(number: int, alarm: float, change: float, length: float) -> ValueError:
+    none = "or None, NaN, inf or -1 for none"
+    if not 0 <= _index(length) < NEVER:
+        rule = "a length must be a whole number from 0 to 10^11"
+    elif _index(change) < 0:
+        rule = f"a change must be an index, {none}"
+    else:
+        rule = f"an alarm must be an index below the length, {none}"
+    given = f"alarm {alarm:g}, change {change:g}, length {length:g}"
+    return ValueError(f"sequence {number} ({given}): {rule}")
 
 
 def score(
@@ -88,14 +97,14 @@ def score(
     if columns[0].ndim != 1 or not columns[0].shape == columns[1].shape == columns[2].shape:
         sizes = ", ".join(str(column.size) for column in columns)
         raise ValueError(f"give one alarm, change and length for each sequence, not {sizes}")
-    tally, runs, work = Tally(), np.empty(2 * _CHUNK, np.int64), np.zeros((3, 1), np.int64)
+    tally, runs, unchanged = Tally(), np.empty(2 * _CHUNK, np.int64), np.zeros(2, np.int64)
+    cases, signal = np.empty((6, _CHUNK, 3), np.int64), np.empty((1, 1), np.int64)
     for start in range(0, len(columns[0]), _CHUNK):
         alarm, change, length = (column[start : start + _CHUNK] for column in columns)
-        count, at = _runs(alarm, change, length, runs, work)
-        if count < 0:
-            given = f"alarm {alarm[at]:g}, change {change[at]:g}, length {length[at]:g}"
-            raise ValueError(f"sequence {start + at} ({given}): {_FAULTS[count]}")
-        tally.add(runs[:count])
+        sizes = np.zeros(len(cases), np.int64)
+        if (bad := _sort(alarm, change, length, cases, sizes)) >= 0:
+            raise _refusal(start + bad, alarm[bad], change[bad], length[bad])
+        tally.add(runs[: _runs(cases, sizes, signal, runs, unchanged)])
     if convention == "paper":
         return _in_the_papers_convention(*columns)
     tables = tabulate(*tally.read(), False)
@@ -104,7 +113,7 @@ def score(
         "samples",
         tables.get((0, 0, CLEAN), NO_RUNS),
         {None: delays} if delays else {},
-        (int(work[1, 0]), int(work[2, 0])),
+        tuple(unchanged.tolist()),
     )
 
 

@@ -167,11 +167,10 @@ def sum_false_alarms(
                     unchanged[stream["group"], detector, part] += -moved if changed else moved
         for run in runs[bounds[number, 0] : bounds[number, 1]]:
             if run >= 0 and run & 3 == ALARMED and kind_of(run) == CLEAN:
+                detector = run >> DETECTOR_SHIFT
                 for part, amount in enumerate((sign, sign * duration_of(run, timed))):
-                    by_row[row, run >> DETECTOR_SHIFT, part] += amount
-                    unchanged[stream["group"], run >> DETECTOR_SHIFT, part] += amount * (
-                        not changed
-                    )
+                    by_row[row, detector, part] += amount
+                    unchanged[stream["group"], detector, part] += 0 if changed else amount
 
 
 @kernel

@@ -15,9 +15,10 @@ _SCATTER = 0x2545F4914F6CDD1D
 @kernel
 def _hash(table: Ints, room: int, runs: Ints, sign: int) -> tuple[int, int]:
     """Counts runs until `room` new keys have come. Returns the runs taken and the room left."""
-    mask = len(table) - 1
+    mask = len(table) - 1 & _LARGEST - 1  # which also tells the compiler that no slot is negative
     for index, run in enumerate(runs):
-        key = ~run if run < 0 else run
+        taken_back = run >> 63
+        key = run ^ taken_back
         # Neighbouring durations get neighbouring slots, so a table's hot part stays in cache.
         slot = ((key >> 2) + ((key >> KIND_SHIFT << 2 | key & 3) * _SCATTER >> 40)) & mask
         while table[slot, 0] != ~key:  # stored inverted, so that 0 is a free slot
@@ -28,7 +29,7 @@ def _hash(table: Ints, room: int, runs: Ints, sign: int) -> tuple[int, int]:
                 room -= 1
                 break
             slot = (slot + (key * _SCATTER >> 40 | 1)) & mask
-        table[slot, 1] += -sign if run < 0 else sign
+        table[slot, 1] += sign * (taken_back | 1)
     return len(runs), room
 
 
