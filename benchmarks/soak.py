@@ -1,4 +1,4 @@
-"""A billion samples, with streams coming and going and late labels: is memory flat, and right?
+"""Two billion samples, with streams coming and going and late labels: is memory flat, and right?
 
 The truth is R `spc`'s exact run lengths for these charts, and the delay of a change that finds the
 chart at 0, which is the longest that it can be.
@@ -7,6 +7,7 @@ chart at 0, which is the longest that it can be.
 import resource
 import sys
 import time
+import tracemalloc
 
 import numpy as np
 
@@ -25,6 +26,7 @@ def soak(samples):
     monitor = km.Monitor(km.sweep(chart, threshold=list(EXACT_ARL)), window=10**8)
     names, positions = np.arange(STREAMS), np.zeros(STREAMS, np.int64)
     late, start, batches = [], time.perf_counter(), samples // (STREAMS * TICKS)
+    tracemalloc.start()
     for batch in range(1, batches + 1):
         values = rng.standard_normal((TICKS, STREAMS))
         values[rng.random(values.shape) < 0.01] = np.nan
@@ -41,10 +43,10 @@ def soak(samples):
         snapshot = monitor.snapshot()
         if batch % max(batches // 10, 1) == 0:
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-            print(
-                f"{snapshot.samples:>14,} samples, {snapshot.ended:>7,} ended: peak {peak:.0f} MB"
-            )
-    print(f"{time.perf_counter() - start:.0f} s, simulation included")
+            held = tracemalloc.get_traced_memory()[0] / 2**20
+            print(f"{snapshot.samples:>14,} samples, {snapshot.ended:>7,} streams ended:", end=" ")
+            print(f"{held:.0f} MB allocated, process peak {peak:.0f} MB", flush=True)
+    print(f"{time.perf_counter() - start:.0f} s, with simulation and tracing")
     recent = monitor.snapshot(recent=True)
     for threshold, name in zip(EXACT_ARL, snapshot, strict=True):
         print(
@@ -54,4 +56,4 @@ def soak(samples):
 
 
 if __name__ == "__main__":
-    soak(int(float(sys.argv[1])) if len(sys.argv) > 1 else 10**9)
+    soak(int(float(sys.argv[1])) if len(sys.argv) > 1 else 2 * 10**9)

@@ -80,7 +80,7 @@ def application(
 
     def alarms(request: Request) -> Response:
         fields, asked = ("stream", "detector", "at", "received"), request.query_params
-        found = [dict(zip(fields, alarm, strict=True)) for alarm in state.memory.alarms.copy()]
+        found = [dict(zip(fields, alarm, strict=True)) for alarm in state.memory.alarms]
         found = [a for a in found if all(asked.get(key, a[key]) == a[key] for key in fields[:2])]
         return JSONResponse({"unit": monitor.settings.unit, "alarms": found[::-1]})
 

@@ -4,7 +4,7 @@ import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from kmstream.daemon.state import State
+from kmstream.daemon.state import Copy, State
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +34,9 @@ class Keeper:
         elif now >= self._not_before and (self._saving is None or self._saving.done()):
             long = state.written_bytes - self._copied > max(JOURNAL_BYTES, state.saved_bytes)
             if long or self.age >= self._interval:
-                parts, self._copied = state.copy(), state.written_bytes
+                copy, self._copied = state.copy(), state.written_bytes
                 self._not_before = now + _PAUSE_FACTOR * (time.monotonic() - now)
-                self._saving = self._pool.submit(self._save, state.journal.last, parts, now)
+                self._saving = self._pool.submit(self._save, state.journal.last, copy, now)
         try:
             return state.journal.trim(state.saved)
         except OSError:  # a full disk, which the next append will report
@@ -48,9 +48,9 @@ class Keeper:
         if save and state.saved != state.journal.last:
             self._save(state.journal.last, state.copy(), time.monotonic())
 
-    def _save(self, number: int, parts: dict[str, bytes], copied_at: float) -> None:
+    def _save(self, number: int, copy: Copy, copied_at: float) -> None:
         try:
-            self._state.save(number, parts)
+            self._state.save(number, copy)
             self._current_at = copied_at
         except Exception as error:
             log.error("no checkpoint was made, and the journal keeps the events: %s", error)

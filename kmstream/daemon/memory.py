@@ -7,7 +7,6 @@ monitor, and refuses the same batches.
 import secrets
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
-from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -20,7 +19,8 @@ from kmstream.daemon.refusal import Refusal
 from kmstream.monitor import Alarms, Monitor
 
 MAX_MARKS = 100_000  # for each source; for HTTP, they are the idempotency keys
-RECENT = 200  # alarms, and labelled streams
+RECENT = 200  # labelled streams; and alarms, shared out so that no detector drowns another
+_FEWEST_ALARMS = 10
 
 Alarm = tuple[str, str, int | float, float]  # stream, detector, position, time of arrival
 
@@ -53,13 +53,23 @@ class Memory:
         self.monitor, self.notes = monitor, notes
         stored: dict[str, dict[str, int]] = {"http": {}} | notes.marks
         self.marks = {source: OrderedDict(marks) for source, marks in stored.items()}
-        self.alarms = deque(notes.alarms, RECENT)
         self.labelled = dict.fromkeys(notes.labelled)
-        self._detectors = list(monitor.detectors)
         self._groups: dict[str, str | None] = {}  # of the open streams assigned since the start
+        self._detectors = list(monitor.detectors)
+        self._share = max(RECENT // len(self._detectors), _FEWEST_ALARMS)
+        self._alarms = {name: deque[Alarm](maxlen=self._share) for name in self._detectors}
+        for alarm in notes.alarms:
+            if alarm[1] in self._alarms:
+                self._alarms[alarm[1]].append(alarm)
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        """Each detector's last few, oldest first."""
+        kept = [alarm for each in self._alarms.values() for alarm in each.copy()]
+        return sorted(kept, key=lambda alarm: alarm[3])
 
     def dump_notes(self) -> bytes:
-        live = {"marks": self.marks, "alarms": list(self.alarms), "labelled": list(self.labelled)}
+        live = {"marks": self.marks, "alarms": self.alarms, "labelled": list(self.labelled)}
         return msgspec.msgpack.encode(msgspec.structs.replace(self.notes, **live))
 
     def mark(self, source: str, marks: Mapping[str, int]) -> None:
@@ -133,10 +143,12 @@ class Memory:
 
     def _note_samples(self, batch: Batch, streams: list[str], alarms: Alarms) -> None:
         if len(alarms.index):
-            last = np.argsort(alarms.index, kind="stable")[-RECENT:]
-            index, detector, at = (column[last].tolist() for column in alarms)
-            names = map(streams.__getitem__, index), map(self._detectors.__getitem__, detector)
-            self.alarms.extend(zip(*names, at, repeat(batch.arrived)))
+            order = np.lexsort((alarms.index, alarms.detector))
+            later = np.cumsum(np.bincount(alarms.detector))[alarms.detector[order]]
+            last = order[later - np.arange(len(order)) <= self._share]
+            for index, detector, at in zip(*(it[last].tolist() for it in alarms), strict=True):
+                name = self._detectors[detector]
+                self._alarms[name].append((streams[index], name, at, batch.arrived))
 
     def _note_action(self, batch: Batch, action: Action, at: Any) -> None:
         stream = action.stream
@@ -146,7 +158,7 @@ class Memory:
         elif action.verb == "end":
             self._groups.pop(stream, None)
         elif action.verb == "alarm":
-            self.alarms.append((stream, str(action.name), at, batch.arrived))
+            self._alarms[str(action.name)].append((stream, str(action.name), at, batch.arrived))
         elif action.verb in LABELS:
             self.labelled.pop(stream, None)
             self.labelled[stream] = None

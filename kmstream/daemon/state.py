@@ -9,7 +9,7 @@ neither. A batch that fails halfway, in spite of the checks, is undone by loadin
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -28,6 +28,8 @@ from kmstream.detectors import fingerprint
 from kmstream.monitor import Monitor, Settings
 
 log = logging.getLogger(__name__)
+
+Copy = Callable[[], dict[str, bytes]]
 
 _LZ4 = pa.Codec("lz4")  # streams' names repeat, and may be long
 _BATCHES = msgspec.msgpack.Decoder(list[Batch])
@@ -75,13 +77,14 @@ class State:
                 log.warning("undoing a batch: %r", str(torn.refusal), exc_info=torn.__cause__)
                 self.memory = self._replay(until=self.journal.last)
 
-    def copy(self) -> dict[str, bytes]:
+    def copy(self) -> Copy:
         self.memory.notes.awake = time.time()
-        return self.memory.monitor.checkpoint() | {"daemon": self.memory.dump_notes()}
+        encode, notes = self.memory.monitor.freeze(), self.memory.dump_notes()
+        return lambda: encode() | {"daemon": notes}
 
-    def save(self, number: int, parts: dict[str, bytes]) -> None:
+    def save(self, number: int, copy: Copy) -> None:
         """Write a copy made at this entry. Another thread may do it."""
-        checkpoint.write(self.path, parts)
+        checkpoint.write(self.path, parts := copy())
         self.saved, self.saved_bytes = number, sum(map(len, parts.values()))
 
     def _recover(self, config: Config, discard_journal: bool) -> None:

@@ -1,7 +1,8 @@
 """All the detectors of all the streams. A stream is a row: a small number, reused once closed."""
 
+import copy
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -132,18 +133,23 @@ class Banks:
         index, detector, signal = np.ascontiguousarray(np.concatenate(found, axis=1))
         return index, detector, signal
 
-    def dump(self) -> list[bytes | None]:
-        """Each detector's state on all rows, or None where that cannot be pickled."""
+    def dump(self) -> Iterator[bytes | None]:
+        """Each detector's state on all rows as of this call, or None if it cannot be pickled.
+
+        Compiled states are only copied now. The slower encoding waits for the iteration.
+        """
+        features, size = self._features, self._size
+        copies = {d: bank for bank in map(copy.copy, self._compiled) for d in bank.settings}
         states: list[bytes | None] = [pickle.dumps(None)] * self._count
-        for compiled in self._compiled:
-            for d in compiled.settings:
-                states[d] = pickle.dumps((self._features, compiled.state(d, self._size)))
         for d, bank in self._objects.items():
             try:
                 states[d] = cloudpickle.dumps(bank.state())
             except Exception:  # a user's object can refuse in any way
                 states[d] = None
-        return states
+        return (
+            pickle.dumps((features, copies[d].state(d, size))) if d in copies else state
+            for d, state in enumerate(states)
+        )
 
     def load(self, detector: int, state: bytes | None, rows: Ints) -> bool:
         """Restores these open rows from `dump`. If it cannot, they stay fresh."""

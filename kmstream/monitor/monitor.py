@@ -1,6 +1,6 @@
 """Many detectors on many streams."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kmstream.compiled import Bools, Ints
 from kmstream.detectors import External, fingerprint
 from kmstream.detectors.banks import ALARM, Banks
-from kmstream.monitor import columns, samples, snapshot
+from kmstream.monitor import columns, samples, snapshot, storage
 from kmstream.monitor.roster import Name, checked_name
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Streams
@@ -175,9 +175,11 @@ class Monitor(Streams):
 
     def checkpoint(self) -> dict[str, bytes]:
         """The whole state, as named parts. Counts and labels are plain data."""
-        from kmstream.monitor import storage
+        return self.freeze()()
 
-        return storage.dump(self)
+    def freeze(self) -> Callable[[], dict[str, bytes]]:
+        """Copies the state now, and leaves the slower making of its `checkpoint` to one call."""
+        return storage.freeze(self)
 
     @classmethod
     def restore(
@@ -193,8 +195,6 @@ class Monitor(Streams):
         the others start now. One whose state cannot be read has its open runs censored. Of the
         settings only `history` can change, since the counts do not depend on it.
         """
-        from kmstream.monitor import storage
-
         monitor = cls.__new__(cls)
         storage.load(monitor, parts, detectors and checked_detectors(detectors), history)
         return monitor

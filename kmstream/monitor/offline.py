@@ -95,8 +95,8 @@ def score(
     if np.ndim(lengths) == 0:
         columns[2] = np.full(len(columns[0]), columns[2][0])
     if columns[0].ndim != 1 or not columns[0].shape == columns[1].shape == columns[2].shape:
-        sizes = ", ".join(str(column.size) for column in columns)
-        raise ValueError(f"give one alarm, change and length for each sequence, not {sizes}")
+        given = ", ".join(str(column.size) for column in columns)
+        raise ValueError(f"give one alarm, change and length for each sequence, not {given}")
     tally, runs, unchanged = Tally(), np.empty(2 * _CHUNK, np.int64), np.zeros(2, np.int64)
     cases, signal = np.empty((6, _CHUNK, 3), np.int64), np.empty((1, 1), np.int64)
     for start in range(0, len(columns[0]), _CHUNK):
@@ -113,7 +113,7 @@ def score(
         "samples",
         tables.get((0, 0, CLEAN), NO_RUNS),
         {None: delays} if delays else {},
-        tuple(unchanged.tolist()),
+        (unchanged.item(0), unchanged.item(1)),
     )
 
 

@@ -9,11 +9,12 @@ Only the last two depend on any class, and history survives without them.
 """
 
 import dataclasses
+import functools
 import io
 import json
 import logging
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -40,7 +41,7 @@ class _Lost:
         raise RuntimeError("this detector could not be restored; pass it in `detectors`")
 
 
-def dump(monitor: "Monitor") -> dict[str, bytes]:
+def freeze(monitor: "Monitor") -> Callable[[], dict[str, bytes]]:
     with monitor._lock:
         facts, arrays = storage.dump(monitor._inbox.flush())
         states = monitor._banks.dump()
@@ -51,18 +52,27 @@ def dump(monitor: "Monitor") -> dict[str, bytes]:
             "streams": monitor._roster.dump(),
             "ledger": facts,
         }
+    return functools.partial(_encode, described, arrays, monitor.detectors, states)
+
+
+def _encode(
+    described: dict[str, Any],
+    arrays: storage.Arrays,
+    templates: Mapping[str, Any],
+    states: Iterable[bytes | None],
+) -> dict[str, bytes]:
     parts = {"monitor": json.dumps(described).encode()}
     for name, array in arrays.items():
         np.save(file := io.BytesIO(), array, allow_pickle=False)
         parts[f"array/{name}"] = file.getvalue()
-    for number, (name, template) in enumerate(monitor._templates.items()):
+    for number, ((name, template), state) in enumerate(zip(templates.items(), states, strict=True)):
         if isinstance(template, _Lost):
             continue
         try:
             parts[f"template/{number}"] = cloudpickle.dumps(template)
         except Exception as error:
             log.warning("detector %r cannot be pickled, so give it when loading: %r", name, error)
-        if (state := states[number]) is not None:
+        if state is not None:
             parts[f"state/{number}"] = state
     return parts
 

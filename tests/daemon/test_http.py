@@ -41,6 +41,14 @@ def test_samples_and_a_late_label_give_scores(serving):
         assert len(client.get("/v1/snapshot").headers["kmstream-instance"]) == 32
 
 
+def test_a_noisy_detector_does_not_drown_a_quiet_ones_alarms(serving):
+    with serving({"noisy": Threshold(abs, 0), "quiet": Threshold(abs, 5)}) as client:
+        client.send_events(*samples(9, *[1] * 500))
+        alarms = client.get("/v1/alarms").json()["alarms"]
+        assert [alarm["at"] for alarm in alarms if alarm["detector"] == "quiet"] == [0]
+        assert [a["at"] for a in alarms if a["detector"] == "noisy"] == [*range(500, 400, -1)]
+
+
 def test_vectors_and_records_reach_their_detectors(serving):
     def total(x):
         return sum(x.values() if isinstance(x, dict) else x)

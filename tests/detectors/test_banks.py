@@ -47,7 +47,7 @@ def test_a_bank_has_the_alarms_of_its_detectors_across_a_restart(family, first_o
     values = shifting(len(ROWS), 2 if family in ("Window", "NPFocus") else None)
     banks = opened(templates, STREAMS, first_only)
     found = signals(banks, values[:200], ROWS[:200])
-    saved, banks = banks.dump(), opened(templates[::-1], STREAMS, first_only)
+    saved, banks = list(banks.dump()), opened(templates[::-1], STREAMS, first_only)
     last = len(templates) - 1
     assert all(banks.load(last - d, state, np.arange(STREAMS)) for d, state in enumerate(saved))
     later = signals(banks, values[200:], ROWS[200:])
@@ -82,7 +82,7 @@ def test_a_threshold_added_at_a_restart_starts_afresh(template):
     values, (old, new) = shifting(2000), sweep(template, threshold=[40, 3]).values()
     banks = opened([old], first_only=True)
     assert signals(banks, values[:100]) == []
-    (saved,), banks = banks.dump(), opened([new, old], first_only=True)
+    (saved,), banks = list(banks.dump()), opened([new, old], first_only=True)
     assert banks.load(1, saved, np.arange(1))
     assert sorted(signals(banks, values[100:]), key=lambda found: found[1]) == [
         (in_bank(new, values[100:])[0], 0, ALARM),
@@ -93,7 +93,7 @@ def test_a_threshold_added_at_a_restart_starts_afresh(template):
 def test_state_that_does_not_fit_is_refused():
     banks = opened([PageHinkley(), External()])
     signals(banks, shifting(100))
-    saved, other = banks.dump(), opened([CUSUM(0, 1), External()])
+    saved, other = list(banks.dump()), opened([CUSUM(0, 1), External()])
     for state in (saved[0], saved[0][:-9], pickle.dumps(3), None):
         assert not other.load(0, state, np.arange(1))
     assert other.load(1, saved[1], np.arange(1))
@@ -129,13 +129,13 @@ def test_threads_give_the_same_alarms(family, monkeypatch):
 def test_samples_that_do_not_fit_change_nothing(values, message):
     banks = opened([Window(), CUSUM(0, 1)])
     signals(banks, [1.0])
-    before = banks.dump()
+    before = list(banks.dump())
     for attempt in (banks.check, lambda values: signals(banks, values)):
         with pytest.raises((TypeError, ValueError), match=message):
             attempt(values)
     with pytest.raises((TypeError, ValueError)):
         banks.update(0, values[-1])
-    assert banks.dump() == before
+    assert list(banks.dump()) == before
 
 
 def test_a_check_does_not_fix_the_length_of_vectors():

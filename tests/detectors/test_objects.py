@@ -27,7 +27,7 @@ def test_every_river_detector_keeps_its_alarms_across_a_restart(kind):
     assert expected or kind is drift.NoDrift
     banks, resumed = opened([template]), opened([template])
     found = [index for index, _, _ in signals(banks, values[:120])]
-    assert resumed.load(0, banks.dump()[0], np.arange(1))
+    assert resumed.load(0, next(iter(banks.dump())), np.arange(1))
     assert found + [i for i in range(120, len(values)) if resumed.update(0, values[i])] == expected
 
 
@@ -103,7 +103,7 @@ def test_a_failure_pauses_one_detector_and_is_logged_once(bulk, caplog):
     ]
     assert len(caplog.records) == 1
     restored = opened([Threshold(lambda x: 1 / x, 1)])
-    restored.load(0, banks.dump()[0], np.arange(1))
+    restored.load(0, next(iter(banks.dump())), np.arange(1))
     assert restored.failures == [3]
     assert restored.errors == ["ZeroDivisionError: division by zero"]
     assert restored.update(0, 2) == [(0, RESUME)]
@@ -122,7 +122,7 @@ def test_state_that_cannot_be_pickled_spoils_no_other():
 
     banks = opened([Locking, Latching])
     signals(banks, [1])
-    assert [state is None for state in banks.dump()] == [True, False]
+    assert [state is None for state in list(banks.dump())] == [True, False]
 
 
 def test_a_monitor_of_lambdas_pickles_mid_stream():
