@@ -11,7 +11,7 @@ from kmstream.survival.area import area_under
 from kmstream.survival.counts import EMPTY, Counts, Totals
 from kmstream.survival.extrapolation import Extrapolated, extrapolate
 from kmstream.survival.interval import describe
-from kmstream.survival.limits import lower_limit, unrestricted_limits, upper_limit
+from kmstream.survival.limits import ALPHA, lower_limit, unrestricted_limits, upper_limit
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,11 @@ def restricted_mean(
 
 def _limit_from_young_ages(counts: Counts, end: float) -> float:
     """A long tail that rests on a run or two says nothing, but the ages before it still count."""
-    limits = [0.0]
+    # If n runs all reach an age, survival there is above ALPHA ** (1 / n): exact, even for one run.
+    before_events = np.cumsum(counts.events) == counts.events
+    watched = np.minimum.accumulate(counts.at_risk)
+    exact = np.minimum(counts.durations, end) * ALPHA ** (1 / np.maximum(watched, 1))
+    limits = [float(exact.max(where=before_events & (watched > 0), initial=0.0))]
     for fewest in 2, 4, 8, 16, 32:
         rows = np.flatnonzero((counts.at_risk >= fewest) & (counts.durations < end))
         if len(rows):

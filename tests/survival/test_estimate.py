@@ -48,7 +48,8 @@ def test_few_runs_give_a_wide_interval(durations):
 def test_one_long_run_does_not_undo_what_the_short_ones_show():
     risk = RiskSet()
     risk.add_many([10] * 40 + [565], False)
-    assert risk.estimate().ci[0] == pytest.approx(10 * 0.025 ** (1 / 41), rel=0.01)
+    assert risk.estimate().ci[0] == pytest.approx(565 * 0.025)
+    assert risk.estimate(horizon=100).ci[0] == pytest.approx(10 * 0.025 ** (1 / 41), rel=0.01)
 
 
 def test_delays_that_are_all_zero_still_have_an_interval():
