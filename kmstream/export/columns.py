@@ -80,8 +80,10 @@ class Summary:
         """The main table, and then whatever else there is."""
         snapshot, recent, names = self.snapshot, self.recent, list(self.snapshot)
         main, details = self._main(snapshot), list(self._details())
-        if self.questions.min_arl is not None:  # it can rest on more than a lower bound shows
-            main.insert(3, {"extrapolated": details[0]["extrapolated"]})
+        if self.questions.min_arl is None:
+            details.insert(0, self._extrapolated())
+        else:  # a recommendation can rest on more than a lower bound shows
+            main.insert(3, self._extrapolated())
         tables = [
             Table("", names, main),
             Table("Recent beside lifetime", names, self._beside(recent) if recent else []),
@@ -142,14 +144,16 @@ class Summary:
     def _means(self, detectors: Detectors, key: str) -> list[str]:
         return [mean(getattr(detectors[name], key.lower()), self.unit) for name in self.snapshot]
 
-    def _details(self) -> Iterator[Block]:
-        every, unit, tau = list(self.snapshot.values()), self.unit, self.questions.tau
-        fits = [it.arl.extrapolated for it in every]
+    def _extrapolated(self) -> Block:
+        fits = [it.arl.extrapolated for it in self.snapshot.values()]
         block = self._estimates("extrapolated", fits)
         for row, fit in enumerate(fits):
             if not fit.constant_hazard:
                 block["extrapolated"][row] = "! " + block["extrapolated"][row]
-        yield block
+        return block
+
+    def _details(self) -> Iterator[Block]:
+        every, unit, tau = list(self.snapshot.values()), self.unit, self.questions.tau
         yield {
             "PFA": [percent(it.pfa) for it in every],
             "LB-ARL": [show(it.lb_arl, unit) for it in every],
