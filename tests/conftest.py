@@ -10,6 +10,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    """A token in the developer's own environment would lock the tests' daemons."""
+    monkeypatch.delenv("KMSTREAM_TOKEN", raising=False)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of public data and expected values that lies beside the checkout."""

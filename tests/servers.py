@@ -1,6 +1,7 @@
 """Real servers on loopback, for the length of a `with` block."""
 
 import json
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -13,16 +14,41 @@ def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not true after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(0.01)
     return value
+
+
+class Client(httpx.Client):
+    """For plain HTTP on loopback: it asks no proxy, and spends no time on loading certificates."""
+
+    def __init__(self, url="", **options):
+        super().__init__(base_url=url, timeout=120, trust_env=False, verify=False, **options)
+
+
+@contextmanager
+def running(command, port, log):
+    """A process that listens on `port`. What it prints goes to the file `log`."""
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or listening())
+            assert process.poll() is None, log.read_text()
+            yield process
+        finally:
+            process.kill()
 
 
 class Prometheus:
     def __init__(self, url):
-        self.url = url
+        # It keeps no connection open, so nothing needs closing.
+        self.url, self._client = url, Client(url, headers={"connection": "close"})
 
     def get(self, path, **params):
-        answer = httpx.get(f"{self.url}/api/v1/{path}", params=params, trust_env=False).json()
+        answer = self._client.get(f"/api/v1/{path}", params=params).json()
         assert answer["status"] == "success", answer
         return answer["data"]
 
@@ -33,7 +59,7 @@ class Prometheus:
 
     def ready(self):
         try:
-            return httpx.get(f"{self.url}/-/ready", trust_env=False).is_success
+            return self._client.get("/-/ready").is_success
         except httpx.TransportError:
             return False
 
@@ -57,10 +83,7 @@ def prometheus(binary, folder, port, targets=(), *, job=None, config=None, flags
         *flags,
     ]
     log, server = folder / "prometheus.log", Prometheus(f"http://127.0.0.1:{port}")
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
-        try:
-            wait_for(lambda: process.poll() is not None or server.ready())
-            assert process.poll() is None, log.read_text()
-            yield server
-        finally:
-            process.kill()
+    with running(command, port, log) as process:
+        wait_for(lambda: process.poll() is not None or server.ready())
+        assert process.poll() is None, log.read_text()
+        yield server

@@ -5,17 +5,11 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
-import httpx
 import pytest
 
 from kmstream.cli import showcase
 from kmstream.daemon import Config, Daemon, Rules
-from tests.servers import wait_for
-
-
-@pytest.fixture(autouse=True)
-def no_token(monkeypatch):
-    monkeypatch.delenv("KMSTREAM_TOKEN", raising=False)
+from tests.servers import Client, wait_for
 
 
 def daemon(folder, port=0, **rules):
@@ -49,13 +43,16 @@ def test_it_prints_both_tables_and_stops(cli):
 def test_it_serves_until_stopped_and_leaves_nothing(tmp_path, monkeypatch, stop):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, "-m", "kmstream", "demo", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as demo:
+    with (
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as demo,
+        Client() as client,
+    ):
         try:
             page, metrics = re.findall(r"http://\S+", demo.stdout.readline())
-            wait_for(lambda: "kmstream_arl_samples{" in httpx.get(metrics, trust_env=False).text)
-            assert "Recent alarms" in httpx.get(page, trust_env=False).text
+            wait_for(lambda: "kmstream_arl_samples{" in client.get(metrics).text)
+            assert "Recent alarms" in client.get(page).text
             demo.send_signal(stop)
             output, problems = demo.communicate(timeout=30)
         finally:

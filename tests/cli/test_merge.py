@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry
@@ -20,6 +19,7 @@ from kmstream.daemon import Config, Daemon, Rules
 from kmstream.export.json import to_json
 from kmstream.export.questions import Questions
 from tests.oracle import Loud
+from tests.servers import Client
 
 TOKEN = "correct-horse-battery"
 
@@ -36,7 +36,6 @@ def monitor_of(*streams, detector=None, **rules):
 
 
 def merge(*arguments, **environment):
-    environment = {"KMSTREAM_TOKEN": None} | environment
     return CliRunner().invoke(app, ["merge", *map(str, arguments)], env=environment)
 
 
@@ -222,7 +221,7 @@ def test_the_command_serves_metrics_behind_the_token(daemons, tmp_path):
                 process.stderr.readline().split()[-1],
                 {"Authorization": f"Bearer {TOKEN}"},
             )
-            with httpx.Client(trust_env=False, timeout=60) as client:
+            with Client() as client:
                 assert client.get(url).status_code == 401
                 whole = client.get(url, headers=headers).text
                 stop()

@@ -1,34 +1,21 @@
 import json
-import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from kmstream import Snapshot
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from tests.servers import Client
 
 # It alarms at once on a sample above 4.5, and on nothing near 0.
 CHART = "CUSUM:mean=0:std=1"
 
 
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.01)
-    return found
-
-
-class Client(httpx.Client):
-    def __init__(self, url, **options):
-        super().__init__(base_url=url, timeout=120, trust_env=False, verify=False, **options)
-
+class DaemonClient(Client):
     def send_events(self, *events, key=None):
         body = "\n".join(map(json.dumps, events))
         headers = {"idempotency-key": key} if key else {}
@@ -42,16 +29,6 @@ class Client(httpx.Client):
         samples = [sample for family in families for sample in family.samples]
         wanted = f"kmstream_daemon_{name}", labels
         return next((s.value for s in samples if (s.name, s.labels) == wanted), None)
-
-
-@pytest.fixture(autouse=True)
-def no_secrets(monkeypatch):
-    monkeypatch.delenv("KMSTREAM_TOKEN", raising=False)
-
-
-@pytest.fixture(scope="session")
-def wait():
-    return until
 
 
 @pytest.fixture
@@ -76,7 +53,7 @@ def serving(configure):
 
     @contextmanager
     def start(templates=None, **keys):
-        with Daemon(configure(**keys), templates) as daemon, Client(daemon.url) as client:
+        with Daemon(configure(**keys), templates) as daemon, DaemonClient(daemon.url) as client:
             client.daemon = daemon
             yield client
 
@@ -98,31 +75,11 @@ def spawn(folder):
             lines = []
             for line in process.stderr:
                 if "serving " in line:
-                    client = stack.enter_context(Client(line.split("serving ")[1].split(",")[0]))
+                    url = line.split("serving ")[1].split(",")[0]
+                    client = stack.enter_context(DaemonClient(url))
                     client.process = process
                     return client
                 lines.append(line)
             raise RuntimeError(f"exit code {process.wait()}: {''.join(lines)}")
-
-        yield start
-
-
-@pytest.fixture
-def background():
-    """Starts a server, and waits for its port."""
-
-    def listening(port):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with ExitStack() as stack:
-
-        def start(command, port):
-            quiet = subprocess.DEVNULL
-            process = stack.enter_context(subprocess.Popen(command, stdout=quiet, stderr=quiet))
-            stack.callback(process.kill)
-            until(lambda: listening(port) or process.poll() is not None)
-            assert process.poll() is None
-            return process
 
         yield start

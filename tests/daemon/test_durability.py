@@ -19,6 +19,7 @@ from river import drift
 from kmstream import Monitor
 from kmstream.daemon import Daemon
 from kmstream.detectors import CUSUM
+from tests.servers import wait_for
 
 ONE = {"stream": "a", "value": 0}
 KILLS = 50
@@ -126,7 +127,7 @@ def test_sigterm_drains_and_a_second_daemon_is_refused(spawn, folder):
 
 
 @needs_linux
-def test_a_full_disk_refuses_events_until_there_is_room(spawn, wait):
+def test_a_full_disk_refuses_events_until_there_is_room(spawn):
     client, rng = spawn("--set", "checkpoint_every=0.05"), random.Random(1)
     pid, unlimited = client.process.pid, resource.getrlimit(resource.RLIMIT_FSIZE)
 
@@ -139,12 +140,12 @@ def test_a_full_disk_refuses_events_until_there_is_room(spawn, wait):
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (120_000, unlimited[1]))
     statuses += [send() for _ in range(15)]
     assert set(statuses) == {200, 503}
-    wait(lambda: client.health("checkpoint_failures_total"))
+    wait_for(lambda: client.health("checkpoint_failures_total"))
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, unlimited[1]))
     assert (send(), client.get("/healthz").status_code, client.health("writable")) == (503, 503, 0)
     assert client.snapshot().samples == 2000 * statuses.count(200)
     resource.prlimit(pid, resource.RLIMIT_FSIZE, unlimited)
-    wait(lambda: client.get("/healthz").is_success)
+    wait_for(lambda: client.get("/healthz").is_success)
     assert send() == 200
     before = client.snapshot()
     client.process.kill()

@@ -9,6 +9,7 @@ import pytest
 
 from kmstream import Monitor, Snapshot, Threshold
 from kmstream.daemon import Refusal, intake
+from tests.servers import wait_for
 
 TIMED = {"monitor__clock": "time", "monitor__max_gap": 60}
 ONE = {"stream": "a", "value": 0}
@@ -123,7 +124,7 @@ def test_endless_headers_are_cut_off(serving):
         assert sender.recv(100).startswith(b"HTTP/1.1 400")
 
 
-def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, wait, monkeypatch):
+def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, monkeypatch):
     monkeypatch.setattr(intake, "BODY_SECONDS", 1.5)
     with (
         serving(limits__body_bytes=5000, limits__queue_bytes=5000) as client,
@@ -132,34 +133,34 @@ def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, wait, m
         client.get("/metrics")
         head = b"POST /v1/events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 5000\r\n\r\n"
         stalled.sendall(head + b" " * 4999)
-        wait(lambda: client.health("queued_bytes"))
+        wait_for(lambda: client.health("queued_bytes"))
         busy = client.send_events(ONE)
         assert (busy.status_code, busy.headers["retry-after"]) == (429, "1")
-        wait(lambda: client.send_events(ONE).is_success)
+        wait_for(lambda: client.send_events(ONE).is_success)
         assert client.health("queued_bytes") == 0
 
 
-def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving, wait):
+def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving):
     with serving(idle=1) as client:
         client.send_events(ONE)
-        wait(lambda: client.daemon._writer.state.memory.notes.quiet)
+        wait_for(lambda: client.daemon._writer.state.memory.notes.quiet)
     time.sleep(1.1)
     with serving(idle=1) as client:
         client.send_events(*samples(0, stream="b"))
         assert client.daemon.monitor.streams() == ["a", "b"]
-        wait(
+        wait_for(
             lambda: client.send_events(*samples(0, stream="b")) and "a" not in client.daemon.monitor
         )
         assert client.daemon.monitor.streams() == ["b"]
 
 
-def test_checkpoints_keep_the_journal_short(serving, folder, wait):
+def test_checkpoints_keep_the_journal_short(serving, folder):
     with serving(checkpoint_every=0.05) as client:
         for _ in range(100):
             client.send_events(ONE)
-        wait(lambda: Monitor.load(folder / "checkpoint.db").snapshot().samples == 100)
+        wait_for(lambda: Monitor.load(folder / "checkpoint.db").snapshot().samples == 100)
         journal = client.daemon._writer.state.journal
-        wait(lambda: journal._first == 101)
+        wait_for(lambda: journal._first == 101)
         time.sleep(0.5)
         assert client.health("checkpoint_age_seconds") < 0.5
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.servers import wait_for
+
 kafka = pytest.importorskip("confluent_kafka")
 
 
@@ -19,37 +21,37 @@ def cluster():
     return produce
 
 
-def test_keys_name_streams_and_timestamps_time_them(cluster, serving, wait):
+def test_keys_name_streams_and_timestamps_time_them(cluster, serving):
     cluster(("a", "0"), ("a", "junk"), ("a", None), (None, "0"), timestamp=1_000_000)
     cluster(("a", "0"), timestamp=9_000_000_000_000)
     cluster(("a", '{"value": 9}'), timestamp=1_030_000)
     with serving(**cluster.keys, monitor__clock="time", monitor__max_gap=60) as client:
-        wait(lambda: client.snapshot().samples == 3)
+        wait_for(lambda: client.snapshot().samples == 3)
         assert sorted(client.daemon.monitor.streams()) == ["a", "plant"]
         assert [alarm["at"] for alarm in client.get("/v1/alarms").json()["alarms"]] == [1030]
-        wait(lambda: client.health("refused_total", source="kafka", reason="invalid") == 2)
+        wait_for(lambda: client.health("refused_total", source="kafka", reason="invalid") == 2)
         assert client.health("source_connected", source="kafka") == 1
 
 
-def test_offsets_survive_kills_together_with_the_events(cluster, spawn, wait):
+def test_offsets_survive_kills_together_with_the_events(cluster, spawn):
     flags = [f"--set={key.replace('__', '.')}={value}" for key, value in cluster.keys.items()]
     for _ in range(2):
         cluster(*[(f"s{number % 20}", "0") for number in range(30_000)])
         client = spawn(*flags)
-        wait(lambda client=client: client.health("events_total", source="kafka"))
+        wait_for(lambda client=client: client.health("events_total", source="kafka"))
         client.process.kill()
         client.process.wait()
     cluster(*[(f"s{number}", '{"end": true}') for number in range(20)])
     client = spawn(*flags)
-    wait(lambda: client.snapshot().ended == 20)
+    wait_for(lambda: client.snapshot().ended == 20)
     assert client.snapshot().samples == 60_000
 
 
-def test_a_daemon_can_take_some_partitions(cluster, serving, wait):
+def test_a_daemon_can_take_some_partitions(cluster, serving):
     cluster(("theirs", "0"), partition=0)
     cluster(("ours", "0"), partition=1)
     with serving(**cluster.keys, kafka__partitions="1") as client:
-        assert wait(client.daemon.monitor.streams) == ["ours"]
+        assert wait_for(client.daemon.monitor.streams) == ["ours"]
 
 
 def test_a_wrong_option_is_named_at_the_start(cluster, serving):

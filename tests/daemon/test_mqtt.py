@@ -3,23 +3,26 @@
 import getpass
 import ssl
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
+
+from tests.servers import running, wait_for
 
 paho = pytest.importorskip("paho.mqtt.client")
 
 
 @pytest.fixture
-def broker(program, background, free_port, tmp_path):
-    port = free_port()
+def broker(program, free_port, tmp_path):
+    port, stack = free_port(), ExitStack()
 
     def start(*lines):
         lines = lines or ["allow_anonymous true"]
         general = [f"user {getpass.getuser()}", "max_queued_messages 0", "persistence true"]
         general += [f"persistence_location {tmp_path}/", f"listener {port} 127.0.0.1"]
         (tmp_path / "mosquitto.conf").write_text("\n".join([*general, *lines, ""]))
-        return background([program("mosquitto"), "-c", tmp_path / "mosquitto.conf"], port)
+        command = [program("mosquitto"), "-c", tmp_path / "mosquitto.conf"]
+        return stack.enter_context(running(command, port, tmp_path / "mosquitto.log"))
 
     @contextmanager
     def publisher(prepare=lambda client: None):
@@ -38,15 +41,15 @@ def broker(program, background, free_port, tmp_path):
 
     start.publisher, start.port = publisher, port
     start.keys = {"mqtt__url": f"mqtt://127.0.0.1:{port}", "mqtt__topics": "plant/#"}
-    return start
+    with stack:
+        yield start
 
 
-@pytest.fixture
-def connected(wait):
-    return lambda client, to=1: wait(lambda: client.health("source_connected", source="mqtt") == to)
+def connected(client, to=1):
+    wait_for(lambda: client.health("source_connected", source="mqtt") == to)
 
 
-def test_bad_messages_are_counted_and_block_nothing(broker, serving, wait, connected, caplog):
+def test_bad_messages_are_counted_and_block_nothing(broker, serving, caplog):
     broker()
     with broker.publisher() as publish:
         publish("plant/old", "9", retain=True)
@@ -61,8 +64,8 @@ def test_bad_messages_are_counted_and_block_nothing(broker, serving, wait, conne
             publish("plant/c", "0")
             publish("plant/a", "0")
             publish("plant/a", " 9.5\n")
-        wait(lambda: client.health("refused_total", source="mqtt", reason="limit") == 1)
-        wait(lambda: client.snapshot().samples == 4)
+        wait_for(lambda: client.health("refused_total", source="mqtt", reason="limit") == 1)
+        wait_for(lambda: client.snapshot().samples == 4)
         snapshot = client.snapshot()
         assert client.health("refused_total", source="mqtt", reason="invalid") == 2
     assert [scores.add.mean for scores in snapshot.values()] == [1]
@@ -70,7 +73,7 @@ def test_bad_messages_are_counted_and_block_nothing(broker, serving, wait, conne
     assert "skipped a message: plant/c: at most 2 streams" in caplog.text
 
 
-def test_a_lost_acknowledgement_does_not_count_twice(broker, serving, wait, connected, monkeypatch):
+def test_a_lost_acknowledgement_does_not_count_twice(broker, serving, monkeypatch):
     broker()
     with monkeypatch.context() as patch:
         patch.setattr(paho.Client, "ack", lambda *_: None)
@@ -79,17 +82,17 @@ def test_a_lost_acknowledgement_does_not_count_twice(broker, serving, wait, conn
             with broker.publisher() as publish:
                 for _ in range(300):  # more than Mosquitto's own window of 20
                     publish("plant/a", "0")
-            wait(lambda: client.snapshot().samples == 300)
+            wait_for(lambda: client.snapshot().samples == 300)
     with broker.publisher() as publish:
         publish("plant/a", "0")
         publish("plant/last", "0")
     with serving(**broker.keys) as client:
-        wait(lambda: "plant/last" in client.daemon.monitor)
+        wait_for(lambda: "plant/last" in client.daemon.monitor)
         assert client.snapshot().samples == 302
         assert client.health("repeated_total", source="mqtt") == 300
 
 
-def test_kills_in_a_flow_of_messages(broker, spawn, wait, connected):
+def test_kills_in_a_flow_of_messages(broker, spawn):
     broker()
     flags = [f"--set={key.replace('__', '.')}={value}" for key, value in broker.keys.items()]
     client = spawn(*flags)
@@ -99,17 +102,17 @@ def test_kills_in_a_flow_of_messages(broker, spawn, wait, connected):
             for number in range(3000):
                 publish("plant/a", "0")
                 if number == 2500:
-                    wait(lambda c=client: c.health("events_total", source="mqtt"))
+                    wait_for(lambda c=client: c.health("events_total", source="mqtt"))
                     client.process.kill()
         client.process.wait()
         client = spawn(*flags)
     with broker.publisher() as publish:
         publish("plant/a", '{"end": true}')
-    wait(lambda: client.snapshot().ended)
+    wait_for(lambda: client.snapshot().ended)
     assert client.snapshot().samples == 6000
 
 
-def test_it_reconnects_and_drops_old_topics(broker, serving, wait, connected):
+def test_it_reconnects_and_drops_old_topics(broker, serving):
     server = broker()
     with serving(**broker.keys | {"mqtt__topics": ["plant/#", "old/#"]}) as client:
         connected(client)
@@ -122,10 +125,10 @@ def test_it_reconnects_and_drops_old_topics(broker, serving, wait, connected):
         with broker.publisher() as publish:
             publish("old/a", "0")
             publish("plant/a", "0")
-        assert wait(client.daemon.monitor.streams) == ["plant/a"]
+        assert wait_for(client.daemon.monitor.streams) == ["plant/a"]
 
 
-def test_tls_and_credentials(broker, serving, program, tmp_path, wait, monkeypatch, caplog):
+def test_tls_and_credentials(broker, serving, program, tmp_path, monkeypatch, caplog):
     key, certificate, users = (str(tmp_path / name) for name in ("key", "certificate", "users"))
     make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=t"]
     make += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
@@ -135,9 +138,9 @@ def test_tls_and_credentials(broker, serving, program, tmp_path, wait, monkeypat
     keys = broker.keys | {"mqtt__url": f"mqtts://127.0.0.1:{broker.port}", "mqtt__username": "me"}
     monkeypatch.setenv("KMSTREAM_MQTT_PASSWORD", "hunter3")
     with serving(**keys):
-        wait(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
+        wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in caplog.text)
     with serving(**keys, mqtt__ca_file=certificate):
-        wait(lambda: "Not authorized" in caplog.text)
+        wait_for(lambda: "Not authorized" in caplog.text)
     monkeypatch.setenv("KMSTREAM_MQTT_PASSWORD", "hunter2")
 
     def log_in(client):
@@ -145,9 +148,9 @@ def test_tls_and_credentials(broker, serving, program, tmp_path, wait, monkeypat
         client.username_pw_set("me", "hunter2")
 
     with serving(**keys, mqtt__ca_file=certificate) as client:
-        wait(lambda: client.health("source_connected", source="mqtt"))
+        wait_for(lambda: client.health("source_connected", source="mqtt"))
         with broker.publisher(log_in) as publish:
             for _ in range(100):
                 publish("plant/a", "0")
-        wait(lambda: client.snapshot().samples == 100)
+        wait_for(lambda: client.snapshot().samples == 100)
     assert "hunter" not in caplog.text

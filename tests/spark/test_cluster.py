@@ -24,6 +24,7 @@ import pyspark.cloudpickle
 from pyspark.errors import StreamingQueryException
 
 from kmstream.spark import evaluate, watch
+from tests.servers import wait_for
 
 pytestmark = pytest.mark.spark
 
@@ -194,10 +195,7 @@ def test_a_query_killed_in_mid_batch_carries_on_with_the_same_counts(spark, tmp_
     before = live.snapshot()
     trap.touch()
     deliver(folder, shuffled([*rows[700:], last]))
-    deadline = time.monotonic() + 120
-    while not trap.read_text():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    wait_for(trap.read_text, 120)
     os.kill(int(trap.read_text()), signal.SIGKILL)
     live.query.stop()
     trap.unlink()
