@@ -1,13 +1,11 @@
 """The /metrics endpoint of `kmstream merge`. Each scrape reads every shard anew."""
 
 import logging
-import socket
 import threading
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
-import uvicorn
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
@@ -20,6 +18,7 @@ from kmstream.cli.shards import Shards, Survey
 from kmstream.daemon.config import Config, is_loopback
 from kmstream.daemon.guard import Guard
 from kmstream.daemon.health import Traffic
+from kmstream.daemon.server import bind, server_for
 from kmstream.export.prometheus import Collector
 from kmstream.export.questions import Questions
 from kmstream.monitor import Settings, Snapshot
@@ -92,12 +91,7 @@ def serve(shards: Shards, questions: Questions, listen: str, token: str | None) 
             return Response(encode(registry), media_type=kind)
 
     app = Guard(Starlette(routes=[Route("/metrics", metrics)]), token, Traffic())
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.create_server((host, port), family=family) as listener:
-        log.info(
-            "serving http://%s:%d/metrics", listen.rpartition(":")[0], listener.getsockname()[1]
-        )
-        config = uvicorn.Config(
-            app, lifespan="off", ws="none", log_config=None, log_level="warning"
-        )
-        uvicorn.Server(config).run([listener])
+    listener, url = bind(host, port)
+    with listener:
+        log.info("serving %s/metrics", url)
+        server_for(app).run([listener])

@@ -1,4 +1,4 @@
-"""Runs uvicorn on a thread."""
+"""The HTTP server of the daemon and of `kmstream merge`: uvicorn, with a limit on headers."""
 
 import socket
 import threading
@@ -34,14 +34,17 @@ class _Protocol(HttpToolsProtocol):
         super().on_body(body)
 
 
-@contextmanager
-def serving(app: ASGIApp, host: str, port: int) -> Iterator[str]:
-    """Yields the URL. At the end, the requests in hand are answered."""
+def bind(host: str, port: int) -> tuple[socket.socket, str]:
+    """A listening socket, and its URL."""
     family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
     try:
         listener = socket.create_server((host, port), family=family)
     except (OSError, TypeError) as error:
         raise OSError(f"listen: cannot use {shown}:{port}: {error}") from None
+    return listener, f"http://{shown}:{listener.getsockname()[1]}"
+
+
+def server_for(app: ASGIApp) -> uvicorn.Server:
     options = uvicorn.Config(
         app,
         http=_Protocol,
@@ -55,7 +58,14 @@ def serving(app: ASGIApp, host: str, port: int) -> Iterator[str]:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=_DRAIN_SECONDS,
     )
-    server, url = uvicorn.Server(options), f"http://{shown}:{listener.getsockname()[1]}"
+    return uvicorn.Server(options)
+
+
+@contextmanager
+def serving(app: ASGIApp, host: str, port: int) -> Iterator[str]:
+    """Serves on a thread, and yields the URL. At the end, the requests in hand are answered."""
+    server = server_for(app)
+    listener, url = bind(host, port)
     thread = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
     with listener:
         thread.start()

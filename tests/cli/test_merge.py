@@ -19,7 +19,7 @@ from kmstream.daemon import Config, Daemon, Rules
 from kmstream.export.json import to_json
 from kmstream.export.questions import Questions
 from tests.oracle import Loud
-from tests.servers import Client
+from tests.servers import Client, running
 
 TOKEN = "correct-horse-battery"
 
@@ -82,10 +82,10 @@ def server():
 
         def start(answer):
             handler = type("Handler", (BaseHTTPRequestHandler,), {"do_GET": answer})
-            running = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
-            threading.Thread(target=running.serve_forever, args=[0.01]).start()
-            stack.callback(running.shutdown)
-            return f"http://127.0.0.1:{running.server_port}"
+            httpd = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), handler))
+            threading.Thread(target=httpd.serve_forever, args=[0.01]).start()
+            stack.callback(httpd.shutdown)
+            return f"http://127.0.0.1:{httpd.server_port}"
 
         yield start
 
@@ -209,6 +209,17 @@ def test_the_endpoint_drops_the_scores_while_a_shard_is_away_or_does_not_fit(sav
     assert scrape() == (1, 0, None)
     saved("b", monitor_of(1, 2, window=120))
     assert scrape() == (1, 1, monitor_of(0, 1, 2).snapshot()["d"].arl.mean)
+
+
+def test_the_endpoint_cuts_off_endless_headers(saved, free_port, tmp_path):
+    file, port = saved("a", monitor_of(0)), free_port()
+    command = [sys.executable, "-m", "kmstream", "merge", file, "--listen", f"127.0.0.1:{port}"]
+    with (
+        running(command, port, tmp_path / "log"),
+        socket.create_connection(("127.0.0.1", port), timeout=10) as sender,
+    ):
+        sender.sendall(b"GET /metrics HTTP/1.1\r\nLong: ".ljust(2**16 + 1, b"x"))
+        assert sender.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_the_command_serves_metrics_behind_the_token(daemons, tmp_path):
