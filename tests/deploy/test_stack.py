@@ -134,6 +134,7 @@ def test_from_a_clone_to_live_panels(stack, program, free_port):
     wait_for(lambda: server.query("kmstream_recommended == 1") or feed.poll(), 600)
     assert feed.poll() is None
     wait_for(lambda: server.query("kmstream:fault") and not server.query("ALERTS"), 120)
+    wait_for(lambda: server.query("rate(kmstream_daemon_events_total[5m]) > 0"), 120)  # two scrapes
     viewer = Viewer(server)
     shown = {
         title: (viewer.table if "transformations" in panel else viewer.series)(title)
