@@ -56,9 +56,9 @@ def _serve(listen: str | None, steps: Iterator[int]) -> None:
 
     from kmstream.cli import showcase
     from kmstream.daemon import Config, Daemon, Rules, Targets
-    from kmstream.export import tables
+    from kmstream.export import terminal
 
-    console = tables.console()
+    console = terminal.console()
     with TemporaryDirectory(prefix="kmstream-demo-") as state:
         config = Config(
             listen=listen or Config().listen,
@@ -166,8 +166,8 @@ def _estimates(
 
 
 def _table(title: str, snapshot: "Snapshot", columns: dict[str, list[str]]) -> "RenderableType":
-    from kmstream.export.columns import Table
-    from kmstream.export.tables import Fitted
+    from kmstream.export.summary import Table
+    from kmstream.export.terminal import Fitted
 
     title += f": {snapshot.samples:,} samples on {snapshot.streams + snapshot.ended:,} streams"
     return Fitted(Table(title, list(snapshot), [{key: it} for key, it in columns.items()]))

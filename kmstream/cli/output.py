@@ -20,6 +20,6 @@ def show(
 
         print(json.dumps(to_json(snapshot, questions, recent, **extras), allow_nan=False))
     else:
-        from kmstream.export import tables
+        from kmstream.export import terminal
 
-        tables.console().print(tables.render(snapshot, questions, recent, **extras))
+        terminal.console().print(terminal.render(snapshot, questions, recent, **extras))

@@ -9,8 +9,8 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, Respon
 from starlette.routing import BaseRoute, Route
 
 from kmstream.export import plots, report
-from kmstream.export.columns import Summary
 from kmstream.export.questions import Questions
+from kmstream.export.summary import Summary
 from kmstream.monitor import Monitor
 
 _ASSETS = Path(__file__).with_name("assets")

@@ -9,10 +9,10 @@ from string import Template
 from typing import Any
 
 from kmstream.export import plots
-from kmstream.export.columns import Summary
 from kmstream.export.plots import Signal
 from kmstream.export.plots.tradeoff import needs_extrapolation
 from kmstream.export.questions import NO_QUESTIONS, Bootstraps, Detectors, Questions, Trouble
+from kmstream.export.summary import Summary
 from kmstream.monitor import Settings, Snapshot, display
 
 ASSETS = Path(__file__).with_name("assets")

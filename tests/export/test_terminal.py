@@ -5,16 +5,16 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import kmstream as km
-from kmstream.export import tables
-from kmstream.export.columns import Summary
+from kmstream.export import terminal
 from kmstream.export.questions import Questions, troubles
+from kmstream.export.summary import Summary
 from kmstream.survival import bootstrap
 from tests.export.fleets import by_hand, charts, watched
 
 
 def printed(*arguments, width=200, **extras):
     console = Console(file=io.StringIO(), width=width)
-    console.print(tables.render(*arguments, **extras))
+    console.print(terminal.render(*arguments, **extras))
     return console.file.getvalue()
 
 
@@ -61,7 +61,7 @@ def test_the_extrapolated_arl_stands_once_with_its_interval(min_arl, title):
 
 def test_a_pipe_gets_one_line_a_row(capsys, monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    tables.console().print(tables.render(by_hand("x" * 150).snapshot()))
+    terminal.console().print(terminal.render(by_hand("x" * 150).snapshot()))
     row = capsys.readouterr().out.splitlines()[3]
     assert row.split()[:2] == ["x" * 150, "3.5"]
     assert row.split()[-3:] == ["2", "1", "1"]

@@ -7,8 +7,8 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
-from kmstream.export.columns import Block, Summary, Table
 from kmstream.export.questions import NO_QUESTIONS, Bootstraps, Detectors, Questions, Trouble
+from kmstream.export.summary import Block, Summary, Table
 from kmstream.monitor import Snapshot
 
 _GAP = "  "
