@@ -87,8 +87,8 @@ def evaluate(
     from kmstream.cli.evaluation import Evaluation, bootstraps
     from kmstream.cli.files.reader import reading
     from kmstream.cli.files.samples import Columns
-    from kmstream.cli.replay import snapshots_of
     from kmstream.export.questions import Questions, troubles
+    from kmstream.export.snapshots import snapshots_of
     from kmstream.monitor import Settings
 
     columns = Columns(values, label, stream, time, group, kind, decimal, time_format, timezone)

@@ -16,6 +16,7 @@ from kmstream.cli.files.labels import Labels
 from kmstream.cli.files.samples import CHANGED, NORMAL, Spool
 from kmstream.compiled import Bools, Ints
 from kmstream.detectors import CUSUM, EWMA, PageHinkley, ShiryaevRoberts
+from kmstream.export.snapshots import snapshots_of
 from kmstream.monitor import Monitor, Settings, Snapshot
 
 Tick = Callable[[float], None]
@@ -120,10 +121,6 @@ class Replay:
 
     def _positions(self, at: Ints) -> Any:
         return at.view("datetime64[us]") if self.settings.timed else at
-
-
-def snapshots_of(monitor: Monitor) -> tuple[Snapshot, Snapshot | None]:
-    return monitor.snapshot(), monitor.snapshot(recent=True) if monitor.settings.window else None
 
 
 def _snapshot(job: bytes, shard: Bools) -> bytes:

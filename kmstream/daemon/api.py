@@ -25,6 +25,7 @@ from kmstream.daemon.writer import Writer
 from kmstream.export.json import to_json
 from kmstream.export.prometheus import Collector
 from kmstream.export.questions import Questions
+from kmstream.export.snapshots import snapshots_of
 from kmstream.monitor import Monitor
 
 
@@ -64,8 +65,8 @@ def application(
         return Response(encode(registry), media_type=kind)
 
     def scores(request: Request) -> Response:
-        recent = monitor.snapshot(recent=True) if monitor.settings.window else None
-        return JSONResponse(to_json(monitor.snapshot(), questions, recent))
+        whole, recent = snapshots_of(monitor)
+        return JSONResponse(to_json(whole, questions, recent))
 
     def snapshot(request: Request) -> Response:
         recent = request.query_params.get("recent", "false").lower()

@@ -10,6 +10,7 @@ from starlette.routing import BaseRoute, Route
 
 from kmstream.export import plots, report
 from kmstream.export.questions import Questions
+from kmstream.export.snapshots import snapshots_of
 from kmstream.export.summary import Summary
 from kmstream.monitor import Monitor
 
@@ -41,8 +42,7 @@ def routes(monitor: Monitor, questions: Questions) -> list[BaseRoute]:
 
     def view(request: Request) -> Response:
         with one_at_a_time:
-            snapshot = monitor.snapshot()
-            recent = monitor.snapshot(recent=True) if monitor.settings.window else None
+            snapshot, recent = snapshots_of(monitor)
             name = request.query_params.get("detector", "")
             if name not in snapshot:
                 pick = questions.recommendation(snapshot)

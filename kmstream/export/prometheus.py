@@ -6,7 +6,7 @@ A value that is unknown or infinite is an absent series.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 from wsgiref.simple_server import WSGIServer
 
 import numpy as np
@@ -17,7 +17,8 @@ from kmstream.export import metrics
 from kmstream.export.json import Json, to_json
 from kmstream.export.metrics import Definition
 from kmstream.export.questions import Questions
-from kmstream.monitor import Settings, Snapshot
+from kmstream.export.snapshots import Scored, snapshots_of
+from kmstream.monitor import Snapshot
 
 Series = tuple[dict[str, str], Any]  # labels, and a value or the JSON that holds it
 
@@ -29,13 +30,6 @@ _SCOPES = {
     "group_": " In one group.",
     "group_recent_": " In one group, in the recent window.",
 }
-
-
-class Source(Protocol):
-    @property
-    def settings(self) -> Settings: ...
-
-    def snapshot(self, recent: bool = False) -> Snapshot: ...
 
 
 class Collector(registry.Collector):
@@ -50,7 +44,7 @@ class Collector(registry.Collector):
     2.0
     """
 
-    def __init__(self, source: Source, **questions: Any) -> None:
+    def __init__(self, source: Scored, **questions: Any) -> None:
         self._source, self._unit = source, source.settings.unit
         self._questions = Questions(**questions).in_unit(self._unit)
 
@@ -59,9 +53,7 @@ class Collector(registry.Collector):
         yield GaugeMetricFamily("kmstream_streams", "")
 
     def collect(self) -> list[Metric]:
-        source = self._source
-        snapshot = source.snapshot()
-        recent = source.snapshot(recent=True) if source.settings.window else None
+        snapshot, recent = snapshots_of(self._source)
         document = to_json(snapshot, self._questions, recent)
         families = [
             *self._read(metrics.MONITOR, [({}, document)]),
@@ -150,7 +142,7 @@ class Endpoint:
 
 
 def serve_metrics(
-    source: Source, port: int = 9750, host: str = "127.0.0.1", **questions: Any
+    source: Scored, port: int = 9750, host: str = "127.0.0.1", **questions: Any
 ) -> Endpoint:
     """Serves /metrics from a background thread, with no password. Port 0 takes a free one."""
     own = CollectorRegistry()
