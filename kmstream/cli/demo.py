@@ -9,14 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-    from kmstream.monitor import Snapshot
 
 _STEP_SECONDS = 0.25
 
@@ -55,6 +50,7 @@ def _serve(listen: str | None, steps: Iterator[int]) -> None:
     from rich.live import Live
 
     from kmstream.cli import showcase
+    from kmstream.cli.scoreboard import fleet_table, real_table
     from kmstream.daemon import Config, Daemon, Rules, Targets
     from kmstream.export import terminal
 
@@ -68,11 +64,11 @@ def _serve(listen: str | None, steps: Iterator[int]) -> None:
         )
         with Daemon(config, showcase.charts()) as daemon:
             console.print(f"Live page {daemon.url}/  Metrics {daemon.url}/metrics", markup=False)
-            sensors, real = showcase.Sensors(seed=0), _real_table(showcase.real_series())
+            sensors, real = showcase.Sensors(seed=0), real_table(showcase.real_series())
             with Live(console=console, auto_refresh=False) as live:
                 for _ in steps:
                     daemon.submit(sensors.step())
-                    fleet = _fleet_table(daemon.monitor.snapshot())
+                    fleet = fleet_table(daemon.monitor.snapshot())
                     live.update(Group("", fleet, "", real), refresh=True)
 
 
@@ -80,7 +76,7 @@ def _feed(url: str, steps: Iterator[int]) -> None:
     import msgspec
 
     from kmstream.cli import showcase
-    from kmstream.cli.label import ask
+    from kmstream.cli.client import ask
 
     timed, start = ask(url, "labels")["unit"] == "seconds", time.time() - _STEP_SECONDS
     print(f"Sending {showcase.SENSORS} simulated sensors to {url}", flush=True)
@@ -125,49 +121,3 @@ def _steps(seconds: float, stop: threading.Event) -> Iterator[int]:
         time.sleep(max(start + (step + 1) * _STEP_SECONDS - time.monotonic(), 0))
         if stop.is_set() or time.monotonic() - start >= seconds:
             return
-
-
-def _fleet_table(snapshot: "Snapshot") -> "RenderableType":
-    from rich.console import Group
-
-    from kmstream.cli.showcase import true_arl
-    from kmstream.monitor.display import show
-
-    columns = {
-        "true ARL": [show(true_arl(name)) for name in snapshot],
-        **_estimates(snapshot, "LB", [it.lb_arl for it in snapshot.values()]),
-    }
-    return Group(
-        _table("Simulated fleet", snapshot, columns),
-        "[dim]Sensors fail and are replaced, which cuts runs short. KM counts those runs;",
-        "[dim]LB averages only the false alarms that came. ≥ marks a lower bound.",
-    )
-
-
-def _real_table(snapshot: "Snapshot") -> "RenderableType":
-    columns = _estimates(snapshot, "naive", [it.naive_arl for it in snapshot.values()])
-    columns["missed"] = [str(it.misses) for it in snapshot.values()]
-    return _table("Real sensors, in a room and on a runner", snapshot, columns)
-
-
-def _estimates(
-    snapshot: "Snapshot", baseline: str, values: list[float | None]
-) -> dict[str, list[str]]:
-    from kmstream.monitor.display import interval, mean, show
-
-    every, unit = snapshot.values(), snapshot.unit
-    return {
-        "KM-ARL": [mean(it.arl, unit) for it in every],
-        "95%": [interval(it.arl, unit) for it in every],
-        baseline: [show(value) for value in values],
-        "MTBFA": [mean(it.mtbfa, unit) for it in every],
-        "KM-ADD": [mean(it.add, unit) for it in every],
-    }
-
-
-def _table(title: str, snapshot: "Snapshot", columns: dict[str, list[str]]) -> "RenderableType":
-    from kmstream.export.summary import Table
-    from kmstream.export.terminal import Fitted
-
-    title += f": {snapshot.samples:,} samples on {snapshot.streams + snapshot.ended:,} streams"
-    return Fitted(Table(title, list(snapshot), [{key: it} for key, it in columns.items()]))

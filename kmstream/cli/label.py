@@ -1,7 +1,6 @@
 """`kmstream label`: marks, lists and withdraws labels on a running daemon."""
 
 import json
-import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -36,6 +35,8 @@ def label(
     """Mark a change or a recovery on a running daemon, withdraw one, or list them."""
     from urllib.parse import urlencode
 
+    from kmstream.cli.client import ask
+
     if action != "list":
         if stream is None:
             raise ValueError(f"name the stream, as in: kmstream label {action} pump-7")
@@ -59,40 +60,6 @@ def _position(text: str | None) -> int | float | str | None:
         with suppress(ValueError):
             return number(str(text))
     return text
-
-
-def ask(url: str, path: str, body: bytes | None = None) -> Any:
-    import http.client
-    import urllib.error
-    import urllib.request
-
-    if "@" in url:
-        raise ValueError("--url cannot hold a password; put the token in KMSTREAM_TOKEN")
-    base = url if url.startswith(("http://", "https://")) else f"http://{url}"
-    request = urllib.request.Request(f"{base.rstrip('/')}/v1/{path}", body)
-    if token := os.environ.get("KMSTREAM_TOKEN", "").strip():
-        if not token.isprintable():
-            raise ValueError("KMSTREAM_TOKEN must be one line of text")
-        request.add_unredirected_header(
-            "Authorization", f"Bearer {token.encode().decode('latin-1')}"
-        )
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        try:
-            with direct.open(request, timeout=60) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            with error:
-                message = json.load(error)["error"].removeprefix("line 1: ")
-            if error.code == 401:
-                message = "the daemon needs its token; set KMSTREAM_TOKEN"
-    except OSError as error:
-        raise OSError(
-            f"cannot reach a daemon at {url}: {getattr(error, 'reason', error)}"
-        ) from None
-    except (ValueError, LookupError, TypeError, http.client.HTTPException):
-        message = f"{url} does not answer as a kmstream daemon"
-    raise ValueError(message)
 
 
 def _table(labels: list[dict[str, Any]], timed: bool) -> str:

@@ -122,8 +122,6 @@ class Shards:
             raise ValueError(f"merge takes at most {MAX_SHARDS:,} shards, not {len(names):,}")
         if not 0 < timeout <= 3600:
             raise ValueError("--timeout must be above 0 and at most 3600 seconds")
-        if token and not token.isprintable():
-            raise ValueError("the token must be one line of text")
         self._shards: dict[Hashable, File | Url] = {}
         for name in names:
             shard = Url(name, token, timeout) if "://" in name else File(name)
