@@ -15,8 +15,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from kmstream.cli.shards import Shards, Survey
-from kmstream.daemon.config import Config, is_loopback
-from kmstream.daemon.guard import Guard
+from kmstream.daemon.config import Config
+from kmstream.daemon.guard import Guard, is_loopback
 from kmstream.daemon.health import Traffic
 from kmstream.daemon.server import bind, server_for
 from kmstream.export.prometheus import Collector

@@ -1,7 +1,6 @@
 """The daemon's settings, from a TOML file and flags. A mistake in them names its key."""
 
 import difflib
-import ipaddress
 import os
 import re
 import tomllib
@@ -199,19 +198,19 @@ def _explain(error: Exception) -> str:
         key = f"{place}.{name}".lstrip(".")
         if name in ("token", "password"):
             return f"{key}: a secret comes from the environment, or from {name}_file"
-        known = {known.rpartition(".")[2]: known for known in _keys(Config)}
-        known |= {k.rpartition(".")[2]: k for k in _keys(Config) if k.startswith(f"{place}.")}
+        known = {known.rpartition(".")[2]: known for known in dotted_keys(Config)}
+        known |= {k.rpartition(".")[2]: k for k in dotted_keys(Config) if k.startswith(f"{place}.")}
         close = difflib.get_close_matches(name.lower(), known, n=1)
         return f"unknown key {key}" + (f"; did you mean {known[close[0]]}?" if close else "")
     return f"{place}: {cause}" if place else cause
 
 
-def _keys(table: type[Struct], prefix: str = "") -> Iterable[str]:
+def dotted_keys(table: type[Struct], prefix: str = "") -> Iterable[str]:
     for field in msgspec.structs.fields(table):
         yield prefix + field.name
         for kind in (field.type, *get_args(field.type)):
             if isinstance(kind, type) and issubclass(kind, _Table):
-                yield from _keys(kind, f"{field.name}.")
+                yield from dotted_keys(kind, f"{field.name}.")
 
 
 def _seconds(key: str, value: Length, least: float = 0) -> float:
@@ -247,10 +246,3 @@ def secret(variable: str, file: Path | None) -> str | None:
     if not text.isprintable() or (file and not text):
         raise ValueError(f"{file or variable} must hold a secret, on one line")
     return text or None
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -8,12 +8,12 @@ request from another origin is refused, since a browser adds a remembered passwo
 import base64
 import functools
 import hmac
+import ipaddress
 import re
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from kmstream.daemon.config import is_loopback
 from kmstream.daemon.health import Traffic
 
 _HOST = re.compile(r"(?:\[(.*)\]|([^:]*))(?::\d+)?")
@@ -59,6 +59,13 @@ class Guard:
                 denial.headers["www-authenticate"] = 'Basic realm="kmstream", charset="UTF-8"'
                 return denial
         return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def _error(status: int, message: str) -> Response:

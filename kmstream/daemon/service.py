@@ -8,8 +8,8 @@ from typing import Any, Self
 import msgspec
 
 from kmstream.daemon import api, intake, sources
-from kmstream.daemon.config import Config, is_loopback, listed, secret
-from kmstream.daemon.guard import Guard
+from kmstream.daemon.config import Config, listed, secret
+from kmstream.daemon.guard import Guard, is_loopback
 from kmstream.daemon.server import serving
 from kmstream.daemon.state import State
 from kmstream.daemon.writer import Writer

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmstream.daemon import Config, Daemon
-from kmstream.daemon.config import _keys, load
+from kmstream.daemon.config import dotted_keys, load
 
 MANUAL = Path(__file__).parents[2] / "docs" / "daemon.md"
 
@@ -92,7 +92,7 @@ VALUES = st.one_of(
 
 
 @settings(max_examples=400)
-@given(st.dictionaries(st.sampled_from(list(_keys(Config))), VALUES, max_size=2))
+@given(st.dictionaries(st.sampled_from(list(dotted_keys(Config))), VALUES, max_size=2))
 def test_any_file_gives_a_config_or_a_clear_error(tmp_path_factory, changes):
     base = {"mqtt.url": "'mqtt://h'", "mqtt.topics": "'a'", "kafka.servers": "'h'"}
     base |= {"kafka.topics": "'a'", "prometheus.url": "'http://h'", "prometheus.query": "'up'"}
@@ -107,7 +107,7 @@ def test_any_file_gives_a_config_or_a_clear_error(tmp_path_factory, changes):
 
 def test_the_manual_has_every_key_and_its_examples_load(read):
     manual = MANUAL.read_text()
-    for key in _keys(Config):
+    for key in dotted_keys(Config):
         assert re.search(rf"[`\[\n]{key.rpartition('.')[2]}(`|\]| =)", manual), key
     for example in re.findall(r"```toml\n(.*?)```", manual, re.DOTALL):
         Daemon(read(example))
