@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import dis
 import functools
 import inspect
 import itertools
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -62,11 +64,11 @@ def parameters(instance: Any) -> dict[str, Any] | None:
 
 
 def chosen_parameters(instance: Any) -> dict[str, Any]:
-    """The arguments that differ from their defaults; failing that, the plain attributes."""
+    """The arguments that differ from their defaults; or else the plain and river attributes."""
     found = parameters(instance)
     if found is None:
         attributes = sorted(getattr(instance, "__dict__", {}).items())
-        return {name: value for name, value in attributes if isinstance(value, _PLAIN)}
+        return {name: it for name, it in attributes if isinstance(it, (*_PLAIN, base.Base))}
     defaults = _defaults(type(instance))
     return {k: v for k, v in found.items() if not (isinstance(v, _PLAIN) and v == defaults[k])}
 
@@ -194,18 +196,25 @@ def _describe(value: Any, depth: int) -> str:
     if isinstance(value, functools.partial):
         return inner(value.func) + inner([value.args, value.keywords])
     if inspect.isfunction(value) and "<" in value.__qualname__:
-        # Lambdas and closures share names, so their words and numbers have to tell them apart.
-        code = value.__code__
-        held = [*(value.__defaults__ or ()), *inspect.getclosurevars(value).nonlocals.values()]
-        written = [
-            *code.co_names,
-            *(c for c in code.co_consts if isinstance(c, str | numbers.Number)),
-        ]
-        return path(value) + inner(written + [n for n in held if isinstance(n, numbers.Number)])
+        return path(value) + inner(_features(value))
     if hasattr(value, "__qualname__"):
         return path(value)
     listed = ", ".join(f"{name}={inner(item)}" for name, item in chosen_parameters(value).items())
     return f"{path(type(value))}({listed})"
+
+
+def _features(function: Any) -> list[Any]:
+    """What tells lambdas and closures apart. Their bytecode would change with Python's version."""
+    code, seen = function.__code__, inspect.getclosurevars(function)
+    values = [*code.co_consts, *(function.__defaults__ or ())]
+    values += [value for _, value in sorted({**seen.globals, **seen.nonlocals}.items())]
+    operators = [
+        "-" if step.opname == "UNARY_NEGATIVE" else re.sub(r"[\w()\[\]]", "", step.argrepr)
+        for step in dis.get_instructions(code)
+        if step.opname in ("BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE")
+    ]
+    plain = [value for value in values if isinstance(value, str | numbers.Number)]
+    return [*code.co_names, *plain, "".join(operators)]
 
 
 def path(named: Any) -> str:

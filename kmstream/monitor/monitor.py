@@ -196,7 +196,8 @@ class Monitor(Streams):
         settings only `history` can change, since the counts do not depend on it.
         """
         monitor = cls.__new__(cls)
-        storage.load(monitor, parts, detectors and checked_detectors(detectors), history)
+        wanted = None if detectors is None else checked_detectors(detectors)
+        storage.load(monitor, parts, wanted, history)
         return monitor
 
     def save(self, path: "str | PathLike[str]") -> None:

@@ -24,13 +24,16 @@ _BATCH = 4096
 
 
 class _Forwarded:
-    """Reads an attribute of the wrapped detector."""
+    """Reads and writes an attribute of the wrapped detector."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     def __get__(self, wrapper: "Monitored | None", kind: type) -> Any:
         return self if wrapper is None else getattr(wrapper._wrapped, self.name)
+
+    def __set__(self, wrapper: "Monitored", value: Any) -> None:
+        setattr(wrapper._wrapped, self.name, value)
 
 
 class Monitored(base.DriftDetector):
@@ -128,7 +131,12 @@ class Monitored(base.DriftDetector):
 
         The names come from a copy, as listing an object's attributes makes CPython slow at them.
         """
-        for name in set(dir(maker(self.detector)(0))) - set(dir(Monitored)):
+        for name in set(dir(maker(self.detector)(0))) - {
+            *dir(Monitored),
+            "detector",
+            "rules",
+            "settings",
+        }:
             if not name.startswith("_"):
                 setattr(Monitored, name, _Forwarded(name))
 
@@ -186,6 +194,8 @@ class Monitored(base.DriftDetector):
             return self._ledger
 
     def _hand_over(self, start: int, stop: int, alarms: Ints, missing: Ints) -> None:
+        if self._ledger.rules.first_only:
+            alarms = alarms[: 1 - len(self._ledger.log.signals[0])]
         if self._timed:
             ends = np.arange(start, stop)
         else:  # only where something happened, however many samples lie between

@@ -64,6 +64,12 @@ def _runs(cases: Ints, sizes: Ints, signal: Ints, runs: Ints, unchanged: Ints) -
     return count
 
 
+def _floats(column: Any) -> Floats:
+    if isinstance(column, np.ma.MaskedArray):
+        column = np.ma.filled(column.astype(np.float64), np.nan)
+    return np.ascontiguousarray(column, np.float64)
+
+
 def _refusal(number: int, alarm: float, change: float, length: float) -> ValueError:
     none = "or None, NaN, inf or -1 for none"
     if not 0 <= _index(length) < NEVER:
@@ -91,7 +97,7 @@ def score(
     """
     if convention not in ("kmstream", "paper"):
         raise ValueError(f'convention must be "kmstream" or "paper", not {convention!r}')
-    columns = [np.ascontiguousarray(column, np.float64) for column in (alarms, changes, lengths)]
+    columns = [_floats(column) for column in (alarms, changes, lengths)]
     if np.ndim(lengths) == 0:
         columns[2] = np.full(len(columns[0]), columns[2][0])
     if columns[0].ndim != 1 or not columns[0].shape == columns[1].shape == columns[2].shape:

@@ -93,6 +93,10 @@ class Streams:
     def mark_many(self, streams: Any, at: Any, changes: Any = True, kinds: Any = None) -> None:
         """Many labels, all or none: changes, or recoveries where `changes` is false."""
         positions = clock.time_ticks(at) if self.settings.timed else clock.index_ticks(at)
+        if np.size(changes) and np.asarray(changes).dtype.kind not in "biu":
+            raise TypeError("changes must be true for a change and false for a recovery")
+        if any(np.shape(it) not in ((), positions.shape) for it in (changes, kinds)):
+            raise ValueError("changes and kinds must be one value, or one for each label")
         changes = np.broadcast_to(np.asarray(changes, bool), positions.shape)
         names, codes = columns.split(streams, len(positions))
         if kinds is not None:
@@ -147,14 +151,16 @@ class Streams:
 
     def end_many(self, streams: Iterable[Name]) -> None:
         given = streams.tolist() if isinstance(streams, np.ndarray) else streams
-        names = list(map(checked_name, given))
+        names = list(map(checked_name, [given] if isinstance(given, str) else given))
         with self._lock:
             roster, latest = self._roster, self._ledger.log.latest
-            for name in names:
-                if (row := roster.open.pop(name, None)) is not None:
-                    self._closed(row)
-                    self._inbox.ends.append(row)
-                    roster.add_ended(name, latest.item(row), row)
+            ending = {roster.open.pop(name): name for name in names if name in roster.open}
+            for row, name in ending.items():
+                self._closed(row)
+                roster.add_ended(name, latest.item(row), row)
+            self._inbox.ends += ending
+            if self.settings.timed:
+                self._pass_on_early_labels(ending)
             if len(roster.expired) >= _RELEASE_BATCH:
                 self._release()
 
@@ -188,6 +194,14 @@ class Streams:
             names = self._roster.names()
         found = [Miss(names[row], label.at, label.kind) for row, label in misses]
         return sorted(found, key=lambda miss: miss.at)
+
+    def _pass_on_early_labels(self, ending: dict[int, Name]) -> None:
+        """A time after a stream's end belongs to the next stream of its name."""
+        rows = np.fromiter(ending, np.int64)
+        if self._ledger.log.labels.lengths[rows].any():
+            owners, labels = edits.take_waiting(self._inbox.flush(), rows)
+            names = [ending[row] for row in rows[owners].tolist()]
+            self._ledger.put_labels(self._rows(names), labels)
 
     def _mark(self, stream: Name, at: Any, change: bool, kind: str | None) -> None:
         position = None if at is None else self._tick(at)

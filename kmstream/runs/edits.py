@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from kmstream.compiled import Bools, Ints
-from kmstream.runs.history import ALARM, KEY, KIND, UNPINNED
+from kmstream.runs.clock import NEVER, TICKS_PER_MICROSECOND
+from kmstream.runs.history import ALARM, KEY, KIND, PAUSE, UNPINNED
 from kmstream.runs.ledger import NO_TICKS, Ledger
 from kmstream.runs.outcomes import MAX_GROUPS, MAX_KINDS, PLAIN_CHANGE
 from kmstream.runs.ragged import grown
@@ -75,7 +76,7 @@ def mark(ledger: Ledger, row: int, position: int | None, change: bool, kind: int
     key = 2 * (ahead if position is None else position) + change
     rows, label = np.array([row]), np.array([[key, kind, UNPINNED]])
     if key >> 1 >= ahead:
-        ledger.put_labels(rows, label)
+        ledger.trim(ledger.put_labels(rows, label))
     elif (index := _find(ledger, row, key)) is None or ledger.log.labels[row][index, KIND] != kind:
         with ledger.revising(_reach(ledger, row, key)):
             full = ledger.put_labels(rows, label)
@@ -96,12 +97,27 @@ def mark_many(ledger: Ledger, rows: Ints, positions: Ints, changes: Bools, kinds
 def unmark(ledger: Ledger, row: int, position: int) -> None:
     if position < ledger.log.streams["next"][row]:
         check_label(ledger, row, position)
-    for key in 2 * position, 2 * position + 1:
-        if (index := _find(ledger, row, key)) is not None:
-            with ledger.revising(_reach(ledger, row, key)):
-                labels = ledger.log.labels[row]
-                labels[index:-1] = labels[index + 1 :]
-                ledger.log.labels.lengths[row] -= 1
+    # A label at the next sample may sit on one of the spare ticks that part equal times.
+    stop = position + (TICKS_PER_MICROSECOND if ledger.rules.timed else 1)
+    first, last = ledger.log.labels[row][:, KEY].searchsorted([2 * position, 2 * stop])
+    for _ in range(first, last):
+        labels = ledger.log.labels[row]
+        with ledger.revising(_reach(ledger, row, labels[first, KEY])):
+            labels[first:-1] = labels[first + 1 :]
+            ledger.log.labels.lengths[row] -= 1
+
+
+def take_waiting(ledger: Ledger, rows: Ints) -> tuple[Ints, Ints]:
+    """Removes the labels that lie ahead of these streams, if there is a change among them.
+
+    Returns each one's index into `rows`, and its record.
+    """
+    lengths, labels = ledger.log.labels.packed(rows)
+    owners, ahead = np.repeat(np.arange(len(rows)), lengths), ledger.log.streams["next"][rows]
+    waiting = (labels[:, KEY] >> 1 >= ahead[owners]) & (ahead[owners] > 0)
+    waiting &= np.isin(owners, owners[waiting & (labels[:, KEY] & 1 == 1)])
+    np.subtract.at(ledger.log.labels.lengths, rows[owners[waiting]], 1)
+    return owners[waiting], labels[waiting]
 
 
 def _find(ledger: Ledger, row: int, key: int) -> int | None:
@@ -152,6 +168,8 @@ def check_record(
         if np.any(ages < floor):
             raise _too_old(ledger, "an alarm")
         unwatched |= np.any(ledger.log.ages(rows, past + 1) == ages)
+        for detector, ticks in alarms.items():
+            unwatched |= _began_after(ledger, row, detector, int(ticks.min()))
         overlap = np.array([first, min(last + 1, ahead)])
         since, until = ledger.log.ages(np.full(2, row), overlap)
         if since >= floor and overlap[1] > first and until - since < overlap[1] - first:
@@ -160,12 +178,23 @@ def check_record(
         raise ValueError("an alarm lies outside what was watched; give the span with watched=")
 
 
+def _began_after(ledger: Ledger, row: int, detector: int, position: int) -> bool:
+    """A detector that was added to a stored monitor starts with a pause, and then a resume."""
+    signals = ledger.log.signals[row * ledger.log.detectors + detector][:2, 0]
+    if not len(signals) or signals[0] & 3 != PAUSE:
+        return False
+    began = signals[1] >> 2 if len(signals) > 1 else NEVER
+    return bool(ledger.log.ages(np.array([row]), np.array([position])) < began)
+
+
 def record(
     ledger: Ledger, row: int, alarms: Mapping[int, Ints], span: tuple[int, int] | None
 ) -> None:
     log = ledger.log
     ahead = int(log.streams["next"][row])
     if span and span[1] >= ahead:
+        for change, kind in ledger.announced.pop(row, {}).items():
+            mark(ledger, row, max(span[0], ahead), change, kind)
         skip = int(span[0] <= ahead)  # no unwatched stretch comes first
         ends, present = np.array([span[0] - 1, span[1]]), np.array([False, True])
         ledger.add_stretches(row, ends[skip:], present[skip:], (NO_TICKS, NO_TICKS, NO_TICKS))

@@ -13,6 +13,7 @@ import numpy as np
 from kmstream.compiled import Bools, Ints
 from kmstream.runs import history
 from kmstream.runs.clock import span_ticks
+from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.log import Log, Signals
 from kmstream.runs.ragged import grown
 from kmstream.runs.rules import rules_of
@@ -109,7 +110,7 @@ class Ledger:
         for index in hits[np.unique(rows[hits], return_index=True)[1]]:
             for change, kind in self.announced.pop(int(rows[index])).items():
                 label = np.array([[2 * positions[index] + change, kind, history.UNPINNED]])
-                self.put_labels(rows[index : index + 1], label)
+                self.trim(self.put_labels(rows[index : index + 1], label))
 
     def put_labels(self, rows: Ints, labels: Ints) -> Ints:
         return self.log.labels.put(rows, labels, self.settings.history, in_order=True)
@@ -139,6 +140,7 @@ class Ledger:
         ages = np.maximum(self.log.ages(rows, limit), streams["counted"][rows])
         return np.where(limit < ahead, ages, everything)
 
+    @uninterrupted()
     def catch_up(self, rows: Ints | None = None, until: Ints | None = None) -> None:
         """Counts what is new in these streams; by default, in all."""
         streams = self.log.streams
@@ -154,12 +156,13 @@ class Ledger:
     def revising(self, stretches: Ints) -> Iterator[None]:
         """Surrounds an edit to history that changes no run outside these stretches."""
         stretches = stretches[stretches[:, 2] < stretches[:, 3]]
-        self._count(stretches, -1)
-        try:
-            yield
-        finally:
-            self.log.lulls[stretches[:, 0]] = 0
-            self._count(stretches, 1)
+        with uninterrupted():
+            self._count(stretches, -1)
+            try:
+                yield
+            finally:
+                self.log.lulls[stretches[:, 0]] = 0
+                self._count(stretches, 1)
 
     def _count(self, stretches: Ints, sign: int) -> None:
         sums = self.false_alarms, self.unchanged

@@ -35,7 +35,8 @@ class Settings:
         for name in _LENGTHS:
             if (value := getattr(self, name)) is not None or name == "settle":
                 object.__setattr__(self, name, self._length(name, value))
-        if not 1 <= operator.index(self.history) <= 10**15:
+        object.__setattr__(self, "history", operator.index(self.history))
+        if not 1 <= self.history <= 10**15:
             raise ValueError(f"history must be from 1 to 10^15, not {self.history}")
 
     def _length(self, name: str, value: Any) -> float:
@@ -43,7 +44,7 @@ class Settings:
             length = parse_length(value, self.clock)
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
-        if length == 0 and name in ("max_gap", "window"):
+        if length < 1e-6 and name in ("max_gap", "window"):
             raise ValueError(f"{name} must be above 0")
         if not self.timed and not length.is_integer():
             raise ValueError(f"{name} must be a whole number of samples, not {value!r}")

@@ -155,12 +155,18 @@ def test_sweep_keeps_the_other_parameters_and_takes_arrays_and_factories():
         sweep(CUSUM(), limit=[1])
 
 
+def one_sided(side):
+    return lambda: CUSUM(side=side)
+
+
 def test_fingerprints_tell_settings_apart_but_not_use():
     used = drift.KSWIN()
     used.update(1.0)
     assert fingerprint(used) == fingerprint(drift.KSWIN())
     assert fingerprint(CUSUM(threshold=4)) == fingerprint(CUSUM(threshold=4.0))
     distinct = [
+        *(Threshold(scorer, 3) for scorer in (lambda x: x, lambda x: -x, lambda x: x * x)),
+        *map(one_sided, ["upper", "lower"]),
         CUSUM(),
         CUSUM(threshold=4),
         CUSUM,

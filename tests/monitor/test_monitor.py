@@ -1,3 +1,4 @@
+import signal
 import sys
 import threading
 import tracemalloc
@@ -11,6 +12,7 @@ from river import drift
 
 import kmstream as km
 from kmstream.monitor import MAX_GROUPS, MAX_KINDS, HistoryError
+from kmstream.runs.tally import Tally
 from tests.oracle import LOUD, QUIET, Case, Loud, counted, expected, monitor_of
 
 
@@ -249,6 +251,46 @@ def test_indices_say_what_is_missing_and_what_came_twice():
     assert (alarms.index.tolist(), alarms.at.tolist()) == ([2], [10**12])
     assert counted(snapshot["d"]) == ({(3, True): 1}, {})
     assert (snapshot.samples, snapshot.missing, snapshot.dropped) == (10**12 + 1, 10**12 - 2, 2)
+
+
+@pytest.mark.parametrize("rules", [{}, {"clock": "time", "max_gap": 5}])
+def test_labels_that_come_on_time_are_forgotten_too(rules):
+    monitor = km.Monitor({"d": Loud()}, history=10, **rules)
+    for index in range(300):
+        monitor.mark_change("s")
+        monitor.update("s", QUIET, index if rules else None)
+    assert len(monitor.timeline("s").labels) < 25
+    assert monitor.snapshot()["d"].misses == 299
+
+
+@pytest.mark.parametrize("more", [{"changes": ["change"]}, {"kinds": ["leak", "wear"]}])
+def test_bad_labels_change_nothing(more):
+    monitor = km.Monitor({"d": Loud()})
+    with pytest.raises((TypeError, ValueError), match="must be"):
+        monitor.mark_many(["s"], [3], **more)
+    assert (monitor.streams(), monitor.kinds) == ([], ())
+
+
+def test_text_is_one_name_to_end():
+    monitor = km.Monitor({"d": Loud()})
+    monitor.update_many(["1", "2", "12"], [QUIET] * 3)
+    monitor.end_many("12")
+    assert monitor.streams() == ["1", "2"]
+
+
+def test_ctrl_c_in_mid_count_loses_no_runs(monkeypatch):
+    cases, add = [Case(50, [3, 20, 40], [18], [25])], Tally.add
+    monitor = monitor_of([Case(50, [3, 20, 40], [], [25])])
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Tally, "add", lambda *given: (signal.raise_signal(signal.SIGINT), add(*given))
+        )
+        for call in monitor.snapshot, lambda: monitor.mark_change(0, at=18):
+            with pytest.raises(KeyboardInterrupt):
+                call()
+    signal.signal(signal.SIGINT, handler)
+    assert counted(monitor.snapshot()["d"]) == expected(cases)
 
 
 def test_only_outside_detectors_take_recorded_alarms():

@@ -46,6 +46,8 @@ def test_it_stands_in_for_the_detector():
     assert isinstance(wrapped, base.DriftDetector)
     assert (wrapped.width, wrapped.estimation) == (1, 3)
     assert (clone.width, clone.delta, clone.settings.changes) == (0, 0.01, "shift")
+    wrapped.delta = 0.5
+    assert wrapped.detector.delta == 0.5
     assert km.Monitored(drift.binary.DDM()).warning_detected is False
     assert not hasattr(wrapped, "warning_detected")
 

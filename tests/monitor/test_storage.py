@@ -83,6 +83,18 @@ def test_a_detector_whose_class_is_gone_watches_nothing_until_it_is_given_again(
     assert counted(monitor.snapshot()["kept"])[0] == {(2, True): 2, (3, False): 2, (1, True): 1}
 
 
+def test_an_outside_detector_takes_no_alarms_from_before_it_was_added():
+    monitor = km.Monitor.restore(used().checkpoint(), {"plc": km.External()}, history=np.int64(50))
+    monitor.update_many("going", [QUIET] * 3)
+    for stream in "going", "over":
+        with pytest.raises(ValueError, match="outside what was watched"):
+            monitor.record(stream, {"plc": [4]})
+    monitor.record("going", {"plc": [5]})
+    restored = pickle.loads(pickle.dumps(monitor))
+    assert counted(restored.snapshot()["plc"])[0] == {(1, True): 1, (2, False): 1}
+    assert restored.settings.history == 50
+
+
 def test_counts_and_labels_are_plain_data():
     parts = used().checkpoint()
     arrays = [data for name, data in parts.items() if name.startswith("array/")]

@@ -134,6 +134,31 @@ def test_a_late_label_finds_its_stream_when_the_name_was_used_again():
         monitor.mark_change("s", at=START + 2)
 
 
+def test_an_early_label_past_the_end_goes_to_the_next_stream_of_the_name():
+    monitor = timed()
+    feed(monitor, [0, 1])
+    monitor.mark_change("s", at=START + 12)
+    monitor.end("s")
+    feed(monitor, [10, 13], alarms=[13])
+    assert runs(monitor) == ({(1, False): 1, (2, False): 1}, {(1, True): 1})
+
+
+def test_a_label_without_a_time_is_at_the_start_of_the_next_span():
+    monitor = km.Monitor({"d": km.External()}, clock="time", max_gap=1)
+    monitor.mark_change("s")
+    monitor.record("s", {"d": [START + 15]}, watched=(START + 10, START + 20))
+    assert runs(monitor) == ({}, {(5, True): 1})
+
+
+def test_a_label_between_equal_times_can_be_withdrawn():
+    monitor = timed()
+    feed(monitor, [0, 3])
+    monitor.mark_change("s")
+    feed(monitor, [3, 5])
+    monitor.unmark("s", at=START + 3)
+    assert runs(monitor) == ({(5, False): 1}, {})
+
+
 def test_label_delay_releases_a_quiet_stream_as_others_move_time_on():
     monitor = timed(label_delay="1m")
     feed(monitor, [0, 5, 8], alarms=[5], stream="a")
