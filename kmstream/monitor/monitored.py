@@ -9,7 +9,6 @@ import cloudpickle
 import numpy as np
 from river import base
 
-from kmstream.compiled import Ints
 from kmstream.detectors.rearming import Rearming
 from kmstream.detectors.templates import fingerprint, maker
 from kmstream.monitor import samples, snapshot
@@ -17,6 +16,7 @@ from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits
 from kmstream.runs.history import ALARM
+from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.settings import Settings
 
@@ -70,7 +70,7 @@ class Monitored(base.DriftDetector):
         # the detector did not take as ~index, before `_seen` passes it.
         self._seen = self._flushed = 0
         self._noted: deque[int] = deque()
-        self._times: list[float] = []
+        self._times: dict[int, float] = {}  # by index, so an update cut short shifts none
         self._latest = clock.EARLIEST + 1.0
         self._forward_attributes()
 
@@ -131,12 +131,8 @@ class Monitored(base.DriftDetector):
 
         The names come from a copy, as listing an object's attributes makes CPython slow at them.
         """
-        for name in set(dir(maker(self.detector)(0))) - {
-            *dir(Monitored),
-            "detector",
-            "rules",
-            "settings",
-        }:
+        own = {*dir(Monitored), "detector", "rules", "settings"}
+        for name in set(dir(maker(self.detector)(0))) - own:
             if not name.startswith("_"):
                 setattr(Monitored, name, _Forwarded(name))
 
@@ -163,7 +159,7 @@ class Monitored(base.DriftDetector):
         if len(self._times) >= _BATCH:
             self._flush()
         self._latest = time
-        self._times.append(time)
+        self._times[self._seen] = time
         return True
 
     def _is_present(self, x: Any) -> bool:
@@ -184,16 +180,17 @@ class Monitored(base.DriftDetector):
 
     def _flush(self) -> Ledger:
         with self._lock:
-            seen, start, noted, taken = self._seen, self._flushed, self._noted, []
-            while noted and max(noted[0], ~noted[0]) < seen:
-                taken.append(noted.popleft())
-            if seen > start:
-                found = np.array(taken, np.int64)
-                self._hand_over(start, seen, found[found >= 0], ~found[found < 0])
-                self._flushed = seen
+            if (seen := self._seen) > self._flushed:
+                self._hand_over(self._flushed, seen)
             return self._ledger
 
-    def _hand_over(self, start: int, stop: int, alarms: Ints, missing: Ints) -> None:
+    @uninterrupted()
+    def _hand_over(self, start: int, stop: int) -> None:
+        noted, taken, self._flushed = self._noted, [], stop
+        while noted and max(noted[0], ~noted[0]) < stop:
+            taken.append(noted.popleft())
+        found = np.array(taken, np.int64)
+        alarms, missing = found[found >= 0], ~found[found < 0]
         if self._ledger.rules.first_only:
             alarms = alarms[: 1 - len(self._ledger.log.signals[0])]
         if self._timed:
@@ -204,8 +201,7 @@ class Monitored(base.DriftDetector):
         present = ~np.isin(ends, missing)
         signals = ends.searchsorted(alarms), np.zeros_like(alarms), np.full_like(alarms, ALARM)
         if self._timed:
-            ticks = clock.time_ticks(self._times[: len(ends)])
-            del self._times[: len(ends)]
+            ticks = clock.time_ticks(list(map(self._times.pop, range(start, stop))))
             self._ledger.add_samples(np.zeros_like(ends), present, ticks, signals)
         else:
             self._ledger.add_stretches(0, ends, present, signals)

@@ -84,6 +84,7 @@ class Ledger:
             self.missing += int(sizes[~present].sum())
         self._append(np.full(len(ends), row), present, ends, -1, signals, sizes)
 
+    @uninterrupted()
     def _append(
         self,
         rows: Ints,

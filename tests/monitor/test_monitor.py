@@ -12,6 +12,7 @@ from river import drift
 
 import kmstream as km
 from kmstream.monitor import MAX_GROUPS, MAX_KINDS, HistoryError
+from kmstream.runs.log import Log
 from kmstream.runs.tally import Tally
 from tests.oracle import LOUD, QUIET, Case, Loud, counted, expected, monitor_of
 
@@ -291,6 +292,25 @@ def test_ctrl_c_in_mid_count_loses_no_runs(monkeypatch):
                 call()
     signal.signal(signal.SIGINT, handler)
     assert counted(monitor.snapshot()["d"]) == expected(cases)
+
+
+@pytest.mark.parametrize("rules", [{}, {"clock": "time", "max_gap": 5}])
+def test_ctrl_c_while_samples_are_handed_over_loses_none(monkeypatch, rules):
+    unbroken, monitor = (km.Monitor({"Loud": Loud()}, **rules) for _ in range(2))
+    wrapped, put = km.Monitored(Loud(), **rules), Log.put_signals
+    for index, x in enumerate([QUIET, LOUD, QUIET, QUIET, LOUD, QUIET]):
+        time = index if rules else None
+        unbroken.update("s", x, time), monitor.update("s", x, time), wrapped.update(x, time)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Log, "put_signals", lambda *it: signal.raise_signal(signal.SIGINT) or put(*it)
+        )
+        for source in monitor, wrapped:
+            with pytest.raises(KeyboardInterrupt):
+                source.snapshot()
+    signal.signal(signal.SIGINT, handler)
+    assert monitor.snapshot() == wrapped.snapshot() == unbroken.snapshot()
 
 
 def test_only_outside_detectors_take_recorded_alarms():
