@@ -15,6 +15,7 @@ from kmstream.cli.label import label
 from kmstream.cli.merge import merge
 from kmstream.cli.score import score
 from kmstream.cli.serve import serve
+from kmstream.export.printable import printable
 
 
 class _Commands(TyperGroup):
@@ -34,8 +35,7 @@ def _one_line(error: Exception) -> str:
     text = str(error) or type(error).__name__
     if isinstance(error, OSError) and error.filename:
         text = f"{error.filename}: {error.strerror}"
-    # Messages quote files' contents, which must not drive the terminal.
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))
+    return printable(" ".join(text.splitlines()))
 
 
 def _show_version(wanted: bool) -> None:

@@ -98,7 +98,7 @@ class Survey:
             if reading.origin and (other := origins.setdefault(reading.origin, name)) != name:
                 raise ValueError(f"{other} and {name} are the same shard, or copies of it")
             try:
-                readings[0][1].snapshot + reading.snapshot
+                readings[0][1].snapshot.require_alike(reading.snapshot)
             except ValueError as error:
                 raise ValueError(f"{readings[0][0]} and {name}: {error}") from None
 

@@ -16,10 +16,11 @@ from numpy.typing import ArrayLike
 from kmstream.export import plots
 from kmstream.export.plots import Signal
 from kmstream.export.plots.style import Plot
-from kmstream.export.questions import Detectors, Length, Questions
+from kmstream.export.questions import Detectors, Questions
 from kmstream.monitor import Monitor, Scores
 from kmstream.monitor.roster import Name
 from kmstream.runs import clock
+from kmstream.runs.clock import Length
 
 __all__ = ["Signal", "baselines", "signal", "survival", "tradeoff"]
 

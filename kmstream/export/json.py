@@ -15,15 +15,11 @@ from kmstream.export.questions import (
     unit_of,
 )
 from kmstream.monitor import Scores, Snapshot
+from kmstream.monitor.scores import NUMBERS
 from kmstream.monitor.snapshot import COUNTS
 from kmstream.survival import Estimate, Interval, RiskSet, dependence_range
 
 Json = dict[str, Any]
-
-_PLAIN = (
-    *("pfa", "lb_arl", "naive_arl", "lb_add"),
-    *("false_alarms", "detections", "misses", "pending_alarms", "failures", "error"),
-)
 
 
 def to_json(
@@ -88,7 +84,7 @@ def _scores(scores: Scores, questions: Questions) -> Json:
     }
     if questions.deadline is not None:
         document["detected_within"] = scores.detected_within(questions.deadline)
-    return document | {name: getattr(scores, name) for name in _PLAIN}
+    return document | {name: getattr(scores, name) for name in (*NUMBERS, "error")}
 
 
 def _estimate(estimate: Estimate) -> Json:

@@ -3,16 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from kmstream.runs.clock import parse_length
+from kmstream.runs.clock import Length, parse_length
 
 if TYPE_CHECKING:
     from kmstream.monitor import Miss, Monitor, Noise, Recommendation, Scores
     from kmstream.survival import Bootstrap
 
-Length = float | str | timedelta
 Detectors = Mapping[str, "Scores"]
 Bootstraps = Mapping[str, tuple["Bootstrap", "Bootstrap"]]  # by detector: of the ARL and the ADD
 

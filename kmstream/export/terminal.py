@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.text import Text
 
+from kmstream.export.printable import printable
 from kmstream.export.questions import NO_QUESTIONS, Bootstraps, Detectors, Questions, Trouble
 from kmstream.export.summary import Block, Summary, Table
 from kmstream.monitor import Snapshot
@@ -50,7 +51,7 @@ class Fitted:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         table = self.table
-        names = [_printable(name) for name in ["detector", *table.names]]
+        names = [printable(name) for name in ["detector", *table.names]]
         blocks = [self._aligned(block) for block in table.blocks]
         widest = max(cell_len(line) for block in blocks for line in block)
         margin = max(map(cell_len, names))
@@ -72,7 +73,7 @@ class Fitted:
     def _aligned(self, block: Block) -> list[str]:
         columns = []
         for header, cells in block.items():
-            texts = [_printable(text) for text in [header, *cells]]
+            texts = [printable(text) for text in [header, *cells]]
             width = max(map(cell_len, texts))
             padded = [(text, " " * (width - cell_len(text))) for text in texts]
             columns.append([_GAP + (t + p if self.table.prose else p + t) for t, p in padded])
@@ -91,9 +92,4 @@ def _packed(blocks: list[list[str]], width: int) -> Iterator[list[str]]:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(_printable(text), style)
-
-
-def _printable(text: str) -> str:
-    """Names come from users, and must not drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return Text(printable(text), style)

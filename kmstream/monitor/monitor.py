@@ -1,7 +1,6 @@
 """Many detectors on many streams."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import timedelta
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -16,14 +15,13 @@ from kmstream.monitor.roster import Name, checked_name
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Streams
 from kmstream.runs import clock, edits, recall
+from kmstream.runs.clock import Length
 from kmstream.runs.ledger import NO_TICKS, Ledger
 from kmstream.runs.outcomes import MAX_DETECTORS
 from kmstream.runs.settings import Settings
 
 if TYPE_CHECKING:
     from os import PathLike
-
-Length = float | str | timedelta
 
 _CHUNK = 2**16  # samples at a time, so that the arrays between the steps stay in cache
 

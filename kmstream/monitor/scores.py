@@ -121,7 +121,7 @@ class Scores:
                 row |= {
                     f"{name}_{part}": getattr(value, part) for part in ("horizon", "tail", "se")
                 }
-        return row | {name: getattr(self, name) for name in _PLAIN}
+        return row | {name: getattr(self, name) for name in NUMBERS}
 
     @staticmethod
     def total(parts: Sequence["Scores"]) -> "Scores":
@@ -156,7 +156,7 @@ class Scores:
         return Outcomes.total(self._delays.values())
 
 
-_PLAIN = [
+NUMBERS = [
     *("pfa", "lb_arl", "naive_arl", "lb_add"),
     *("false_alarms", "detections", "misses", "pending_alarms", "failures"),
 ]

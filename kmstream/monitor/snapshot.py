@@ -64,21 +64,25 @@ class Snapshot(Mapping[str, Scores]):
 
         return wire.decode(data)
 
+    def require_alike(self, other: "Snapshot") -> None:
+        """Raises ValueError if the two cannot be added."""
+        faults = self.settings.differences(other.settings)
+        faults += ["one is recent and one is not"] * (other.recent != self.recent)
+        faults += [f"only one has {name!r}" for name in sorted(self.keys() ^ other.keys())]
+        faults += [
+            f"{name!r} is {ours} and {theirs}"
+            for name, ours in self._fingerprints.items()
+            if (theirs := other._fingerprints.get(name, ours)) != ours
+        ]
+        if faults:
+            raise ValueError(f"these snapshots do not add: {'; '.join(faults)}")
+
     @staticmethod
     def total(parts: Sequence["Snapshot"]) -> "Snapshot":
         """The sum of many snapshots, in one pass."""
         first = parts[0]
         for part in parts:
-            faults = first.settings.differences(part.settings)
-            faults += ["one is recent and one is not"] * (part.recent != first.recent)
-            faults += [f"only one has {name!r}" for name in sorted(first.keys() ^ part.keys())]
-            faults += [
-                f"{name!r} is {ours} and {theirs}"
-                for name, ours in first._fingerprints.items()
-                if (theirs := part._fingerprints.get(name, ours)) != ours
-            ]
-            if faults:
-                raise ValueError(f"these snapshots do not add: {'; '.join(faults)}")
+            first.require_alike(part)
         groups = {}
         for group in dict.fromkeys(group for part in parts for group in part._parts):
             shares = [part._parts[group] for part in parts if group in part._parts]

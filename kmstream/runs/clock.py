@@ -14,6 +14,8 @@ import numpy as np
 
 from kmstream.compiled import Floats, Ints
 
+Length = float | str | timedelta
+
 NEVER = 2**61
 TICKS_PER_MICROSECOND = 100
 
