@@ -1,49 +1,30 @@
-"""What 0.1.0 stored opens whole. Never write those files again: add a migration, and new files."""
+"""What each release stored opens whole. Never write the files again: add a migration instead."""
 
 import json
 import pickle
 import shutil
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from tests.monitor.formats import story2
+from tests.monitor.formats.playing import play, table_of
 from tests.monitor.formats.story import LATE, RULES, START, detectors, events
 from tests.oracle import counted
-from tests.servers import Client
+from tests.servers import Client, wait_for
 
 FOLDER = Path(__file__).with_name("formats")
+same_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a lambda's bytecode")
 
 
 def stored(name):
     return km.Snapshot.loads((FOLDER / f"{name}.json").read_bytes())
-
-
-def play(monitor, story):
-    for event in story:
-        stream = event["stream"]
-        if "group" in event:
-            monitor.assign(stream, event["group"])
-        match event.get("label"):
-            case None:
-                monitor.update(stream, event["value"], event["time"])
-            case "change":
-                monitor.mark_change(stream, event["at"], event.get("kind"))
-            case "recovery":
-                monitor.mark_recovery(stream, event["at"])
-            case "withdraw":
-                monitor.unmark(stream, event["at"])
-
-
-def table_of(story):
-    columns = {"stream": pa.string(), "at": pa.int64(), "value": pa.float64()}
-    columns |= dict.fromkeys(["label", "kind", "group"], pa.string())
-    rows = [event | {"at": event.get("at", event.get("time")) * 10**6} for event in story]
-    return pa.Table.from_pylist(rows, pa.schema(columns))
 
 
 @pytest.mark.parametrize(
@@ -125,3 +106,127 @@ def test_a_small_checkpoint_has_the_runs_worked_out_by_hand():
             {(1, True): 2},
         )
         assert snapshot.groups["north"]["chart"].kinds["leak"].mean == 1
+
+
+def config_for(state, rules, path=None):
+    """However old the files grow, no stream goes idle and no kept sample expires."""
+    keys = {"listen": "127.0.0.1:0", "state": str(state), "idle": "200y", "samples.age": "200y"}
+    return load(path, keys | {f"monitor.{key}": value for key, value in rules.items()})
+
+
+def check_incidents_and_verdict(monitor):
+    leaks = [(f"pump-{n}", START + 100 + 10 * n, "leak", f"INC-{n}") for n in range(3)]
+    found = [(one.stream, one.start, one.kind, one.id) for one in monitor.incidents()]
+    assert found == [*leaks, ("pump-0", START + 350, None, "INC-9")]
+    (cohort,) = monitor.cohorts("pump-1")
+    assert [spans.T.tolist() for spans in cohort.reviewed.values()] == [[list(story2.VERDICT)]]
+
+
+@pytest.mark.parametrize(
+    "opened",
+    [
+        lambda: km.Monitor.load(FOLDER / "fleet-2.db"),
+        lambda: km.Monitor.load(FOLDER / "fleet-2.db", story2.detectors()),
+        lambda: pickle.loads((FOLDER / "fleet-2.pickle").read_bytes()),
+    ],
+    ids=["with its own detectors", "with detectors given", "pickled"],
+)
+@pytest.mark.newest
+@same_python
+def test_a_checkpoint_of_format_2_carries_on_as_the_release_did(opened):
+    monitor = opened()
+    assert monitor.snapshot() == stored("fleet-2-before")
+    check_incidents_and_verdict(monitor)
+    play(monitor, [*story2.events(300, 400), *story2.LATE])
+    assert monitor.snapshot() == stored("fleet-2-after")
+    assert monitor.snapshot(recent=True) == stored("fleet-2-recent")
+
+
+def test_a_retired_detector_of_format_2_has_its_history_again():
+    unbroken = km.Monitor(story2.RETIRED | {"pager": km.External()}, **story2.RULES)
+    play(unbroken, story2.events(0, 150))
+    scores = km.Monitor.load(FOLDER / "fleet-2.db", story2.RETIRED).snapshot()["retired"]
+    assert scores.false_alarms > 0
+    play(unbroken, [event for event in story2.events(150, 300) if "incident" in event])
+    assert counted(scores) == counted(unbroken.snapshot()["retired"])
+
+
+def test_a_stored_snapshot_of_format_2_adds_to_a_new_one():
+    monitor = km.Monitor(story2.detectors(), **story2.RULES)
+    play(monitor, story2.events(0, 300))
+    total = monitor.snapshot() + stored("fleet-2-before")
+    for name, scores in monitor.snapshot().items():
+        assert total[name].false_alarms == 2 * scores.false_alarms > 0
+
+
+def test_alarms_that_format_2_had_forgotten_stay_counted():
+    monitor = km.Monitor.load(FOLDER / "forgetful-2.db")
+    assert monitor.snapshot() == stored("forgetful-2-before")
+    monitor.mark_incident("pump", 580, 590)
+    monitor.update_many("pump", story2.forgetful_samples()[600:])
+    assert monitor.snapshot() == stored("forgetful-2-after")
+
+
+@pytest.mark.newest
+def test_a_pickled_wrapper_of_format_2_carries_on_as_the_release_did():
+    wrapper = pickle.loads((FOLDER / "monitored-2.pickle").read_bytes())
+    for x in story2.forgetful_samples()[600:]:
+        wrapper.update(x)
+    wrapper.mark_change(580)
+    wrapper.mark_recovery(590)
+    assert wrapper.snapshot() == stored("monitored-2-after")
+
+
+@pytest.mark.newest
+def test_a_pickled_pool_carries_on_with_its_model_as_the_release_did():
+    pool, model = pickle.loads((FOLDER / "pooled-2.pickle").read_bytes())
+    story2.teach(pool, model, 600, 1200)
+    pool.mark_change(900)
+    assert pool.snapshot() == stored("pooled-2-after")
+
+
+@pytest.mark.newest
+@same_python
+def test_a_state_folder_of_format_2_replays_its_journal_and_has_its_samples(tmp_path):
+    """The daemon was killed with seconds 230 to 300 in its journal alone."""
+    state = shutil.copytree(FOLDER / "daemon-2", tmp_path / "state")
+    config, templates = config_for(state, story2.RULES), story2.detectors()
+    with Daemon(config, templates) as daemon:
+        assert daemon.monitor.snapshot() == stored("fleet-2-before")
+        check_incidents_and_verdict(daemon.monitor)
+        daemon.reconfigure(config, templates | {"twin": templates["limit"]})
+        wait_for(lambda: not daemon.backfilling)
+        snapshot = daemon.monitor.snapshot()
+        assert counted(snapshot["twin"]) == counted(snapshot["limit"])
+        daemon.reconfigure(config, templates)
+        daemon.submit([*story2.events(300, 400), *story2.LATE])
+    with Daemon(config, templates) as daemon:
+        assert daemon.monitor.snapshot() == stored("fleet-2-after")
+    kept = pq.read_table(state / "samples").sort_by("number")["record"].to_pylist()
+    sent = [event["value"] for event in story2.events(0, 400) if "value" in event]
+    assert [record and json.loads(record) for record in kept] == sent
+
+
+def test_a_saved_pick_raises_the_alarms_that_it_did(tmp_path):
+    rows = story2.plant()
+    with Daemon(config_for(tmp_path, {}, FOLDER / "pick-2.toml")) as daemon:
+        samples = zip(rows["pump"].tolist(), rows["flow"], rows["time"], strict=True)
+        daemon.submit({"stream": pump, "value": x, "time": time} for pump, x, time in samples)
+        (found,), (expected,) = daemon.monitor.snapshot().values(), stored("pick-2-after").values()
+    assert counted(found) == counted(expected)
+
+
+@pytest.mark.slow
+@same_python
+def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
+    pytest.importorskip("pyspark")
+    from kmstream.spark import live
+    from kmstream.spark.job import Job
+    from kmstream.spark.shard import Shard
+
+    layout = live.layout_of(Job(story2.detectors(), 1, story2.RULES), "string")
+    live.check_layout((FOLDER / "spark-2-layout.json").read_text(), layout)
+    shard = Shard.loads((FOLDER / "spark-2-shard.lz4").read_bytes(), story2.detectors())
+    assert shard.report().snapshots[0] == stored("spark-2-before")
+    shard.take(table_of(story2.events(300, 400)), (START + 399) * 10**6)
+    assert shard.report().snapshots[0] == stored("spark-2-after")
