@@ -162,7 +162,7 @@ class Config(_Table):
     state: Path = Path("kmstream-state")
     token_file: Path | None = None
     detectors: Text | list[Text] = []
-    external: Text | list[Text] = []
+    external: Text | list[Text] | None = None  # with None, those that the state has
     idle: Length = "7d"
     lateness: Length = 0
     checkpoint_every: Length = "1m"
@@ -275,5 +275,7 @@ def _seconds(key: str, value: Length, least: float = 0) -> float:
     return seconds
 
 
-def listed(items: T | list[T]) -> list[T]:
+def listed(items: T | list[T] | None) -> list[T]:
+    if items is None:
+        return []
     return items if isinstance(items, list) else [items]

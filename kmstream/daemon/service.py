@@ -17,7 +17,7 @@ from kmstream.daemon import sources
 from kmstream.daemon.config import Config, listed
 from kmstream.daemon.hangs import HangWatch
 from kmstream.daemon.health import Traffic
-from kmstream.daemon.store.folder import StateFolder
+from kmstream.daemon.store.folder import StateFolder, external_detectors
 from kmstream.daemon.store.samples import KeptSamples
 from kmstream.daemon.store.writer import Writer
 from kmstream.daemon.watching import changes_to
@@ -32,7 +32,7 @@ from kmstream.remote.access import secret
 
 log = logging.getLogger(__name__)
 
-_LIVE = "detectors", "external", "targets"  # the keys that can change without a restart
+_LIVE = "detectors", "external", "targets", "monitor"  # the keys that can change without a restart
 _SOURCE_SECONDS = 5  # to stop in. What a source has not stored by then, it reads again next time.
 _ENCODER = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # numpy's types
 
@@ -97,28 +97,35 @@ class Daemon:
         return dict.fromkeys(backfill.detectors, backfill.share) if backfill else {}
 
     def reconfigure(self, config: Config, detectors: Mapping[str, Template] | None = None) -> None:
-        """Takes up other detectors and targets; or raises, and changes nothing."""
+        """Takes up other detectors, rules and targets; or raises, and changes nothing."""
         if halt := self._writer.halt:
             raise ValueError(halt)
         new = msgspec.structs.replace(self.config, **{key: getattr(config, key) for key in _LIVE})
+        # A lower `history` forgets for good, which a file that was saved halfway must not cause.
+        new.monitor = msgspec.structs.replace(new.monitor, history=self.config.monitor.history)
         questions, detectors = _questions(new), detectors or _detectors(new)
         if questions.in_use:
             require_among("targets.in_use", questions.in_use, detectors)
-        self._writer.changes.ask(detectors).result()
+        self._writer.changes.ask(detectors, new.monitor.settings()).result()
         self.config, self.questions = new, questions
         self._guard.app = self._application()
         if keys := [k for k in new.__struct_fields__ if getattr(new, k) != getattr(config, k)]:
             log.warning("a change to %s needs a restart", formatting.listed(keys))
 
     def follow(self, path: Path, load: Callable[[], Config]) -> None:
-        """Until `stopping` is set, calls `reconfigure(load())` whenever the file has changed."""
-        for _ in changes_to(path, self.stopping):
+        """Until `stopping` is set, calls `reconfigure(load())` whenever the file has changed.
+
+        What was refused is tried again, since the cause may lie elsewhere, as in a full disk.
+        """
+        writer = self._writer
+        for _ in changes_to(path, self.stopping, again=lambda: writer.settings_error is not None):
             try:
                 self.reconfigure(load())
-                self._writer.settings_error = None
+                writer.settings_error = None
             except Exception as error:  # it imports the user's modules, which may raise anything
-                self._writer.settings_error = str(error)
-                log.error("the settings stay as they were: %s", error)
+                if str(error) != writer.settings_error:
+                    log.error("the settings stay as they were: %s", error)
+                writer.settings_error = str(error)
 
     def _application(self) -> ASGIApp:
         app = api.application(self._writer, self._sources, self.config, self.questions)
@@ -168,7 +175,14 @@ class Daemon:
 
 def _detectors(config: Config) -> dict[str, Template]:
     detectors = parse_specs(listed(config.detectors))
-    for name in listed(config.external):
+    external = listed(config.external)
+    if config.external is None:
+        # A file that was cut short has lost the key, and alarms that are refused do not come again.
+        external = [name for name in external_detectors(config.state) if name not in detectors]
+        if external:
+            names = formatting.listed(external)
+            log.warning("external is not set, so %s stayed; `external = []` removes all", names)
+    for name in external:
         if name in detectors:
             raise ValueError(f"detectors: two are named {name!r}")
         detectors[name] = External()

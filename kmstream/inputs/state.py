@@ -1,6 +1,7 @@
 """A daemon's state folder as recorded data: its kept samples, with their incidents.
 
-It reads the last checkpoint and no later sample, so the daemon may be running.
+It reads the last checkpoint and no later sample, so the daemon may be running. It opens no
+pickle, so it runs no code from the folder.
 """
 
 import logging
@@ -8,6 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,12 +18,13 @@ import pyarrow.parquet as pq
 
 from kmstream import checkpoint, formatting
 from kmstream.compiled import Floats, Ints
-from kmstream.detectors import External
 from kmstream.inputs.columns import Columns
 from kmstream.inputs.names import plain
 from kmstream.kept import segment, values
-from kmstream.monitor import Monitor
-from kmstream.monitor.streams import Past
+from kmstream.monitor import storage
+from kmstream.monitor.rows import Name, StreamRows
+from kmstream.runs import queries
+from kmstream.runs.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,15 @@ _CHECKPOINT = "checkpoint.db"
 _STREAM, _TIME, _GROUP = "kmstream stream", "kmstream time", "kmstream group"
 
 Span = tuple[int, int | None, str | None]  # an incident's start, end and kind
+
+
+class Past(NamedTuple):
+    """What is known of a stream beside its samples."""
+
+    name: Name
+    group: str | None
+    since: float  # history has forgotten the labels before this
+    labels: list[queries.Label]
 
 
 class _StoredNotes(msgspec.Struct):
@@ -48,11 +60,10 @@ class SavedState:
 
     def __init__(self, folder: Path) -> None:
         with checkpoint.opened(folder / _CHECKPOINT) as parts:
-            # With other detectors than its own, none of their pickles is opened.
-            monitor = Monitor.restore(parts, {"": External()})
+            ledger, rows = storage.load_history(parts)
             notes = msgspec.msgpack.decode(parts.get("daemon", b"\x80"), type=_StoredNotes)
-        self.settings, self._folder, self._stop = monitor.settings, folder, monitor.taken
-        self._pasts = monitor.pasts()
+        self.settings, self._folder, self._stop = ledger.settings, folder, ledger.taken
+        self._pasts = _pasts(ledger, rows)
         segments = segment.segments_in(folder / segment.FOLDER, notes.identity)
         self._segments = segment.unbroken(segments, self._stop)
 
@@ -147,6 +158,20 @@ class SavedState:
 
     def _place(self, at: float) -> int:
         return round(at * 1e6) if self.settings.timed else int(at)
+
+
+def _pasts(ledger: Ledger, stream_rows: StreamRows) -> dict[int, Past]:
+    """By serial, of the streams whose samples were kept and whose labels are still held."""
+    names, groups = stream_rows.names(), [None, *ledger.groups]
+    streams, rows = ledger.log.streams, np.fromiter(names, np.int64)
+    rows = rows[(streams["serial"][rows] > 0) & (streams["watched"][rows] > 0)]
+    floors = queries.shown(ledger, ledger.log.positions(rows, streams["floor"][rows]))
+    return {
+        int(stream["serial"]): Past(
+            names[row], groups[stream["group"]], floor, queries.labels(ledger, row)
+        )
+        for row, stream, floor in zip(rows.tolist(), streams[rows], floors.tolist(), strict=True)
+    }
 
 
 def _distinct(names: list[str]) -> Iterator[str]:

@@ -94,8 +94,9 @@ class FedStreams(Streams):
             self._check_values(values, rows)
 
     def _rows_if_open(self, names: list[Name]) -> Ints:
-        """Each stream that is not open has a negative number of its own."""
+        """Each stream that has yet to start has a negative number of its own."""
         new = {name: ~number for number, name in enumerate(self._rows.unknown(names))}
+        new |= {name: self._rows.idle[name] for name in new if name in self._rows.idle}
         return np.array([self._rows.open.get(name, new.get(name)) for name in names], np.int64)
 
     def _blame(self, batch: Batch) -> None:

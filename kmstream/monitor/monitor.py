@@ -10,7 +10,7 @@ from kmstream.compiled import Ints
 from kmstream.detectors import External
 from kmstream.detectors.timing import Clock
 from kmstream.detectors.used_keys import UsedKeys
-from kmstream.monitor import adoption, samples, snapshot, storage
+from kmstream.monitor import backfill, samples, snapshot, storage
 from kmstream.monitor.batching import BatchedStreams
 from kmstream.monitor.rows import Name
 from kmstream.monitor.samples import Values
@@ -42,7 +42,7 @@ class Monitor(BatchedStreams):
     settle: this much after a return to normal counts for nothing.
     lead: this much before a change is not clean, and an alarm in it detects the change.
     skip: this much at the start of each stream counts for nothing.
-    history: how many alarms a detector, and how many ended streams, late labels can reach back.
+    history: how far late labels reach: so many labels, ended streams, and alarms of each detector.
     window: what `snapshot(recent=True)` covers: seconds, or samples over all streams.
     label_delay: count only what is older than this, because its labels may be yet to come.
 
@@ -132,10 +132,31 @@ class Monitor(BatchedStreams):
             with self._lock:
                 self._inbox.flush().catch_up(rows[stop - _TURN : stop])
 
+    @property
+    def awaiting_backfill(self) -> list[str]:
+        """The detectors whose runs are not counted until a replay has caught up."""
+        return [name for d, name in enumerate(self._names) if d in self._ledger.log.absent]
+
+    @property
+    def records(self) -> int:
+        """How many signals and spans its history holds."""
+        log = self._ledger.log
+        return int(log.signals.lengths.sum() + log.spans.lengths.sum())
+
+    def take_signals(self, replay: "Monitor") -> None:
+        """Counts what the detectors that await a backfill have signalled in their replay so far."""
+        steps = backfill.hand_over(self._contents, replay._contents)
+        while True:
+            with self._lock, self._release().editing():
+                if next(steps, steps) is steps:
+                    return
+            if self._pause:
+                self._pause()
+
     def adopt(self, replay: "Monitor") -> None:
-        """The daemon's last step in running new detectors over kept samples. See `adoption`."""
+        """Ends a backfill whose replay has caught up. No sample may come meanwhile."""
         with self._lock, self._release().editing():
-            adoption.adopt(self._contents, replay._contents)
+            backfill.finish(self._contents, replay._contents)
 
     def checkpoint(self) -> dict[str, bytes]:
         """The whole state, as named parts. Counts and labels are plain data."""
@@ -163,19 +184,26 @@ class Monitor(BatchedStreams):
         cls,
         parts: Mapping[str, bytes],
         detectors: Mapping[str, object] | None = None,
-        *,
-        history: int | None = None,
+        **rules: Any,
     ) -> Self:
         """A monitor from a checkpoint that you trust: detectors' states are pickles.
 
         Of `detectors`, those with the name and parameters of a stored one keep its history, and
         the others start now. A stored one that is left out has its history again if it is given at
-        a later restore. One whose state cannot be read has its open runs censored. Of the
-        settings only `history` can change, since the counts do not depend on it.
+        a later restore. One whose state cannot be read has its open runs censored.
+
+        `rules` change any setting but `clock`, `max_gap` and `runs`. The runs that history holds
+        are then counted again, and the log says what was too old for that.
         """
-        monitor = cls.__new__(cls)
         wanted = None if detectors is None else checked_detectors(detectors)
-        monitor._start(storage.load(parts, wanted, history))
+        if rules.get("history", 0) is None:
+            del rules["history"]
+        return cls.of(storage.load(parts, wanted, rules))
+
+    @classmethod
+    def of(cls, contents: storage.Contents) -> Self:
+        monitor = cls.__new__(cls)
+        monitor._start(contents)
         return monitor
 
     def save(self, path: "str | PathLike[str]") -> None:
@@ -190,14 +218,13 @@ class Monitor(BatchedStreams):
         cls,
         path: "str | PathLike[str]",
         detectors: Mapping[str, object] | None = None,
-        *,
-        history: int | None = None,
+        **rules: Any,
     ) -> Self:
         """`restore`, from a file that `save` or the daemon wrote."""
         from kmstream import checkpoint
 
         with checkpoint.opened(path) as parts:
-            return cls.restore(parts, detectors, history=history)
+            return cls.restore(parts, detectors, **rules)
 
     def __reduce__(self) -> tuple[object, ...]:
         return self.restore, (self.checkpoint(),)

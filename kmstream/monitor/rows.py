@@ -78,6 +78,10 @@ class StreamRows:
         """The row of the stream that the name's next sample would go on with."""
         return self.open.get(name, self.idle.get(name))
 
+    def going(self) -> Ints:
+        """The rows of the streams that may have more samples: the open and the idle."""
+        return np.array([*self.open.values(), *self.idle.values()], np.int64)
+
     def surplus_idle(self) -> list[Name]:
         return list(islice(self.idle, max(len(self.idle) - self._keep * _FORGOTTEN_PER_ENDED, 0)))
 

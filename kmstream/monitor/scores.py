@@ -31,6 +31,8 @@ class Scores:
     error: str | None = field(default=None, compare=False)  # what it last raised
     _standing: Outcomes = field(default_factory=lambda: NO_RUNS, kw_only=True)  # normal time
     early: int = field(default=0, kw_only=True)  # detections that came in the `lead`
+    # Edits that came after the detector had forgotten its alarms there. Batches count as one.
+    too_late: int = field(default=0, compare=False, kw_only=True)
     # These come from the snapshot that hands the scores out.
     rung: Rung = field(default=ALONE, compare=False, kw_only=True)
     warmup: int = field(default=0, compare=False, kw_only=True)  # in samples
@@ -217,6 +219,7 @@ class Scores:
             next((part.error for part in parts if part.error), None),
             _standing=Outcomes.total(part._standing for part in parts),
             early=sum(part.early for part in parts),
+            too_late=sum(part.too_late for part in parts),
             warmup=parts[0].warmup,
             lead=parts[0].lead,
             step=parts[0].step,
@@ -226,7 +229,9 @@ class Scores:
         delays = [(kind, PlainRuns.of(table)) for kind, table in self._delays.items()]
         counts = self._unchanged, self.pending_alarms, self.failures, self.error
         standing = PlainRuns.of(self._standing)
-        return PlainScores(PlainRuns.of(self._clean), delays, *counts, standing, self.early)
+        return PlainScores(
+            PlainRuns.of(self._clean), delays, *counts, standing, self.early, self.too_late
+        )
 
     @staticmethod
     def from_plain(it: PlainScores, unit: str, has_entries: bool) -> "Scores":
@@ -237,6 +242,7 @@ class Scores:
             *(it.unchanged, it.pending_alarms, it.failures, it.error),
             _standing=it.standing.table(has_entries),
             early=it.early,
+            too_late=it.too_late,
         )
 
     def __add__(self, other: "Scores") -> "Scores":

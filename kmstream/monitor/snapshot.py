@@ -304,6 +304,7 @@ def _parts(
             *((0, None) if group else failures[detector]),
             _standing=standing,
             early=int(early.counts.sum()),
+            too_late=0 if group else ledger.too_late.item(detector),
         )
 
     return {

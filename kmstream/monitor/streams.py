@@ -12,7 +12,6 @@ from kmstream.monitor.rows import Name, StreamRows, checked_name
 from kmstream.monitor.worst import Miss, Noise, missed, noisiest
 from kmstream.runs import clock, edits, queries
 from kmstream.runs.clock import Place
-from kmstream.runs.idle import wake
 from kmstream.runs.inbox import Inbox
 from kmstream.runs.incidents import IncidentList
 from kmstream.runs.ledger import Ledger, ask_for_memory
@@ -26,15 +25,6 @@ _RELEASE_BATCH = 256
 
 class Timeline(NamedTuple):
     alarms: dict[str, NDArray[Any]]  # by detector: sample indices, or epoch seconds
-    labels: list[Label]
-
-
-class Past(NamedTuple):
-    """What is known of a stream beside its samples."""
-
-    name: Name
-    group: str | None
-    since: float  # history has forgotten the labels before this
     labels: list[Label]
 
 
@@ -101,21 +91,6 @@ class Streams:
         with self._lock:
             known = self._release().log.streams["serial"].copy()
         return np.isin(serials, known)
-
-    def pasts(self) -> dict[int, Past]:
-        """By serial, of the streams that it `holds`."""
-        with self._lock:
-            ledger, names = self._release(), self._rows.names()
-            log, groups = ledger.log, [None, *ledger.groups]
-            rows = np.flatnonzero((log.streams["serial"] > 0) & (log.streams["watched"] > 0))
-            streams = log.streams[rows]
-            since = queries.shown(ledger, log.positions(rows, streams["floor"].copy()))
-            return {
-                int(it["serial"]): Past(
-                    names[row], groups[it["group"]], at, queries.labels(ledger, row)
-                )
-                for row, it, at in zip(rows.tolist(), streams, since.tolist(), strict=True)
-            }
 
     def group(self, stream: Name) -> str | None:
         """An open or idle stream's group."""
@@ -198,22 +173,20 @@ class Streams:
                 self._pass_on_early_labels(ending)
 
     def _idle(self, names: Iterable[Name]) -> None:
-        """Frees the detectors, and counts as an end until the stream comes back."""
+        """Counts as an end until the stream comes back. Its detectors keep their states."""
         opened, ledger = self._rows.open, self._inbox.flush()
         idle = {name: opened[name] for name in names if name in opened}
         with ledger.editing():
             for name, row in idle.items():
                 self._rows.close(name)
                 self._rows.idle[name] = row
-                self._closed(row)
             ledger.count_as_ended(np.fromiter(idle.values(), np.int64))
 
     def _wake(self, names: list[Name]) -> None:
         stream_rows = self._rows
         rows = np.array([stream_rows.idle[name] for name in names], np.int64)
-        self._opening(rows)
         with self._inbox.flush().editing():
-            wake(self._ledger, rows)
+            self._ledger.take_back_end(rows)
             stream_rows.open.update((name, stream_rows.idle.pop(name)) for name in names)
 
     def _forget_old_streams(self) -> None:

@@ -68,6 +68,8 @@ TOTALS = [
     Entry("pending_alarms", "count", "Alarms that label_delay holds back.", "pending", "if any"),
     Entry("failures", "counter", "How often the detector raised an exception.", "failures",
           "if any", metric="detector_failures"),
+    Entry("too_late", "counter", "Labels older than the alarms that the detector remembered.",
+          "labels too late", "if any", metric="labels_too_late"),
 ]
 
 # Of a snapshot. Each header is a phrase, in the line that says what was watched.

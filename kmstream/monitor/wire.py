@@ -1,6 +1,6 @@
 """A snapshot as plain, versioned JSON, for adding up monitors that run apart.
 
-The fields that have defaults came with format 2.
+The fields that have defaults came after format 1.
 """
 
 from typing import Annotated, Any
@@ -51,6 +51,7 @@ class PlainScores(msgspec.Struct):
     error: str | None
     standing: PlainRuns = PlainRuns()
     early: Count = 0
+    too_late: Count = 0
 
 
 PlainGroups = list[tuple[str | None, dict[str, PlainScores]]]

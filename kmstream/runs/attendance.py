@@ -1,89 +1,121 @@
-"""Which detectors watched what, as the set of them changes from one restart to the next.
+"""Which detectors watched what, as the set of them changes.
 
 A detector that is taken away is *retired*: it stays in the ledger, paused, so that late labels
-still revise its runs, and it has its history if it comes back. Once some have watched what others
-have not, the ledger keeps a second, *shared* tally, of only what came after the last one joined.
+still revise its runs, and it has its history if it comes back. A new one is paused from the start.
+Either can then join at the present, or first have its pause filled with the signals that it made on
+a replay of kept samples.
+
+Once some have watched what others have not, the ledger keeps a second, *shared* tally, of only what
+came after the last one joined.
 """
 
-from functools import reduce
+from collections.abc import Iterable
 
 import numpy as np
 
 from kmstream.compiled import Ints
 from kmstream.runs.ledger import Ledger
+from kmstream.runs.log import OwnedSignals
 from kmstream.runs.records import age_of, code_of, signal_at
 from kmstream.runs.stretches import stretches_of
 from kmstream.runs.tally import Tally
-from kmstream.signals import PAUSE, RESUME
+from kmstream.signals import ALARM, PAUSE, RESUME
 
 
-def seat(ledger: Ledger, active: int) -> None:
-    """From now on the first `active` detectors watch, and the others are retired."""
-    log, has_joined = ledger.log, False
-    log.active = active
-    for detector, turns in enumerate(ledger.attendance):
-        watches = detector < active
-        if watches == len(turns) % 2:
-            continue
-        if not turns:
-            _signal(ledger, detector, np.flatnonzero(log.streams["watched"]), PAUSE, at_start=True)
-        _signal(ledger, detector, _going(ledger), RESUME if watches else PAUSE)
-        if watches and turns[-1:] == [ledger.watched]:  # it missed nothing
-            turns.pop()
-        else:
-            turns.append(ledger.watched)
-            has_joined |= watches
-    if _are_even(ledger):
-        ledger.shared = None
-    elif has_joined or ledger.shared is None:
-        _share_from(ledger, log.streams["watched"])
+def is_watching(ledger: Ledger, detector: int) -> bool:
+    return len(ledger.attendance[detector]) % 2 == 1
 
 
-def restart(ledger: Ledger, detector: int) -> None:
-    """Censors a detector's open runs, and starts fresh ones."""
-    for code in PAUSE, RESUME:
-        _signal(ledger, detector, _going(ledger), code)
-
-
-def joined(ledger: Ledger, detector: int, rows: Ints) -> Ints:
-    """The age at which it first watched each stream. A late one starts a stream paused."""
+def leave(ledger: Ledger, detector: int, rows: Ints) -> None:
+    """Pauses a detector. `rows` are the streams that may have more samples."""
     log = ledger.log
-    lengths, records = log.signals.packed(log.signal_list(rows, detector))
-    signals, first = np.append(records, [0, 0]), np.cumsum(lengths) - lengths
-    late = (lengths > 0) & (code_of(signals[first]) == PAUSE) & (age_of(signals[first]) <= 0)
-    began = np.where(lengths > 1, age_of(signals[first + 1]), log.streams["watched"][rows])
-    return np.where(late, began, 0)
+    if not ledger.attendance[detector]:
+        started = np.flatnonzero(log.streams["watched"])
+        _put(ledger, detector, started, np.full(len(started), signal_at(0, PAUSE)))
+        ledger.attendance[detector] = [0, 0]
+    elif is_watching(ledger, detector):
+        signal_now(ledger, detector, rows, PAUSE)
+        ledger.attendance[detector].append(ledger.watched)
+    log.absent.add(detector)
 
 
-def share_again(ledger: Ledger) -> None:
-    """Shares from where the signals say that the last one joined, unless one has been away."""
-    rows, active = np.arange(len(ledger.log.streams)), ledger.attendance[: ledger.log.active]
-    if _are_even(ledger):
-        ledger.shared = None
-    elif all(len(turns) <= 1 for turns in active):
-        late = [joined(ledger, d, rows) for d, turns in enumerate(active) if any(turns)]
-        _share_from(ledger, reduce(np.maximum, late, np.zeros_like(rows)))
+def join(ledger: Ledger, detector: int, rows: Ints) -> bool:
+    """A paused detector watches again, on these rows from now. Returns whether it missed any."""
+    signal_now(ledger, detector, rows, RESUME)
+    ledger.log.absent.discard(detector)
+    turns = ledger.attendance[detector]
+    if turns[-1] == ledger.watched:
+        turns.pop()
+        return False
+    turns.append(ledger.watched)
+    return True
 
 
-def _are_even(ledger: Ledger) -> bool:
-    return all(turns == ledger.attendance[0] for turns in ledger.attendance[: ledger.log.active])
+def signal_now(ledger: Ledger, detector: int, rows: Ints, code: int) -> None:
+    ages = ledger.log.streams["watched"][rows]
+    _put(ledger, detector, rows[ages > 0], signal_at(ages[ages > 0], code))
 
 
-def _share_from(ledger: Ledger, ages: Ints) -> None:
-    """Counts the shared tally anew, from these ages, by row."""
-    streams, ledger.shared = ledger.log.streams, Tally()
-    streams["joined"] = np.maximum(ages, streams["floor"])
-    if ledger.window:
-        ledger.joined_step = ledger.window.live_steps(ledger.now)[-1]
-    rows = np.flatnonzero(streams["counted"] > streams["floor"])
-    ledger.count_shared(stretches_of(rows, streams["floor"][rows], streams["counted"][rows]), 1)
+def fill(
+    ledger: Ledger,
+    detector: int,
+    rows: Ints,
+    replayed: OwnedSignals,
+    begins: Ints,
+    stops: Ints | None,
+) -> None:
+    """Moves a detector's last pause on to the ages `stops`, or with None ends it.
 
-
-def _going(ledger: Ledger) -> Ints:
-    return np.flatnonzero((ledger.log.streams["watched"] > 0) & ~ledger.log.streams["ended"])
-
-
-def _signal(ledger: Ledger, detector: int, rows: Ints, code: int, at_start: bool = False) -> None:
+    A replay that began at the ages `begins` gives its signals meanwhile. Where the replay agrees
+    with the state in which the detector was paused, no trace of the pause is left.
+    """
     log = ledger.log
-    ages = log.streams["watched"][rows] * (not at_start)
-    log.put_signals(log.signal_list(rows, detector), signal_at(ages, code), ledger.settings.history)
+    lists = log.signal_list(rows, detector)
+    pauses = log.signals.from_end(lists, 1, RESUME)
+    starts = np.maximum.reduce([age_of(pauses), begins, log.streams["floor"][rows]])
+    ends = log.streams["watched"][rows] if stops is None else stops
+    is_due = (code_of(pauses) == PAUSE) & (starts <= ends)
+
+    before, after = code_of(log.signals.from_end(lists, 2, RESUME)), replayed.states_at(starts)
+    if not ledger.rules.first_only:  # where the first alarm is the last, it is a state of its own
+        before[before == ALARM] = after[after == ALARM] = RESUME
+    is_seamless = (starts == age_of(pauses)) & (before == after)
+    is_undone = is_due & (is_seamless | (before == PAUSE))
+    resumes = is_due & ~is_seamless & (after == RESUME)
+    owners, signals = replayed.between(starts, ends)
+
+    counted = log.streams["counted"][rows]
+    with ledger.revising(stretches_of(rows, starts, counted, detector)[is_due]):
+        log.signals.lengths[lists[is_undone]] -= 1
+        _put(ledger, detector, rows[resumes], signal_at(starts[resumes], RESUME))
+        full = _put(ledger, detector, rows[owners[is_due[owners]]], signals[is_due[owners]])
+        if stops is not None:
+            _put(ledger, detector, rows[is_due], signal_at(stops[is_due], PAUSE))
+        ledger.attendance[detector][-1] += sum((ends - starts)[is_due].tolist())
+    ledger.trim(full)
+
+
+def share(ledger: Ledger, detectors: Iterable[int], joined: Ints | None) -> None:
+    """Keeps the shared tally for these detectors.
+
+    If one has just joined that missed something, `joined` has the ages from which it has watched.
+    """
+    streams = ledger.log.streams
+    attendances = {tuple(ledger.attendance[detector]) for detector in detectors}
+    if attendances == {(0,)}:
+        streams["joined"] = 0
+    if len(attendances) <= 1:
+        ledger.shared = None
+    elif joined is not None or ledger.shared is None:
+        ages = streams["watched"] if joined is None else joined
+        streams["joined"] = np.maximum.reduce([ages, streams["joined"], streams["floor"]])
+        ledger.shared = Tally()
+        if ledger.window:
+            ledger.joined_step = ledger.window.live_steps(ledger.now)[-1]
+        rows = np.flatnonzero(streams["counted"] > streams["floor"])
+        ledger.count_shared(stretches_of(rows, streams["floor"][rows], streams["counted"][rows]), 1)
+
+
+def _put(ledger: Ledger, detector: int, rows: Ints, signals: Ints) -> Ints:
+    log = ledger.log
+    return log.put_signals(log.signal_list(rows, detector), signals, ledger.settings.history)

@@ -29,8 +29,8 @@ class LimitError(ValueError):
 
 def too_old(ledger: Ledger, what: str) -> HistoryError:
     return HistoryError(
-        f"{what} is older than the stream's history (history={ledger.settings.history} alarms a "
-        "detector); raise `history` to revise further back"
+        f"{what} is older than the stream's history (history={ledger.settings.history} labels, "
+        "or alarms of each detector); raise `history` to revise further back"
     )
 
 
@@ -216,4 +216,8 @@ def assign(ledger: Ledger, row: int, group: str) -> None:
         if group not in ledger.groups:
             ledger.unchanged = grown(ledger.unchanged, len(ledger.groups) + 2)
             ledger.groups.append(group)
-        ledger.log.streams["group"][row] = ledger.groups.index(group) + 1
+        stream, number = ledger.log.streams[row], ledger.groups.index(group) + 1
+        if not stream["changed"]:  # what is left of its sums is of alarms that were forgotten
+            ledger.unchanged[stream["group"]] -= ledger.false_alarms[row]
+            ledger.unchanged[number] += ledger.false_alarms[row]
+        stream["group"] = number

@@ -27,7 +27,7 @@ def excerpt(ledger: Ledger, rows: Sequence[int], external: Sequence[int]) -> Led
     }
     copy.reserve(len(rows))
     log = copy.log
-    log.active = source.active
+    log.absent = source.absent
     log.streams[:], log.latest[:] = source.streams[chosen], source.latest[chosen]
     log.streams["counted"] = 0
     log.spans = Ragged(*source.spans.packed(chosen))

@@ -1,10 +1,17 @@
-"""Bounds each stream's history. What is forgotten stays counted, but can no longer be revised."""
+"""Bounds each stream's history. What is forgotten stays counted, but can no longer be revised.
 
-from kmstream.compiled import kernel
+There are two bounds. A stream's labels and gaps set its *floor*, before which it forgets all. Each
+detector's signals set a floor for that detector alone, so a noisy one costs the others nothing.
+"""
+
+from kmstream.compiled import Ints, inlined, kernel
+from kmstream.runs.clock import NEVER
 from kmstream.runs.history import (
     SPANS_PER_ALARM,
     History,
+    detector_floor,
     first_alarm,
+    is_answer,
     label_age,
     labels_before,
     lead_age,
@@ -14,19 +21,71 @@ from kmstream.runs.history import (
     signals_of,
 )
 from kmstream.runs.ragged import count_below, cut, items
-from kmstream.runs.records import AGE, PINNED, age_of, code_of, signal_at
+from kmstream.runs.records import AGE, FORGOTTEN, PINNED, age_of, alarmed, code_of, signal_at
 from kmstream.runs.rules import RunRules, early_alarm
-from kmstream.runs.stretches import normal_before
+from kmstream.runs.stretches import ROW, SINCE, detectors_of, normal_before
+from kmstream.signals import PAUSE
+
+
+@kernel
+def survey_signals(history: History, row: int) -> tuple[int, int]:
+    """Of a stream's detectors: the most signals that one holds, and the lowest floor."""
+    most, lowest = 0, NEVER
+    for detector in range(history.detectors):
+        signals = signals_of(history, row, detector)
+        most, lowest = max(most, len(signals)), min(lowest, detector_floor(signals))
+    return most, lowest
+
+
+@kernel
+def forget_old_signals(history: History, rules: RunRules, row: int, keep: int, edge: int) -> None:
+    """Leaves each detector its last `keep` signals, and all from the age `edge` on.
+
+    The last to go stays, behind a pause. To the rules, the detector then began to watch there.
+    """
+    for detector in range(history.detectors):
+        signals = signals_of(history, row, detector)
+        if len(signals) <= keep:
+            continue
+        last = len(signals) - keep - 1 - (code_of(signals[-1, 0]) == PAUSE)
+        last = min(last, signals_before(signals, edge) - 1)
+        while last > 0 and not _is_fresh_start(history, rules, row, signals, last):
+            last -= 1
+        if last > 0:
+            signals[0, 0] = FORGOTTEN
+            cut(history.signals, row * history.detectors + detector, 1, last)
+
+
+@inlined
+def _is_fresh_start(history: History, rules: RunRules, row: int, signals: Ints, index: int) -> bool:
+    """Whether the runs after a signal would be the same without the signals before it."""
+    age = age_of(signals[index, 0])
+    if not is_answer(signals, index) or age < history.streams[row]["floor"]:
+        return False
+    if rules.first_only and not alarmed(signals[index, 0]) and first_alarm(signals) < index:
+        return False
+    change = seek_change(items(history.labels, row), labels_before(history, row, age + 1), 1)
+    if lead_age(history, row, change, rules.lead) <= age:
+        return False
+    if rules.shifts and rules.settle:  # which runs from a detection that would be forgotten
+        return normal_before(history, rules, row, signals, change) <= max(age + 1, rules.skip)
+    return True
+
+
+@kernel
+def count_too_late(history: History, stretches: Ints, counts: Ints) -> None:
+    """Counts, by detector, the stretches that begin among its forgotten signals."""
+    for stretch in stretches:
+        first, last = detectors_of(history, stretch)
+        for detector in range(first, last):
+            signals = signals_of(history, stretch[ROW], detector)
+            counts[detector] += stretch[SINCE] < detector_floor(signals)
 
 
 @kernel
 def oldest_revisable(history: History, row: int, keep: int) -> int:
-    """The age from which the stream has at most `keep` signals a detector, and as many labels."""
+    """The age from which the stream has at most `keep` labels, and ten times as many gaps."""
     age = 0
-    for detector in range(history.detectors):
-        signals = signals_of(history, row, detector)
-        if len(signals) > keep:
-            age = max(age, age_of(signals[len(signals) - keep - 1, 0]) + 1)
     spans = items(history.spans, row)
     if len(spans) > keep * SPANS_PER_ALARM:
         age = max(age, spans[len(spans) - keep * SPANS_PER_ALARM, AGE])
@@ -37,8 +96,14 @@ def oldest_revisable(history: History, row: int, keep: int) -> int:
 
 
 @kernel
-def forget_before(history: History, rules: RunRules, row: int, floor: int) -> None:
-    """Drops all before the age `floor` but the few records on which later runs depend."""
+def forget_before(history: History, rules: RunRules, rows: Ints, floors: Ints) -> None:
+    """Drops all before each stream's new floor but the few records on which later runs depend."""
+    for index, row in enumerate(rows):
+        _forget_stream(history, rules, row, floors[index])
+
+
+@inlined
+def _forget_stream(history: History, rules: RunRules, row: int, floor: int) -> None:
     history.streams[row]["floor"] = floor
     labels = items(history.labels, row)
     old_labels = labels_before(history, row, floor)
@@ -70,7 +135,7 @@ def _forget_signals(
     answer = min(early_alarm(signals, lead, age), next_answer(signals, at_change))
     if rules.lead:  # a pinned change's lead starts at 0, so these must come before that
         for at in range(at_lead):
-            signals[at, 0] = signal_at(-1, code_of(signals[at, 0]))
+            signals[at, 0] = min(signals[at, 0], signal_at(-1, code_of(signals[at, 0])))
     kept = 0
     for at in range(old):
         if at in (first, at_lead - 1, at_change - 1, answer - 1, answer, old - 1):

@@ -14,10 +14,12 @@ from kmstream.runs.clock import NEVER, span_ticks
 from kmstream.runs.ragged import Lists, count_below, items
 from kmstream.runs.records import (
     AGE,
+    FORGOTTEN,
     KEY,
     PINNED,
     START,
     UNPINNED,
+    age_of,
     alarmed,
     code_of,
     is_change,
@@ -129,14 +131,33 @@ def code_before(signals: Ints, index: int) -> int:
 
 
 @inlined
+def is_answer(signals: Ints, index: int) -> bool:
+    """Whether a signal would end a delay: a pause does, and so does an alarm while none stands."""
+    if alarmed(signals[index, 0]):
+        return code_before(signals, index) != RAISE
+    return bool(code_of(signals[index, 0]) == PAUSE)
+
+
+@inlined
 def next_answer(signals: Ints, index: int) -> int:
-    """The next signal that would end a delay: a pause, or an alarm while none stands."""
-    while index < len(signals):
-        is_new = alarmed(signals[index, 0]) and code_before(signals, index) != RAISE
-        if is_new or code_of(signals[index, 0]) == PAUSE:
-            break
+    while index < len(signals) and not is_answer(signals, index):
         index += 1
     return index
+
+
+@inlined
+def detector_floor(signals: Ints) -> int:
+    """The age before which these signals have been forgotten."""
+    if len(signals) < 2 or signals[0, 0] != FORGOTTEN:
+        return 0
+    return int(age_of(signals[1, 0]) + alarmed(signals[1, 0]))
+
+
+@kernel
+def find_floors(history: History, rows: Ints, detector: int, floors: Ints) -> None:
+    for index, row in enumerate(rows):
+        own = detector_floor(signals_of(history, row, detector))
+        floors[index] = max(own, history.streams[row]["floor"])
 
 
 @inlined

@@ -39,12 +39,10 @@ class Ledger:
     rehearsed = False  # its labels have been judged already
 
     def __init__(self, settings: Settings, detectors: int) -> None:
-        timed = settings.timed
-        self.settings, self.rules = settings, rules_of(settings)
         self.log, self.tally = Log(detectors), Tally()
-        self.window = (
-            RecentWindow(span_ticks(settings.window, timed), timed) if settings.window else None
-        )
+        self.window: RecentWindow | None = None
+        # By detector, the edits that reached back among the signals that it had forgotten.
+        self.too_late = np.zeros(detectors, np.int64)
         # For the LB baseline: the count and summed duration of false alarms, by row and detector,
         # and by group for the streams without a change.
         self.false_alarms = np.zeros((0, detectors, 2), np.int64)
@@ -62,8 +60,20 @@ class Ledger:
         # By detector, `watched` at each time that it joined or retired (see `attendance`).
         self.attendance = [[0] for _ in range(detectors)]
         self.joined_step = 0  # the window's, when the shared tally began
+        self.follow(settings)
+
+    def follow(self, settings: Settings) -> None:
+        """Counts by these settings from now on."""
+        timed = settings.timed
+        self.settings, self.rules = settings, rules_of(settings)
         self.max_gap = span_ticks(settings.max_gap or 0, timed)
         self._label_delay = span_ticks(settings.label_delay or 0, timed)
+        length = span_ticks(settings.window or 0, timed)
+        if not length:
+            self.window = None
+        elif not self.window or self.window.length != length:
+            self.window = RecentWindow(length, timed)
+            self.window.begin(self.samples, self.log.streams["watched"])
 
     def check_sound(self) -> None:
         if self.damage:
@@ -216,6 +226,13 @@ class Ledger:
         self.ended += int(np.count_nonzero(streams["next"][rows[~streams["ended"][rows]]]))
         streams["ended"][rows] = True
 
+    def take_back_end(self, rows: Ints) -> None:
+        """For streams that were only idle, and have come back."""
+        streams = self.log.streams
+        self.uncount(rows, streams["watched"][rows])
+        streams["ended"][rows] = False
+        self.ended -= int(np.count_nonzero(streams["next"][rows]))
+
     def end(self, rows: Ints) -> None:
         self.count_as_ended(rows)
         for row in self.announced.keys() & set(rows.tolist()) if self.announced else ():
@@ -272,6 +289,7 @@ class Ledger:
         """Surrounds an edit to history that changes no run outside these stretches."""
         stretches = stretches[stretches[:, SINCE] < stretches[:, UNTIL]]
         with self.editing():
+            forgetting.count_too_late(self.log.history, stretches, self.too_late)
             self._count(stretches, -1)
             yield
             self.log.lulls[stretches[:, ROW]] = 0
@@ -319,29 +337,58 @@ class Ledger:
         self.trim(np.concatenate(self._overfull))
 
     def floor(self, row: int) -> int:
-        """The age before which a stream cannot be revised, whether or not it has been trimmed."""
+        """The age before which a label would be of no use, and is refused.
+
+        That is where the stream has forgotten all; or where every detector has forgotten its
+        signals, unless the samples are kept for another. Lists are trimmed only now and then, so
+        this first trims the signals: what a label reaches must not depend on when that last was.
+        """
         if self.floors is not None:
             return self.floors.get(row, 0)
+        most, lowest = forgetting.survey_signals(self.log.history, row)
+        if most > self.settings.history:
+            self.catch_up(np.array([row]))
+            self._forget_signals(row)
+            _, lowest = forgetting.survey_signals(self.log.history, row)
+        if lowest and not self.log.streams["serial"][row]:
+            return max(lowest, self._stream_floor(row))
+        return self._stream_floor(row)
+
+    def _stream_floor(self, row: int) -> int:
         age = forgetting.oldest_revisable(self.log.history, row, self.settings.history)
-        if age and self.rules.lead:  # a label at the next sample must always be possible
-            age = min(age, self.log.age(row, self.log.streams["next"][row] - self.rules.lead))
-        if age and self._label_delay:
-            age = min(age, int(self.countable(np.array([row]))[0]))
+        if age:
+            age = min(age, self._never_forgotten(row))
         return max(age, int(self.log.streams["floor"][row]))
+
+    def _never_forgotten(self, row: int) -> int:
+        """The age from which all is needed: for `label_delay`, or a label at the next sample."""
+        age = int(self.log.streams["watched"][row])
+        if self.rules.lead:
+            age = self.log.age(row, self.log.streams["next"][row] - self.rules.lead)
+        if self._label_delay:
+            age = min(age, int(self.countable(np.array([row]))[0]))
+        return age
 
     def trim(self, rows: Ints) -> None:
         if len(rows) and self.floors is not None:
             self._overfull.append(rows)
         elif len(rows):
             self.catch_up(rows := np.unique(rows))
+            floors = np.array([self._stream_floor(row) for row in rows.tolist()])
             with self.editing():
+                forgetting.forget_before(self.log.history, self.rules, rows, floors)
                 for row in rows.tolist():
-                    self._forget(row)
+                    self._forget_signals(row)
+                    self._forget_incidents(row)
 
-    def _forget(self, row: int) -> None:
-        forgetting.forget_before(self.log.history, self.rules, row, self.floor(row))
-        if row in self.incidents and len(labels := self.log.labels[row]):
-            self.incidents[row] = self.incidents[row].since(position_of(labels.item(0, KEY)))
+    def _forget_signals(self, row: int) -> None:
+        keep, edge = self.settings.history, self._never_forgotten(row)
+        forgetting.forget_old_signals(self.log.history, self.rules, row, keep, edge)
+
+    def _forget_incidents(self, row: int) -> None:
+        if row in self.incidents and self.log.streams["floor"][row] and len(self.log.labels[row]):
+            oldest = position_of(self.log.labels[row].item(0, KEY))
+            self.incidents[row] = self.incidents[row].since(oldest)
 
     def release(self, rows: Ints) -> None:
         """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""

@@ -1,5 +1,7 @@
 """The streams' histories: one row a stream, in arrays that grow as they are used."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,15 +9,38 @@ from kmstream.compiled import Bools, Ints, Whole
 from kmstream.runs import history
 from kmstream.runs.history import STREAM, History
 from kmstream.runs.ragged import Ragged, grown
-from kmstream.runs.records import AGE, signal_at
-from kmstream.signals import CLEAR, PAUSE, RESUME, is_alarm
+from kmstream.runs.records import AGE, code_of, signal_at
+from kmstream.signals import ALARM, CLEAR, PAUSE, RESUME, is_alarm
 
 Signals = tuple[Ints, Ints, Ints]  # the index of a sample in its batch, a detector, a signal
 
 
+class OwnedSignals(NamedTuple):
+    """One detector's signals on several streams, in order. An owner is a stream's place among them.
+
+    A pause or a resume at an age takes effect before the sample there, and an alarm after it.
+    """
+
+    owners: Ints
+    signals: Ints
+
+    def states_at(self, ages: Ints) -> Ints:
+        """For each stream, the code of its last signal before the sample at its age."""
+        earlier = self.signals < signal_at(ages, ALARM)[self.owners]
+        states = np.full(len(ages), RESUME)
+        states[self.owners[earlier]] = code_of(self.signals[earlier])
+        return states
+
+    def between(self, starts: Ints, stops: Ints) -> "OwnedSignals":
+        lows, highs = signal_at(starts, ALARM)[self.owners], signal_at(stops, ALARM)[self.owners]
+        inside = (lows <= self.signals) & (self.signals < highs)
+        return OwnedSignals(self.owners[inside], self.signals[inside])
+
+
 class Log:
     def __init__(self, detectors: int) -> None:
-        self.detectors = self.active = detectors  # the rest are retired (see `attendance`)
+        self.detectors = detectors
+        self.absent: set[int] = set()  # the detectors that are paused (see `attendance`)
         self.streams: NDArray[np.void] = np.zeros(0, STREAM)
         self.latest: Ints = np.zeros(0, np.int64)  # the time of the last sample
         self.lulls: Ints = np.zeros((0, detectors), np.int64)
@@ -41,9 +66,18 @@ class Log:
     def signal_list(self, row: Whole, detector: Whole | int) -> Whole:
         return row * self.detectors + detector
 
-    def signal_lists(self, rows: Ints, first: int = 0) -> Ints:
-        """Those of every detector from the `first` on."""
-        return self.signal_list(rows[:, None], np.arange(first, self.detectors)).ravel()
+    def signal_lists(self, rows: Ints) -> Ints:
+        return self.signal_list(rows[:, None], np.arange(self.detectors)).ravel()
+
+    def owned_signals(self, rows: Ints, detector: int) -> OwnedSignals:
+        lengths, records = self.signals.packed(self.signal_list(rows, detector))
+        return OwnedSignals(np.arange(len(rows)).repeat(lengths), records[:, 0])
+
+    def remembered_from(self, rows: Ints, detector: int) -> Ints:
+        """The age from which history holds a detector's signals, on each stream."""
+        floors = np.empty(len(rows), np.int64)
+        history.find_floors(self.history, rows, detector, floors)
+        return floors
 
     def signals_of(self, row: int, detector: int) -> Ints:
         return self.signals[self.signal_list(row, detector)][:, 0]
@@ -68,10 +102,14 @@ class Log:
             self.streams, rows, present, ticks, max_gap, now, steps, span_rows, spans
         )
         full = self.spans.put(span_rows[:new], spans[:new], keep * history.SPANS_PER_ALARM)
-        if self.active < self.detectors:
-            retired = self.signal_lists(span_rows[:new][spans[:new, AGE] == 0], self.active)
-            self.put_signals(retired, np.full(len(retired), signal_at(0, PAUSE)), keep)
         index, detector, code = signals
+        if self.absent:
+            absent, starting = np.array([*self.absent]), span_rows[:new][spans[:new, AGE] == 0]
+            paused = self.signal_list(starting[:, None], absent).ravel()
+            self.put_signals(paused, np.full(len(paused), signal_at(0, PAUSE)), keep)
+            is_heard = np.ones(self.detectors, bool)
+            is_heard[absent] = False
+            index, detector, code = (column[is_heard[detector]] for column in signals)
         if len(index):
             before, after, clears = steps[index, 1], steps[index, 2], code == CLEAR
             ages = np.where(is_alarm(code), after - 1, np.where(clears, after, before))

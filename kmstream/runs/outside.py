@@ -34,9 +34,10 @@ def check_record(
     unwatched = np.any((table >= ahead) & ((table < first) | (table > last)))
     if row is not None:
         floor = ledger.floor(row)
-        if np.any(_ages(ledger, row, table[(table >= 0) & (table < ahead)]) < floor):
-            raise too_old(ledger, "an alarm")
         for detector, own in alarms.items():
+            own_floor = max(floor, ledger.log.remembered_from(np.array([row]), detector).item())
+            if np.any(_ages(ledger, row, own[(own >= 0) & (own < ahead)]) < own_floor):
+                raise too_old(ledger, "an alarm")
             raised = own[own[:, RAISED] >= 0, RAISED]
             unwatched |= _any_unwatched(ledger, row, detector, raised[raised < ahead])
         overlap = np.array([first, min(last + 1, ahead)])

@@ -63,5 +63,5 @@ def alarms(ledger: Ledger, row: int, detector: int) -> Ints | Floats:
     log = ledger.log
     signals = log.signals_of(row, detector)
     ages = age_of(signals[alarmed(signals) == 1])
-    ages = ages[ages >= log.streams["floor"][row]]
+    ages = ages[ages >= log.remembered_from(np.array([row]), detector)]
     return shown(ledger, log.positions(np.full(len(ages), row), ages))

@@ -128,6 +128,11 @@ class Ragged:
     def lengths(self) -> NDArray[np.uint32]:
         return self.lists.extents[:, 1]
 
+    def from_end(self, indices: Ints, back: int, default: int) -> Ints:
+        """Of each list's last record, or the one before with a `back` of 2, the first number."""
+        starts, lengths = self.lists.extents[indices].astype(np.int64).T
+        return np.where(lengths >= back, self.lists.pool[starts + lengths - back, 0], default)
+
     def reserve(self, count: int) -> None:
         self.lists = Lists(grown(self.lists.extents, count), self.lists.pool)
 

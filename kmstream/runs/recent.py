@@ -42,6 +42,14 @@ class RecentWindow:
         self.marks = Ragged.empty(2)
         self.seen = 0
 
+    def begin(self, seen: int, ages: Ints) -> None:
+        """For streams of these ages. On the sample clock, nothing says when their samples came."""
+        self.marks.reserve(len(ages))
+        if not self.timed and len(rows := np.flatnonzero(ages)):
+            self.seen = seen
+            before = np.full(len(rows), self.live_steps(0).start - 1)
+            self.marks.put(rows, np.column_stack([before, ages[rows]]), STEPS + 1)
+
     def live_steps(self, now: int) -> range:
         """Also lets go of the steps that have left the window."""
         current = (now if self.timed else self.seen - 1) * STEPS // self.length

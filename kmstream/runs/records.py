@@ -1,7 +1,7 @@
 """The three kinds of record in a stream's history, and how each is packed into integers."""
 
 from kmstream.compiled import Whole, inlined
-from kmstream.signals import ALARM
+from kmstream.signals import ALARM, PAUSE
 
 # A span is a stretch watched without a break. It lasts until the next span's age.
 START, AGE = range(2)
@@ -9,6 +9,9 @@ START, AGE = range(2)
 # A label's age is looked up in the spans, and pinned only when they are about to be forgotten.
 KEY, KIND, PINNED = range(3)
 UNPINNED = -1
+
+# A pause before all ages. It stands in for a detector's oldest signals, whose runs stay counted.
+FORGOTTEN = -2 << 2 | PAUSE
 
 
 @inlined

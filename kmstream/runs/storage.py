@@ -13,8 +13,10 @@ from kmstream.runs.incidents import IncidentList, Span
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import cell_of, detector_of
 from kmstream.runs.ragged import Ragged
+from kmstream.runs.records import age_of, code_of
 from kmstream.runs.settings import Settings
 from kmstream.runs.tally import Tally
+from kmstream.signals import PAUSE
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -38,6 +40,8 @@ def dump(ledger: Ledger) -> tuple[dict[str, object], dict[str, NDArray[Any]]]:
     arrays = {name: log.streams[name] for name in log.streams.dtype.names or ()}
     arrays |= {"latest": log.latest, "unchanged": ledger.unchanged}
     arrays["false_alarms"] = ledger.false_alarms
+    if hasattr(ledger, "too_late"):  # a pickle of format 1 has none
+        arrays["too_late"] = ledger.too_late
     lists = {"spans": log.spans, "labels": log.labels, "signals": log.signals}
     tallies = {"runs": ledger.tally} | ({"shared": ledger.shared} if ledger.shared else {})
     if window := ledger.window:
@@ -56,7 +60,7 @@ def restore(
 ) -> Ledger:
     """Detector `d` takes the history of stored detector `sources[d]`, or none if that is -1.
 
-    All are left as they were, watching or not, until `attendance.seat` says who watches now.
+    All are left as they were, watching or not, until `attendance` is told who watches now.
     """
     ledger, old = Ledger(settings, len(sources)), np.array(sources)
     log, (rows, stored, _) = ledger.log, arrays["false_alarms"].shape
@@ -76,6 +80,8 @@ def restore(
     ledger.false_alarms = arrays["false_alarms"].take(old, axis=1)
     ledger.unchanged = arrays["unchanged"].take(old, axis=1)
     ledger.false_alarms[:, old < 0] = ledger.unchanged[:, old < 0] = 0
+    if "too_late" in arrays:
+        ledger.too_late = np.where(old < 0, 0, arrays["too_late"][old])
 
     def ragged(name: str) -> Ragged:
         return Ragged(arrays[f"{name}.lengths"], arrays[name])
@@ -107,9 +113,15 @@ def _renumbered(runs: Ints, sources: Sequence[int]) -> Tally:
 
 def _from_format_1(ledger: Ledger) -> None:
     """It kept no record of who joined when, but a late detector starts each stream paused."""
-    rows = np.arange(len(ledger.log.streams))
-    ledger.watched = sum(ledger.log.streams["watched"].tolist())
-    for detector, turns in enumerate(ledger.attendance):
-        if turns:
-            turns[0] = sum(attendance.joined(ledger, detector, rows).tolist())
-    attendance.share_again(ledger)
+    log = ledger.log
+    rows, watched = np.arange(len(log.streams)), log.streams["watched"]
+    ledger.watched = sum(watched.tolist())
+    stored, all_joined = [d for d, turns in enumerate(ledger.attendance) if turns], 0 * rows
+    for detector in stored:
+        lengths, records = log.signals.packed(log.signal_list(rows, detector))
+        signals, first = np.append(records, [0, 0]), np.cumsum(lengths) - lengths
+        is_late = (lengths > 0) & (code_of(signals[first]) == PAUSE) & (age_of(signals[first]) <= 0)
+        joined = np.where(lengths > 1, age_of(signals[first + 1]), watched) * is_late
+        ledger.attendance[detector] = [sum(joined.tolist())]
+        all_joined = np.maximum(all_joined, joined)
+    attendance.share(ledger, stored, all_joined)

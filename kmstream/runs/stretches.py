@@ -75,7 +75,7 @@ def differences(
     for number in range(len(stretches)):
         stretch = stretches[number]
         row, since, until = stretch[ROW], stretch[SINCE], stretch[UNTIL]
-        first, last = _detectors_of(history, stretch)
+        first, last = detectors_of(history, stretch)
         most = 2 * (2 * len(items(history.labels, row)) + 2) * (last - first)
         if count + most > len(out.keys):
             return number
@@ -114,7 +114,7 @@ def _follow(
 ) -> int:
     """Writes a stretch's difference; if it is `plain`, only for the detectors not in a lull."""
     row, since, until = stretch[ROW], stretch[SINCE], stretch[UNTIL]
-    (first, last), stream = _detectors_of(history, stretch), history.streams[row]
+    (first, last), stream = detectors_of(history, stretch), history.streams[row]
     opening = seek_change(items(history.labels, row), labels_before(history, row, since) - 1, -1)
     for side in range(2):
         now, inverse = (until, 0) if side else (since, -1)  # an inverted cell takes runs back
@@ -186,7 +186,7 @@ def normal_before(history: History, rules: RunRules, row: int, signals: Ints, la
 
 
 @inlined
-def _detectors_of(history: History, stretch: Ints) -> tuple[int, int]:
+def detectors_of(history: History, stretch: Ints) -> tuple[int, int]:
     only = stretch[DETECTOR]
     return (0, history.detectors) if only == EVERY_DETECTOR else (only, only + 1)
 

@@ -97,14 +97,15 @@ def trace(
     ledger.catch_up(rows)
     streams = ledger.log.streams[rows]
     stops = streams["watched"] + streams["ended"] if pending else streams["counted"]
-    placed = _runs(ledger, stretches_of(rows, streams["floor"], stops, detector))
-    kinds = kind_of(placed.keys)
-    ages = streams["floor"], np.minimum(stops, streams["watched"]), streams["joined"]
+    floors = ledger.log.remembered_from(rows, detector)
+    placed = _runs(ledger, stretches_of(rows, floors, stops, detector))
+    kinds, events = kind_of(placed.keys), placed.where(outcome_of(placed.keys) == ALARMED)
+    ages = floors, np.minimum(stops, streams["watched"]), streams["joined"]
     return Trace(
         ledger.settings.unit,
         names,
         Watched(rows, *(queries.lengths(ledger, it) for it in ages)),
-        _alarms(ledger, detector, rows, stops, placed.where(outcome_of(placed.keys) == ALARMED)),
+        _alarms(ledger, detector, rows, floors, stops, events),
         _changes(ledger, placed.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))),
         _normal_time(ledger, placed.where(kinds == CLEAN)),
         _normal_time(ledger, placed.where(kinds == STANDING)),
@@ -121,7 +122,7 @@ def _runs(ledger: Ledger, stretches: Ints) -> _Placed:
 
 
 def _alarms(
-    ledger: Ledger, detector: int, rows: Ints, stops: Ints, events: _Placed
+    ledger: Ledger, detector: int, rows: Ints, floors: Ints, stops: Ints, events: _Placed
 ) -> TracedAlarms:
     log = ledger.log
     lengths, records = log.signals.packed(log.signal_list(rows, detector))
@@ -129,7 +130,8 @@ def _alarms(
     ages, streams = age_of(signals), log.streams[owners]
     is_last = np.diff(owners, append=-1) != 0
     until = np.where(is_last, streams["watched"], np.roll(ages + alarmed(signals), -1))
-    chosen = (alarmed(signals) == 1) & (streams["floor"] <= ages) & (ages < stops.repeat(lengths))
+    chosen = (floors.repeat(lengths) <= ages) & (ages < stops.repeat(lengths))
+    chosen &= alarmed(signals) == 1
     owners, ages, is_last, until = (it[chosen] for it in (owners, ages, is_last, until))
     stands = code_of(signals[chosen]) == RAISE
     until = np.where(stands, until, ages + 1)
@@ -137,7 +139,7 @@ def _alarms(
     cleared[stands & is_last] = np.nan
 
     # An event stops just after its alarm. Ranked, an age fits in one number with its row.
-    events = events.where(events.stops > log.streams["floor"][events.rows])
+    events = events.where(events.stops > floors[rows.searchsorted(events.rows)])
     ranks = np.unique(np.append(ages, events.stops - 1), return_inverse=True)[1]
     places = np.append(owners, events.rows) * (len(ranks) + 1) + ranks
     verdicts = np.full(len(ages), IGNORED)

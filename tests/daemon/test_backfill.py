@@ -1,15 +1,16 @@
 """Detectors that are added to a daemon, and run over its kept samples."""
 
+import errno
 import threading
 
 import numpy as np
 import pytest
 from river import drift
 
-from kmstream import Monitor, Threshold
-from kmstream.daemon import Daemon
+from kmstream import Monitor, Threshold, checkpoint
+from kmstream.daemon import Daemon, watching
 from kmstream.detectors import CUSUM, Limit
-from tests.servers import wait_for
+from tests.servers import Client, wait_for
 
 OLD = {"old": CUSUM(threshold=3, warmup=50)}
 NEW = {"limit": Limit(high=2, deadband=1), "river": drift.PageHinkley(threshold=8)}
@@ -128,3 +129,88 @@ def test_an_edit_to_the_file_needs_no_restart_and_survives_a_kill(spawn, tmp_pat
     client = spawn(file, detector=None)
     raises = np.diff(VALUES[:1500] > 2, axis=0, prepend=False) & (VALUES[:1500] > 2)
     assert client.snapshot()[detectors()[1]].false_alarms == raises.sum()
+
+
+def test_a_noisy_detector_for_a_moment_costs_no_incident(configure):
+    def with_limit(high):
+        return configure(detectors=f"Limit:high={high}", monitor__history=100)
+
+    values = np.random.default_rng(0).normal(size=18_000).clip(-2, 2)
+    values[500::1000] = 5
+    with Daemon(with_limit(4)) as daemon:
+        daemon.submit({"stream": "a", "value": x} for x in values.tolist())
+        spans = [{"start": start, "end": start + 5} for start in range(500, 18_000, 1000)]
+        daemon.submit({"stream": "a", "incident": span} for span in spans[1:])
+        daemon.reconfigure(with_limit(0))
+        (noisy,) = filled(daemon).values()
+        assert noisy.detections + noisy.misses == 17
+        daemon.submit([{"stream": "a", "incident": spans[0]}])
+        daemon.reconfigure(with_limit(3))
+        (mended,) = filled(daemon).values()
+        assert (len(daemon.monitor.incidents()), mended.detections) == (18, 18)
+
+
+def test_a_detector_that_is_put_back_is_run_over_the_time_between(configure):
+    with Daemon(configure(), OLD | NEW) as daemon:
+        daemon.submit(samples(0, 600))
+        daemon.reconfigure(configure(), OLD)
+        daemon.submit(samples(600, 900))
+        label(daemon)
+        daemon.reconfigure(configure(), OLD | NEW)
+        filled(daemon)
+        daemon.submit(samples(900, 2000))
+        assert daemon.monitor.snapshot() == all_along(OLD | NEW, 0, 2000)
+
+
+def test_new_rules_are_taken_at_a_restart_and_while_it_runs(configure):
+    def with_rules(**rules):
+        monitor = Monitor(NEW, **rules)
+        monitor.update_many(list("abc") * 1000, VALUES[:1000].ravel())
+        monitor.mark_incident("a", 700, 760)
+        return monitor.snapshot()
+
+    with Daemon(configure(), NEW) as daemon:
+        daemon.submit(samples(0, 1000))
+        label(daemon)
+    with Daemon(configure(monitor__lead=100), NEW) as daemon:
+        assert daemon.monitor.snapshot() == with_rules(lead=100)
+        daemon.reconfigure(configure(monitor__settle=50), NEW)
+        assert daemon.monitor.snapshot() == with_rules(settle=50)
+        with pytest.raises(ValueError, match=r"monitor\.runs is 'first'"):
+            daemon.reconfigure(configure(monitor__runs="first"), NEW)
+    with Daemon(configure(), NEW) as daemon:
+        assert daemon.monitor.snapshot() == with_rules()
+
+
+def test_settings_that_have_lost_external_lose_no_outside_alarm(configure):
+    def alarm(daemon, at):
+        daemon.submit([{"stream": "a", "alarm": "pager", "at": at}])
+
+    with Daemon(configure(external="pager")) as daemon:
+        daemon.submit(samples(0, 100))
+        daemon.reconfigure(configure())
+        alarm(daemon, 10)
+    with Daemon(configure()) as daemon:
+        alarm(daemon, 20)
+        assert daemon.monitor.snapshot()["pager"].false_alarms == 2
+        daemon.reconfigure(configure(external=[]))
+        assert "pager" not in daemon.monitor.detectors
+
+
+def test_a_change_that_found_the_disk_full_is_tried_again(configure, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (file := tmp_path / "kmstream.toml").write_text("# saved")
+    monkeypatch.setattr(watching, "_AGAIN_SECONDS", 0)
+    with Daemon(configure()) as daemon, Client(daemon.url) as client:
+        follower = threading.Thread(
+            target=daemon.follow, args=[file, lambda: configure(detectors="Limit:high=1")]
+        )
+        with monkeypatch.context() as patch:
+            patch.setattr(checkpoint, "write", full)
+            follower.start()
+            wait_for(lambda: "settings_applied 0" in client.get("/metrics").text)
+        wait_for(lambda: list(daemon.monitor.detectors) == ["Limit(high=1)"])
+        daemon.stopping.set()
+        follower.join()

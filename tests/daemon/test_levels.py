@@ -77,12 +77,13 @@ def test_outside_alarms_clear_over_kafka(serving, cluster):  # noqa: F811
         check_pages(client)
 
 
-def test_a_parameter_that_is_changed_back_brings_its_history_back(configure, folder):
+def test_a_parameter_that_is_changed_back_brings_its_history_back_with_no_sample_kept(configure):
     for threshold, alarms in (3, 2), (6, 1), (3, 4), (6, 2):
-        with opened(configure(), {"high": km.detectors.Limit(high=threshold)}) as state:
+        with opened(
+            configure(samples__age=0), {"high": km.detectors.Limit(high=threshold)}
+        ) as state:
             post(state, *samples(0, 5, 0, 7, 0))
             assert state.state.monitor.snapshot()["high"].false_alarms == alarms
-    assert not list(folder.glob("replaced-*"))
 
 
 def test_serve_takes_the_specs_that_evaluate_takes(serving, tmp_path, monkeypatch):

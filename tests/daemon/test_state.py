@@ -146,6 +146,7 @@ def test_a_refusal_never_loads_the_state_again(configure):
 def test_a_bad_line_is_named_and_nothing_is_applied(configure, last):
     with opened(configure(monitor__history=2), BOTH) as state:
         post(state, *samples(5, 5, 5, 5, 5))
+        post(state, *({"stream": "a", "label": "change", "at": at} for at in (1, 2, 3)))
         assert post(state, *samples(0), {"stream": "a"} | last).refusals[0].event == 1
         assert state.state.monitor.snapshot().samples == 5
 
@@ -180,9 +181,9 @@ def test_the_tail_is_replayed_with_the_old_detectors_and_limits(configure):
         post(state, *samples(0, 5, 2), {"stream": "a", "alarm": "pager", "at": 0})
         assert post(state, *samples(5, stream="b")).refusals[0].reason == "limit"
     changed = HIGH | {"low": Threshold(abs, threshold=2), "new": Threshold(abs, threshold=4)}
-    with opened(configure(), changed) as state:
+    with opened(configure(samples__age=0), changed) as state:
         post(state, *samples(5))
-    with opened(configure(), changed) as state:
+    with opened(configure(samples__age=0), changed) as state:
         snapshot = state.state.monitor.snapshot()
     with opened(configure(), BOTH) as state:
         assert state.state.monitor.snapshot()["pager"].false_alarms == 1
@@ -200,22 +201,22 @@ def test_an_unseeded_random_detector_replays_alike(configure):
     assert before["ks"].false_alarms
 
 
-def test_changed_rules_are_refused(configure):
+def test_another_clock_is_refused(configure):
     with opened(configure()):
         pass
-    with pytest.raises(ValueError, match=r"monitor\.max_delay is 5, but .* None"):
-        StateFolder(configure(monitor__max_delay=5), HIGH)
+    with pytest.raises(ValueError, match=r"monitor\.clock is 'time', but .* 'sample'"):
+        StateFolder(configure(monitor__clock="time", monitor__max_gap=5), HIGH)
 
 
 def test_history_can_be_raised_and_lowered(configure):
     late = {"stream": "a", "label": "change", "at": 21}
-    with opened(configure(monitor__history=2)) as state:
+    with opened(configure(samples__age=0, monitor__history=2)) as state:
         post(state, *samples(*[5] * 20))
-    with opened(configure(monitor__history=50)) as state:
+    with opened(configure(samples__age=0, monitor__history=50)) as state:
         post(state, *samples(*[5] * 20))
         assert post(state, late | {"at": 0}).refusals  # what is forgotten stays so
         assert post(state, late).events == 1
-    with opened(configure(monitor__history=2)) as state:
+    with opened(configure(samples__age=0, monitor__history=2)) as state:
         assert post(state, late | {"label": "withdraw"}).refusals
         scores = state.state.monitor.snapshot()["high"]
     assert (scores.false_alarms, scores.detections) == (21, 1)

@@ -1,11 +1,14 @@
 """`evaluate` on a daemon's state folder, against the daemon's own scores."""
 
+import pickle
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kmstream as km
+from kmstream import checkpoint
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
 from tests.servers import wait_for
@@ -86,3 +89,17 @@ def test_what_cannot_be_is_named(tmp_path):
         km.evaluate(tmp_path)
     with pytest.raises(ValueError, match="a state folder takes no label"):
         km.evaluate(tmp_path, label="fault")
+
+
+def test_no_pickle_in_the_folder_is_opened(tmp_path):
+    class Touching:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    with daemon_in(tmp_path, {}, {"": km.External()}) as daemon:
+        daemon.submit([{"stream": "a", "value": 2}])
+    with checkpoint.opened(tmp_path / "checkpoint.db") as parts:
+        changed = dict(parts) | dict.fromkeys(["template/0", "state/0"], pickle.dumps(Touching()))
+    checkpoint.write(tmp_path / "checkpoint.db", changed.items())
+    assert km.evaluate(tmp_path, SPEC).snapshot.samples == 1
+    assert not (tmp_path / "ran").exists()

@@ -45,13 +45,14 @@ def test_it_keeps_its_group_indices_and_labels(rules):
     assert (found.snapshot()["high"].false_alarms, found.snapshot()["high"].detections) == (3, 2)
 
 
-def test_its_detectors_start_afresh_and_their_runs_are_censored():
+def test_its_detectors_go_on_as_they_were():
     monitor = km.Monitor({"limit": km.detectors.Limit(high=3)})
     for values in [0, 0, 0], [0, 5], [5, 0]:
         monitor.update_many("a", values)
         idle(monitor, "a")
+        monitor = pickle.loads(pickle.dumps(monitor))
     clean, _ = monitor.runs("limit")
-    assert list(zip(*clean[1:], strict=True)) == [(3, False), (2, True), (1, True)]
+    assert list(zip(*clean[1:], strict=True)) == [(5, True)]
 
 
 def test_an_end_is_for_good_and_so_is_the_oldest_of_too_many():

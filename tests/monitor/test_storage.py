@@ -102,6 +102,6 @@ def test_counts_and_labels_are_plain_data():
         "i",
         "b",
     }
-    newer = json.dumps(json.loads(parts["monitor"]) | {"format": 3}).encode()
-    with pytest.raises(ValueError, match="has format 3"):
+    newer = json.dumps(json.loads(parts["monitor"]) | {"format": 99}).encode()
+    with pytest.raises(ValueError, match="has format 99"):
         km.Monitor.restore(parts | {"monitor": newer})

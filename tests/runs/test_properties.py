@@ -118,7 +118,9 @@ def test_a_short_history_refuses_old_labels_and_keeps_the_rest_right(case, rules
         monitor.update_many("s", [x])
     case.changes = [at for at, change in accepted if change]
     case.recoveries = [at for at, change in accepted if not change]
-    check(monitor.snapshot(), [case], **rules)
+    for name, scores in monitor.snapshot().items():
+        if not scores.too_late:
+            assert counted(scores) == expected([case], levels=LEVELS[name], **rules)
 
 
 def less(now, then):

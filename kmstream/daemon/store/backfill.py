@@ -15,6 +15,7 @@ from kmstream.monitor import Monitor, Settings
 
 _ALL_HISTORY = 10**12
 _CHUNK = 2**14  # samples between two looks at whether to stop
+_RECORDS = 2**18  # of signals and gaps in the replay, after which the monitor takes them
 _CAUGHT_UP = 0.02  # seconds. What a round this short leaves is little enough to pause ingest for.
 _ROUNDS = 20  # after which ingest pauses all the same, or a slow detector would never catch up
 
@@ -22,11 +23,12 @@ _ROUNDS = 20  # after which ingest pauses all the same, or a slow detector would
 class Backfill:
     """The detectors run in a monitor of their own, the *replay*, whose streams are serials."""
 
-    def __init__(
-        self, monitor: Monitor, detectors: Mapping[str, object], kept: KeptSamples
-    ) -> None:
-        self.detectors, self._monitor, self._kept = detectors, monitor, kept
-        self._start_at(0)
+    def __init__(self, monitor: Monitor, kept: KeptSamples) -> None:
+        self.detectors = {name: monitor.detectors[name] for name in monitor.awaiting_backfill}
+        self._monitor, self._kept = monitor, kept
+        segments = kept.segments
+        unbroken = segment.unbroken(segments, segments[-1].footer.stop) if segments else []
+        self._start_at(unbroken[0].footer.first if unbroken else 0)
         self._stopping = False
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._catch_up, name="backfill", daemon=True)
@@ -46,13 +48,12 @@ class Backfill:
         return not self._thread.is_alive()
 
     def finish(self) -> Exception | None:
-        """Gives the monitor what came of it, or returns why not. No sample may come meanwhile."""
+        """The detectors join. Returns what cut it short, if any. No sample may come meanwhile."""
         if not self._error:
             self._catch_up(rounds=1)
-        if not self._error:
-            if self._next != self._monitor.taken:  # the last ones were not kept
-                self._start_at(self._monitor.taken)
-            self._monitor.adopt(self._replay)
+        if self._error or self._next != self._monitor.taken:  # so they join at the present
+            self._start_at(self._monitor.taken)
+        self._monitor.adopt(self._replay)
         return self._error
 
     def stop(self) -> None:
@@ -61,6 +62,7 @@ class Backfill:
     def _start_at(self, number: int) -> None:
         self._replay = _replay(self.detectors, self._monitor.settings)
         self._first = self._next = number
+        self._most_records = _RECORDS
 
     def _catch_up(self, rounds: int = _ROUNDS) -> None:
         try:
@@ -68,7 +70,9 @@ class Backfill:
                 start = time.monotonic()
                 self._round()
                 if self._stopping or time.monotonic() - start < _CAUGHT_UP:
-                    return
+                    break
+            if rounds > 1 and not self._stopping:  # so that little is left to count in `finish`
+                self._hand_over()
         except Exception as error:
             self._error = error
 
@@ -81,7 +85,14 @@ class Backfill:
                 if self._stopping:
                     return
                 _feed(self._replay, table.slice(start, _CHUNK))
+                if self._replay.records > self._most_records:
+                    self._hand_over()
             self._next = stop
+
+    def _hand_over(self) -> None:
+        self._monitor.take_signals(self._replay)
+        # Each stream keeps a few, and in a large fleet those must not set off the next at once.
+        self._most_records = _RECORDS + 2 * self._replay.records
 
 
 def check_suitable(detectors: Mapping[str, object], settings: Settings, kept: KeptSamples) -> None:

@@ -11,7 +11,7 @@ neither.
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -31,13 +31,16 @@ from kmstream.daemon.store.failure import ReplayError
 from kmstream.daemon.store.journal import Journal
 from kmstream.daemon.store.samples import KeptSamples
 from kmstream.daemon.store.state import Notes, State
-from kmstream.detectors import External, fingerprint
+from kmstream.detectors import External, fingerprint, identity
 from kmstream.detectors.templates import Template
 from kmstream.monitor import Monitor, Settings, storage
+from kmstream.monitor.monitor import checked_detectors
+from kmstream.runs import recounting
 
 FORMAT = 2
 
 _LZ4 = pa.Codec("lz4")  # streams' names repeat, and may be long
+_EXTERNAL = fingerprint(External())
 _ENTRY = msgspec.msgpack.Decoder(list[Delivery])
 
 
@@ -102,14 +105,14 @@ class StateFolder:
     def save_now(self) -> None:
         self._with_room(lambda: self.save(self.state.notes.entry, self.frozen()))
 
-    def change_detectors(self, detectors: Mapping[str, Template]) -> bool:
-        """Returns whether they differ. If it raises, nothing has changed."""
+    def change(self, detectors: Mapping[str, Template], settings: Settings) -> bool:
+        """Returns whether they differ from those in use. If it raises, nothing has changed."""
         before, fingerprints = self.state, _fingerprints(detectors)
-        if list(fingerprints.items()) == list(before.notes.fingerprints.items()):
+        if not self._differs(before, fingerprints, settings):
             return False
         notes = msgspec.msgpack.decode(before.dump_notes(), type=Notes)
-        with self._set_aside(before) as spare:
-            monitor = Monitor.load(spare, detectors)
+        with self._set_aside(before) as parts:
+            monitor = self._monitor(parts, detectors, asdict(settings))
         try:
             self._go_on_with(monitor, notes, fingerprints)
             self.save_now()
@@ -134,13 +137,6 @@ class StateFolder:
             self.samples.follow(state.monitor)
 
     def _go_on_with(self, monitor: Monitor, notes: Notes, fingerprints: dict[str, str]) -> None:
-        old = notes.fingerprints.items()
-        notes.new_detectors = [
-            name
-            for name, template in monitor.detectors.items()
-            if name in notes.new_detectors or (name, fingerprints[name]) not in old
-            if not isinstance(template, External) and monitor.taken
-        ]
         notes.fingerprints = fingerprints
         monitor.promise_one_writer(partial(time.sleep, 0.001))
         self.state = State(monitor, notes)
@@ -159,10 +155,10 @@ class StateFolder:
             state = State(Monitor(self._detectors, **asdict(settings)), Notes())
             state.notes.fingerprints = self._fingerprints
         notes = msgspec.msgpack.decode(state.dump_notes(), type=Notes)
-        if differs := self._differs(state, settings):
-            with self._set_aside(state) as spare:
+        if differs := self._differs(state, self._fingerprints, settings):
+            with self._set_aside(state) as parts:
                 del state  # so that memory never holds two
-                monitor = Monitor.load(spare, self._detectors, history=settings.history)
+                monitor = self._monitor(parts, self._detectors, asdict(settings))
         else:
             monitor = state.monitor
         # A stream is not idle while the daemon is down.
@@ -180,33 +176,34 @@ class StateFolder:
         if differs or notes.waiting or discard_journal:
             self.save_now()
 
-    def _differs(self, state: State, settings: Settings) -> bool:
+    def _differs(self, state: State, fingerprints: dict[str, str], settings: Settings) -> bool:
         """Raises ValueError if it differs in what cannot change."""
-        monitor = state.monitor
-        for key, value in asdict(settings).items():
-            if (before := getattr(monitor.settings, key)) != value and key != "history":
-                raise ValueError(
-                    f"monitor.{key} is {value!r}, but {self.path.parent} was counted with "
-                    f"{before!r}; set it back, or give another state folder"
-                )
-        return not self._has_detectors(state.notes) or monitor.settings != settings
+        try:
+            recounting.check_change(state.monitor.settings, settings)
+        except ValueError as error:
+            raise ValueError(f"{self.path.parent}: monitor.{error} in another folder") from None
+        return not _has_detectors(state.notes, fingerprints) or state.monitor.settings != settings
 
-    def _set_aside(self, state: State) -> AbstractContextManager[Path]:
+    @contextmanager
+    def _set_aside(self, state: State) -> Iterator[Mapping[str, bytes]]:
+        """The state's parts, on disk, so that they take no memory beside what is made of them."""
         spare = self.path.with_name(f".{self.path.name}.spare.tmp")
+        self._with_room(partial(_write, spare, state))
+        del state
+        try:
+            with checkpoint.opened(spare) as parts:
+                yield parts
+        finally:
+            spare.unlink()
 
-        def write() -> None:
-            with _frozen(state) as parts:
-                checkpoint.write(spare, parts)
-
-        self._with_room(write)
-        return _temporary(spare)
-
-    def _kept(self, notes: Notes) -> set[str]:
-        stored = notes.fingerprints
-        return {name for name, it in self._fingerprints.items() if stored.get(name, it) == it}
-
-    def _has_detectors(self, notes: Notes) -> bool:
-        return list(notes.fingerprints.items()) == list(self._fingerprints.items())
+    def _monitor(
+        self,
+        parts: Mapping[str, bytes],
+        detectors: Mapping[str, Template] | None,
+        rules: Mapping[str, object],
+    ) -> Monitor:
+        wanted = None if detectors is None else checked_detectors(detectors)
+        return Monitor.of(storage.load(parts, wanted, rules, backfills=bool(self._keeping.age)))
 
     def _replay(self, trust: bool) -> State:
         state = self._load(trust)
@@ -243,25 +240,35 @@ class StateFolder:
                 "incomplete; if you know that it is whole, write 0 in that file"
             )
         # The journal is replayed with the detectors that it was written for.
-        detectors = self._detectors if self._has_detectors(notes) else None
+        detectors = self._detectors if _has_detectors(notes, self._fingerprints) else None
         if detectors is None and self.journal.last > notes.entry:
             # But one that was taken out may be why the journal was left: it may hang or crash.
-            parts = storage.without_code(parts, but=self._kept(notes))
-        return State(Monitor.restore(parts, detectors), notes)
+            kept = identity.sources(notes.fingerprints, self._fingerprints)
+            parts = storage.without_code(parts, but=set(filter(None, kept)))
+        return State(self._monitor(parts, detectors, {}), notes)
+
+
+def external_detectors(state: Path) -> list[str]:
+    """The names of those that a state folder has, if its checkpoint can be read."""
+    with suppress(CheckpointError, OSError), checkpoint.opened(state / "checkpoint.db") as parts:
+        stored = storage.fingerprints(parts)
+        return [name for name in stored if identity.same_detector(stored[name], _EXTERNAL)]
+    return []
+
+
+def _has_detectors(notes: Notes, fingerprints: dict[str, str]) -> bool:
+    return list(notes.fingerprints.items()) == list(fingerprints.items())
+
+
+def _write(path: Path, state: State) -> None:
+    with _frozen(state) as parts:
+        checkpoint.write(path, parts)
 
 
 @contextmanager
 def _frozen(state: State) -> Iterator[Parts]:
     with state.monitor.frozen() as parts:
         yield chain([("daemon", state.dump_notes())], parts)
-
-
-@contextmanager
-def _temporary(path: Path) -> Iterator[Path]:
-    try:
-        yield path
-    finally:
-        path.unlink()
 
 
 def _fingerprints(detectors: Mapping[str, Template]) -> dict[str, str]:

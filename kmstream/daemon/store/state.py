@@ -39,7 +39,6 @@ class Notes(msgspec.Struct):
     format: int = 1  # of the journal's entries that follow
     entry: int = 0  # the last of the journal's that is applied
     fingerprints: dict[str, str] = {}
-    new_detectors: list[str] = []  # which are yet to be run over the kept samples
     max_streams: int = 0
     future: float = 0.0
     lateness: float = 0.0

@@ -1,4 +1,4 @@
-"""A detector that joins late and adopts a replay, against one that ran on those samples."""
+"""A detector that joins late and is backfilled, against one that ran on those samples."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,8 @@ from river import drift
 
 from kmstream import Monitor, Threshold
 from kmstream.detectors import CUSUM, Limit, Standardise
+from kmstream.monitor import storage
+from kmstream.runs.recounting import FIXED
 
 OLD = {"old": Threshold(abs, 2)}
 NEW = {
@@ -54,18 +56,32 @@ class Story:
                 monitor.mark_change(int(self.streams[first]), places[first])
                 monitor.mark_recovery(int(self.streams[first]), places[first] + last - first)
 
-    def adopted(self, kept_from, **rules):
-        monitor = Monitor(OLD, **self.rules, **rules)
-        monitor.on_samples = lambda taken: None
-        self.feed(monitor, 0, 600)
-        monitor = Monitor.restore(monitor.checkpoint(), OLD | NEW)
-        monitor.on_samples = lambda taken: None
+    def backfilled(self, kept_from, there_until=0, labelled=False, **rules):
+        """The new detectors are there until some sample, and come back at sample 600."""
+        monitor = with_detectors(Monitor(OLD | NEW, **self.rules, **rules), OLD | NEW)
+        if labelled:
+            self.label(monitor)
+        self.feed(monitor, 0, there_until)
+        monitor = with_detectors(monitor, OLD)
+        self.feed(monitor, there_until, 600)
+        monitor = with_detectors(monitor, OLD | NEW)
         self.feed(monitor, 600, 700)
-        replay = Monitor(NEW, **self.rules)
-        self.feed(replay, kept_from, 700, np.array([monitor.serials(n)[0] for n in range(3)]))
+        serials = np.array([monitor.serials(n)[0] for n in range(3)])
+        for last in 400, 700:  # the first attempt is cut short by a restart
+            monitor = with_detectors(monitor, OLD | NEW)
+            replay = Monitor(NEW, **{key: rule for key, rule in self.rules.items() if key in FIXED})
+            for start in range(kept_from, last, 31):
+                self.feed(replay, start, min(start + 31, last), serials)
+                monitor.take_signals(replay)
         monitor.adopt(replay)
         self.feed(monitor, 700, 900)
         return monitor
+
+
+def with_detectors(monitor, detectors):
+    monitor = Monitor.of(storage.load(monitor.checkpoint(), detectors, {}, backfills=True))
+    monitor.on_samples = lambda taken: None
+    return monitor
 
 
 def scores(snapshot, names):
@@ -76,19 +92,15 @@ def means(scores):
     return scores.arl.mean, scores.add.mean, scores.mtbfa.mean, scores.time_in_alarm
 
 
-def clean_time(scores):
-    return round(scores.mtbfa.mean * scores.false_alarms)
-
-
 @pytest.mark.parametrize("rules", RULES)
-@pytest.mark.parametrize("seed", range(3))
-def test_with_every_sample_kept_it_is_as_if_it_had_always_been_there(seed, rules):
+@pytest.mark.parametrize(("seed", "there_until"), [(0, 0), (1, 0), (2, 140), (3, 333), (4, 600)])
+def test_with_every_sample_kept_it_is_as_if_it_had_always_been_there(seed, there_until, rules):
     story, always = Story(seed, rules), Monitor(OLD | NEW, **rules)
-    monitor = story.adopted(kept_from=0)
+    monitor = story.backfilled(0, there_until)
     story.feed(always, 0, 900)
     for each in monitor, always:
         story.label(each)
-    assert monitor.snapshot() == always.snapshot()
+    assert monitor.snapshot() == always.snapshot() == monitor.snapshot().shared
     if "window" in rules:
         assert monitor.snapshot(recent=True) == always.snapshot(recent=True)
 
@@ -97,7 +109,7 @@ def test_with_every_sample_kept_it_is_as_if_it_had_always_been_there(seed, rules
 @pytest.mark.parametrize("seed", range(3))
 def test_it_has_the_scores_of_a_start_at_the_first_kept_sample(seed, rules):
     story, later, old = Story(seed, rules), Monitor(NEW, **rules), Monitor(OLD, **rules)
-    monitor = story.adopted(kept_from=235)
+    monitor = story.backfilled(kept_from=235)
     story.feed(later, 235, 900)
     story.feed(old, 0, 900)
     for each in monitor, later, old:
@@ -109,9 +121,11 @@ def test_it_has_the_scores_of_a_start_at_the_first_kept_sample(seed, rules):
     assert [means(snapshot.shared[it]) for it in NEW] == [means(theirs[it]) for it in NEW]
 
 
-def test_what_history_no_longer_reaches_is_left_out_for_all():
-    story = Story(0, {})
-    monitor = story.adopted(kept_from=0, history=3)
-    shared, whole = monitor.snapshot().shared, monitor.snapshot()
-    assert 0 < clean_time(shared["river"]) <= clean_time(whole["river"]) < clean_time(whole["old"])
-    assert clean_time(shared["old"]) == clean_time(shared["river"])
+@pytest.mark.parametrize("rules", RULES)
+def test_it_counts_far_more_alarms_than_history_holds(rules):
+    story, always = Story(0, rules), Monitor(OLD | NEW, **rules)
+    monitor = story.backfilled(0, labelled=True, history=8)
+    story.label(always)
+    story.feed(always, 0, 900)
+    assert monitor.snapshot() == always.snapshot()
+    assert len(monitor.timeline(0).alarms["limit"]) <= 20
