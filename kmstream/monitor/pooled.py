@@ -1,5 +1,6 @@
 """A detector inside a river model that clones it: all the clones, scored together."""
 
+import inspect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Self, TypeVar
@@ -8,7 +9,11 @@ from river import base
 
 from kmstream.detectors import External
 from kmstream.detectors.setups import setup_of
+from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import Detector, fresh, is_level, require_detector
+from kmstream.detectors.timing import Clock, attach
+from kmstream.detectors.used_keys import UsedKeys
+from kmstream.monitor import samples
 from kmstream.monitor.members import Mark, Member, Members
 from kmstream.monitor.monitor import Monitor
 from kmstream.monitor.scores import Scores
@@ -21,6 +26,7 @@ T = TypeVar("T")
 
 _DRIFT, _WARNING = "", " warning"  # what follows the detector's name
 _ALL_HISTORY = 10**12
+_NOT_ADVANCED = "call advance() on this Pooled detector before each row is learnt"
 
 
 class Pooled(base.DriftDetector):
@@ -43,6 +49,8 @@ class Pooled(base.DriftDetector):
 
     drift_detected = False
     _member: Member | None = None
+    _used: UsedKeys | None = None
+    _takes_time = False
 
     def __init__(self, detector: Detector, **rules: Any) -> None:
         require_detector(detector)
@@ -52,6 +60,8 @@ class Pooled(base.DriftDetector):
         self.settings = replace(Settings(**rules), changes=rules.get("changes", "shift"))
         self._members, self._is_level = Members(self.settings), is_level(detector)
         self._warns = hasattr(detector, "warning_detected")
+        self._used = UsedKeys([detector], self._clock)
+        self._takes_time = attach(detector, self._clock)
 
     def advance(self, at: Place | None = None) -> None:
         """Says which row the model learns next: its number, by default the next, or its time."""
@@ -66,13 +76,23 @@ class Pooled(base.DriftDetector):
             yield row
 
     def update(self, x: object) -> None:
-        if (now := self._members.now) is None:
-            raise ValueError("call advance() on this Pooled detector before each row is learnt")
-        member, detector = self._member, self.detector
+        members, detector = self._members, self.detector
+        if (now := members.now) is None:
+            if not members.is_copy:
+                raise ValueError(_NOT_ADVANCED)
+            members.ran_unscored = True
+            self._run(x, None)
+            return
+        member = self._member
         if member is None:
-            member = self._member = self._members.join(now)
-        detector.update(x)
-        self.drift_detected = detector.drift_detected
+            member = self._member = members.join(now)
+        is_taken = False  # A sample on which the detector fails is missing too.
+        try:
+            is_taken = self._run(x, now)
+        finally:
+            members.feed(member, now, is_taken)
+        if not is_taken:
+            return
         if self.drift_detected or self._is_level:
             member.note(_DRIFT, self.drift_detected, now, self._is_level)
         if self._warns:  # a drift can come with no warning before it
@@ -81,12 +101,17 @@ class Pooled(base.DriftDetector):
     def clone(
         self, new_params: dict[str, object] | None = None, include_attributes: bool = False
     ) -> Self:
-        """One with the same parameters joins the pool."""
-        if include_attributes or new_params not in (None, {}, self._get_params()):
-            return super().clone(new_params, include_attributes)
+        """A model's own clones join the pool. A copy of the whole model has a pool of its own."""
+        # A model calls `clone()` on its detector, while `model.clone()` passes the parameters.
+        joins = not new_params or (new_params == self._get_params() and _is_called_by_a_model())
+        if include_attributes or not joins:
+            copy = super().clone(new_params, include_attributes)
+            copy._members.is_copy = self._members.was_copied = True
+            return copy
         clone = object.__new__(type(self))
         vars(clone).update(vars(self), detector=fresh(self.detector), _member=None)
         clone.drift_detected = False
+        attach(clone.detector, self._clock)
         return clone
 
     def mark_change(self, at: Place, kind: str | None = None) -> None:
@@ -97,8 +122,11 @@ class Pooled(base.DriftDetector):
         self._mark(at, False, None)
 
     def unmark(self, at: Place) -> None:
-        if self._members.labels.pop(self._position(at), None) is None:
-            raise ValueError(f"there is no label at {at}")
+        """Withdraws the labels at `at`, if there are any."""
+        position, labels = self._position(at), self._members.labels
+        for key, label in labels.copy().items():
+            if label.at == position:
+                del labels[key]
 
     @property
     def alarms(self) -> list[float]:
@@ -114,23 +142,30 @@ class Pooled(base.DriftDetector):
     def snapshot(self, recent: bool = False) -> Snapshot:
         """As `Monitor.snapshot`, with the detector under its class's name."""
         members, name = self._members, type(self.detector).__name__
+        if members.now is None and members.ran_unscored:
+            raise ValueError(_NOT_ADVANCED)
+        if members.now != members.first and members.was_copied and not members.every:
+            raise ValueError(
+                "this Pooled detector has seen no sample, and its model was cloned: the clone has "
+                "a pool of its own, so advance and ask that one, as in clone.drift_detector"
+            )
         flags = {name + flag: flag for flag in [_DRIFT, _WARNING][: 1 + self._warns]}
         monitor, now = self._monitor(flags), members.now or 0
         for stream, life in enumerate(members.lives(now)):
-            *earlier, last = life.spans
-            for span in earlier:
+            for span in life.spans:
+                if span[0] in life.missing:  # The monitor knows how much time these two cover.
+                    monitor.update(stream, None, life.missing[span[0]])
+                    monitor.update(stream, 0.0, span[0])
                 monitor.record(stream, {}, span)
-            monitor.record(
-                stream, {key: life.alarms.get(it, []) for key, it in flags.items()}, last
-            )
+            monitor.record(stream, {key: life.alarms.get(flag, []) for key, flag in flags.items()})
             _mark(monitor, stream, life.labels)
-            if life.has_ended:
+            if life.has_ended and life.spans:
                 monitor.end(stream)
         return replace(
             monitor.snapshot(recent),
             settings=self.settings,
             setups=dict.fromkeys(flags, setup_of(self.detector)),
-            waiting_labels=sum(at > now for at in list(members.labels)),
+            waiting_labels=sum(label.at > now for label in members.labels.copy().values()),
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -141,6 +176,31 @@ class Pooled(base.DriftDetector):
     def __del__(self) -> None:
         if self._member is not None:
             self._members.leave(self._member)
+
+    @property
+    def _clock(self) -> Clock:
+        return Clock(self.settings.timed, self.settings.max_gap)
+
+    def _run(self, x: object, now: float | None) -> bool:
+        """Gives the detector a sample, unless that is missing. Returns whether it did."""
+        detector = self.detector
+        self.drift_detected &= self._is_level
+        try:
+            is_present = samples.sample(x, self._used) is not None
+        except TypeError:  # The detector may know what to do with text, or the like.
+            is_present = True
+        if not is_present:
+            if isinstance(detector, Chain):
+                detector.skip()
+            return False
+        if not self._takes_time:
+            detector.update(x)
+        elif now is None:
+            raise ValueError(_NOT_ADVANCED)
+        else:
+            detector.update(x, time=now)
+        self.drift_detected = bool(detector.drift_detected)
+        return True
 
     def _position(self, at: Place | None) -> float:
         return clock.checked_seconds(at) if self.settings.timed else clock.index_tick(at)
@@ -153,11 +213,26 @@ class Pooled(base.DriftDetector):
             trial.record(0, {}, members.span(members.first, members.now))
         kinds = {it.kind for it in members.labels.values()} - {None}
         _mark(trial, 0, [*(Mark(label.at, True, it) for it in kinds), label])
-        members.labels[label.at] = label
+        members.labels[label.at, change] = label
 
     def _monitor(self, names: Iterable[str]) -> Monitor:
         rules = asdict(replace(self.settings, history=_ALL_HISTORY))
         return Monitor(dict.fromkeys(names, External()), **rules)
+
+
+def _is_called_by_a_model() -> bool:
+    """Whether the `clone` under way is an ensemble's, which is making one of its members.
+
+    River gives that call the same arguments as a user's `model.clone()`, so only the caller tells.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_code.co_name != "clone" and frame.f_code.co_varnames[:1] == ("self",):
+            caller = frame.f_locals.get("self")
+            return isinstance(caller, base.Estimator) or type(caller).__module__.startswith(
+                "river."
+            )
+    return False
 
 
 def _mark(monitor: Monitor, stream: int, labels: Sequence[Mark]) -> None:

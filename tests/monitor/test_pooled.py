@@ -1,8 +1,10 @@
 """Real river models, against their own counts; and scripted clones, worked by hand."""
 
+import math
 import pickle
 import random
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 
 import pytest
 from river import base, drift, ensemble, evaluate, forest, metrics, naive_bayes, rules, tree
@@ -64,7 +66,6 @@ def test_every_alarm_of_every_clone_is_counted_and_the_model_is_unchanged(name, 
 def test_a_forests_own_counts_of_drifts_and_warnings_in_rivers_own_loop():
     drifts, warnings = km.Pooled(drift.ADWIN(0.001)), km.Pooled(drift.ADWIN(0.01))
     model = forest.ARFClassifier(3, drift_detector=drifts, warning_detector=warnings, seed=1)
-    model = model.clone()
     evaluate.progressive_val_score(drifts.counting(warnings.counting(rows())), model, metrics.F1())
     assert len(drifts.alarms) == model.n_drifts_detected() > 0
     assert len(warnings.alarms) == model.n_warnings_detected() > 0
@@ -171,8 +172,89 @@ def test_a_clone_with_other_parameters_has_a_pool_of_its_own():
     pooled = km.Pooled(drift.ADWIN())
     pooled.advance()
     other = pooled.clone({"detector": drift.ADWIN(delta=0.1)})
+    other.update(0)
     with pytest.raises(ValueError, match=r"call advance\(\)"):
-        other.update(0)
+        other.snapshot()
+    with pytest.raises(ValueError, match=r"call advance\(\)"):
+        km.Pooled(drift.ADWIN()).update(0)
+
+
+ENSEMBLES = {
+    "trees in SRP": lambda pooled: ensemble.SRPClassifier(MODELS["HAT"](pooled), 2, seed=1),
+    "bagged trees": lambda pooled: ensemble.BaggingClassifier(MODELS["HAT"](pooled), 2, seed=1),
+}
+
+
+@pytest.mark.parametrize("name", ["ARF", "SRP", "HAT", *ENSEMBLES])
+def test_training_a_clone_of_the_model_leaves_the_originals_scores(name):
+    pooled = km.Pooled(drift.ADWIN())
+    model = (MODELS | ENSEMBLES)[name](pooled)
+    for x, y in pooled.counting(rows(700)):
+        model.learn_one(x, y)
+    before, alarms = pooled.snapshot(), pooled.alarms
+    assert alarms  # so an ensemble's own clones of a tree have joined
+    unscored, scored = model.clone(), model.clone()
+    own = (scored.model if name in ENSEMBLES else scored).drift_detector
+    for x, y in own.counting(rows(700)):
+        unscored.learn_one(x, y)
+        scored.learn_one(x, y)
+    assert (pooled.snapshot(), pooled.alarms) == (before, alarms)
+    assert own.alarms == alarms
+
+
+def test_a_pool_whose_model_ran_only_as_a_clone_says_so():
+    pooled = km.Pooled(drift.ADWIN())
+    model = MODELS["ARF"](pooled).clone()
+    for x, y in pooled.counting(rows(5)):
+        model.learn_one(x, y)
+    with pytest.raises(ValueError, match="the clone has a pool of its own"):
+        pooled.snapshot()
+
+
+DETECTORS = [
+    Echo,
+    lambda: drift.PageHinkley(min_instances=3, threshold=1),
+    lambda: km.detectors.Limit(high=0.5),
+]
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_it_agrees_with_monitored(seed):
+    rng = random.Random(seed)
+    settings = {"changes": rng.choice(["fault", "shift"]), "runs": rng.choice(["all", "first"])}
+    settings |= {name: rng.choice([0, 0, 3]) for name in ("lead", "settle", "skip")}
+    places, is_timed = list(range(60)), seed % 2
+    if is_timed:
+        settings |= {"clock": "time", "max_gap": 5}
+        places = list(accumulate(rng.choices([1, 2, 9], [6, 3, 1], k=59), initial=1.7e9))
+    make = rng.choice(DETECTORS)
+    pooled, single = km.Pooled(make(), **settings), km.Monitored(make(), **settings)
+    for place in places:
+        x = rng.choices([0.0, 1.0, math.nan, None, math.inf], [12, 4, 2, 1, 1])[0]
+        pooled.advance(place)
+        pooled.update(x)
+        single.update(x, place if is_timed else None)
+        assert pooled.drift_detected == single.drift_detected
+    early = places[0] - 2 if is_timed else 0
+    spots = [early, *rng.sample(places, 4)]  # few, so that labels often share a row
+    for edit in rng.choices(["mark_change", "mark_recovery", "unmark"], [4, 4, 1], k=8):
+        at = rng.choice(spots)
+        getattr(pooled, edit)(at)
+        getattr(single, edit)(at)
+    assert figures(pooled.scores) == pytest.approx(figures(single.scores), abs=1e-4, nan_ok=True)
+
+
+def figures(scores):
+    counts = scores.false_alarms, scores.detections, scores.misses, len(scores.delays)
+    return *counts, scores.clean.counts.totals.watched, scores.arl.mean, scores.add.mean
+
+
+def test_a_row_is_watched_if_any_of_its_samples_is_there():
+    pooled = km.Pooled(Echo())
+    for row in pooled.counting([[0], [None, 1], [0, None], [None, None], [0]]):
+        for x in row:
+            pooled.update(x)
+    assert (pooled.alarms, pooled.scores.clean.counts.totals.watched) == ([1], 4)
 
 
 def test_the_metrics_serve_it():
