@@ -11,6 +11,7 @@ from kmstream.inputs import headers
 from kmstream.inputs.headers import HEAD_LINES, SPACES, Header
 from kmstream.inputs.names import folded
 from kmstream.inputs.parsed import ParsedTable, Row
+from kmstream.inputs.sheets import read_sheets, too_large
 from kmstream.inputs.sql import literal, location
 from kmstream.inputs.tables import Workspace
 
@@ -151,22 +152,16 @@ class Workbook(CellTable):
     def __init__(
         self, path: Path, sheet: str | None, wanted: Sequence[str], workspace: Workspace
     ) -> None:
-        import python_calamine as calamine
-
         super().__init__(path, workspace)
-        try:
-            with calamine.load_workbook(path) as book:
-                names = [it for it in book.sheet_names if sheet in (None, it)]
-                if not names:
-                    raise ValueError(f"{path} has no sheet {sheet!r}; it has {book.sheet_names}")
-                sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
-        except calamine.CalamineError as error:
-            raise ValueError(f"{path} is no workbook that can be read ({error})") from None
+        sheets = read_sheets(path, sheet, HEAD_LINES, workspace.scratch)
+        left_out = [each.name for each in sheets if not each.copy]
         found = []
-        for self._sheet in sheets:
+        for self._sheet in (each for each in sheets if each.copy):
             head = list(itertools.islice(self.records(0), HEAD_LINES))
             header = headers.best_header(((i, cells, "") for i, cells in head), wanted)
             found.append((header, [cells for _, cells in head], self._sheet))
+        if left_out and not any(header.found for header, _, _ in found):
+            raise too_large(path, f"the sheet {left_out[0]!r}")
         header, rows, self._sheet = max(found, key=lambda it: (it[0].found, len(it[0].names)))
         if (
             header.found
@@ -176,18 +171,14 @@ class Workbook(CellTable):
             raise ValueError(f"{path} has these columns on the sheets {rivals}; {choice}")
         if len(sheets) > 1 or sheet:
             self.title = f"{path}#{self._sheet.name}"
+        if len(sheets) > 1 and len(rows) == HEAD_LINES:
+            (self._sheet,) = read_sheets(path, self._sheet.name, HEAD_LINES, workspace.scratch)
+            if not self._sheet.copy:
+                raise too_large(path, f"the sheet {self._sheet.name!r}")
         self.start(header, rows, wanted)
+        if left_out:
+            note = f"the sheets {left_out} are too large to read, and were left out"
+            self.note = f"{self.note}; {note}" if self.note else note
 
     def records(self, skip: int) -> Iterator[Record]:
-        if self._sheet.start is not None:
-            rows: Iterator[tuple[int, Sequence[object]]] = enumerate(
-                self._sheet.iter_rows(preserve_errors=True), 1
-            )
-            for number, cells in itertools.islice(rows, skip, None):
-                yield number, [_text(cell) for cell in cells]
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")  # A workbook has no integers, and 7 may be a name.
-    return str(getattr(cell, "value", cell))  # An error such as #DIV/0! has its text in `value`.
+        return itertools.islice(enumerate(self._sheet.rows(), 1), skip, None)

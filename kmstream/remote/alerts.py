@@ -10,8 +10,8 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from kmstream.remote.lookback import label_text
 from kmstream.remote.prometheus import PrometheusApi
+from kmstream.remote.promql import label_text
 
 _MAX_POINTS = 10_000  # a query may have 11,000
 

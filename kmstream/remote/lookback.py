@@ -6,24 +6,15 @@ then leave out some of its terms. So the query runs as written, and a step is dr
 none of the series behind it has a new sample.
 """
 
-import json
-import re
 from collections import defaultdict
 
 import promql_parser as promql
 from msgspec.structs import replace
 
 from kmstream.remote.prometheus import PrometheusApi, Series
-
-_OPERATORS = {"Equal": "=", "NotEqual": "!=", "Re": "=~", "NotRe": "!~"}
-_STRING = re.compile(r"""`([^`]*)`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|#.*""")
+from kmstream.remote.promql import check_size, label_text, nodes, parse, selector_text
 
 Labels = frozenset[tuple[str, str]]
-
-
-def parse(query: str) -> promql.Expr:
-    """Raises ValueError. The parser reads escapes in raw strings, so those are quoted first."""
-    return promql.parse(_STRING.sub(lambda it: it[0] if it[1] is None else _quoted(it[1]), query))
 
 
 def without_repeats(
@@ -62,14 +53,14 @@ def without_repeats(
 
 def _selectors(query: str) -> list[promql.VectorSelector]:
     """None if the query has a range, whose value moves with no new sample, or is not PromQL."""
-    nodes: list[promql.Expr] = []
+    check_size(query)
     try:
-        promql.walk(parse(query), nodes.append)
+        parts = nodes(parse(query))
     except ValueError:  # a dialect, such as MetricsQL
         return []
-    if any(isinstance(node, promql.MatrixSelector | promql.SubqueryExpr) for node in nodes):
+    if any(isinstance(part, promql.MatrixSelector | promql.SubqueryExpr) for part in parts):
         return []
-    return [node for node in nodes if isinstance(node, promql.VectorSelector)]
+    return [part for part in parts if isinstance(part, promql.VectorSelector)]
 
 
 def _by_name(
@@ -80,21 +71,3 @@ def _by_name(
         return [selector_text(selector, selector.name)]
     metrics = api.query_range(f"count by (__name__) ({selector_text(selector)})", *span)
     return [selector_text(selector, series.metric.get("__name__", "")) for series in metrics]
-
-
-def selector_text(selector: promql.VectorSelector, name: str | None = None) -> str:
-    """The parser's own printing does not escape values."""
-    matchers = [] if name is None else [f"__name__={_quoted(name)}"]
-    for matcher in selector.matchers.matchers:
-        operator = _OPERATORS[str(matcher.op).removeprefix("MatchOp.")]
-        matchers.append(f"{label_text(matcher.name)}{operator}{_quoted(matcher.value)}")
-    modifiers = str(selector).rpartition("}")[2]
-    return f"{{{','.join(matchers)}}}{modifiers}"
-
-
-def label_text(name: str) -> str:
-    return name if name.isascii() and name.isidentifier() else _quoted(name)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import promql_parser as promql
 
-from kmstream.remote.lookback import parse, selector_text
+from kmstream.remote.promql import nodes, operators, parse, selector_text
 
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "==": "==", "!=": "!="}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 _ARITHMETIC["^"] = math.pow
-_MATCHING = r"(?:\s*(?:on|ignoring)\s*\([^)]*\))?"
+_MATCHING = re.compile(r"(?:\s*(?:on|ignoring)\s*\([^)]*\))?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -60,15 +60,18 @@ def condition_of(text: str) -> Condition:
     ['heat']
     """
     try:
-        nodes = _nodes(parse(text))
+        root = parse(text)
     except ValueError:  # A dialect, or a mistake. The server will tell which.
         return Condition(text, [], [])
+    parts = nodes(root)
     selectors = [
-        selector_text(it, it.name) for it in nodes if isinstance(it, promql.VectorSelector)
+        selector_text(it, it.name) for it in parts if isinstance(it, promql.VectorSelector)
     ]
-    watched = _watched(text, is_filtered=False)
-    if (halves := _halves(text)) and _compares(halves.node):
+    watched = _watched(text, root)
+    if (halves := _halves(text, root)) and _compares(halves.node):
         left, middle, right, node = halves
+        if not (_reads_as(left, node.lhs) and _reads_as(right, node.rhs)):
+            return Condition(text, watched, selectors)
         if math.isfinite(number := _constant(node.rhs)):
             around = f"{left}{middle} ", ""
             return Condition(left.strip(), watched, selectors, middle, number, around)
@@ -78,26 +81,27 @@ def condition_of(text: str) -> Condition:
     return Condition(text, watched, selectors)
 
 
-def _watched(text: str, *, is_filtered: bool) -> list[str]:
-    if halves := _halves(text):
+def _watched(text: str, root: promql.Expr, *, is_filtered: bool = False) -> list[str]:
+    if halves := _halves(text, root):
         left, _, right, node = halves
         if str(node.op) == "or":
-            return [x for it in (left, right) for x in _watched(it, is_filtered=is_filtered)]
+            first = _watched(left, node.lhs, is_filtered=is_filtered)
+            return first + _watched(right, node.rhs, is_filtered=is_filtered)
         if _compares(node):
             if node.modifier and node.modifier.matching:  # It changes the series' labels.
                 return []
-            has_series = any(isinstance(it, promql.VectorSelector) for it in _nodes(node.lhs))
-            return _watched(left if has_series else right, is_filtered=True)
-        if _filters(node):
-            return _watched(left, is_filtered=True)
-    return [text.strip()] if is_filtered and not any(map(_is_rare, _nodes(parse(text)))) else []
+            if not any(isinstance(it, promql.VectorSelector) for it in nodes(node.lhs)):
+                return _watched(right, node.rhs, is_filtered=True)
+        return _watched(left, node.lhs, is_filtered=True)
+    is_watched = is_filtered and not any(map(_is_rare, nodes(root))) and _reads_as(text, root)
+    return [text.strip()] if is_watched else []
 
 
 def _is_rare(node: promql.Expr) -> bool:
     """Whether it gives nothing while all is well, as `count(up == 0)` does."""
     if isinstance(node, promql.Call):
         return node.func.name.startswith("absent")
-    return isinstance(node, promql.AggregateExpr) and any(map(_filters, _nodes(node)))
+    return isinstance(node, promql.AggregateExpr) and any(map(_filters, nodes(node)))
 
 
 def _compares(node: promql.BinaryExpr) -> bool:
@@ -110,20 +114,32 @@ def _filters(node: promql.Expr) -> bool:
     return _compares(node) or str(node.op) in ("and", "unless")
 
 
-def _halves(text: str) -> _Halves | None:
-    """The text on each side of its outermost operator, if it has one."""
-    node = parse(text)
-    with suppress(ValueError):
-        if isinstance(node, promql.ParenExpr):
-            return _halves(re.sub(r"(?s)^(\s|#[^\n]*)*+\(|\)(\s|#[^\n]*)*+$", "", text))
-    if not isinstance(node, promql.BinaryExpr):
+def _halves(text: str, node: promql.Expr) -> _Halves | None:
+    """The text on each side of its outermost operator, if that is a filter or `or`."""
+    brackets = 0
+    while isinstance(node, promql.ParenExpr):
+        node, brackets = node.expr, brackets + 1
+    if not isinstance(node, promql.BinaryExpr) or not (_filters(node) or str(node.op) == "or"):
         return None
-    for it in re.finditer(re.escape(str(node.op)) + _MATCHING, text, re.IGNORECASE):
-        left, right = text[: it.start()], text[it.end() :]
-        with suppress(ValueError):
-            if (str(parse(left)), str(parse(right))) == (str(node.lhs), str(node.rhs)):
-                return _Halves(left, it[0], right, node)
-    return None
+    tokens, depth, cut = list(operators(text)), 0, None
+    for token in tokens:
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth == brackets and token[0].lower() == str(node.op):
+            cut = token  # These operators bind to the left, so the last is the outermost.
+    if cut is None:
+        return None
+    start = tokens[brackets - 1].end() if brackets else 0
+    stop = tokens[-brackets].start() if brackets else len(text)
+    matching = _MATCHING.match(text, cut.end())
+    end = matching.end() if matching else cut.end()
+    return _Halves(text[start : cut.start()], text[cut.start() : end], text[end:stop], node)
+
+
+def _reads_as(text: str, node: promql.Expr) -> bool:
+    try:
+        return str(parse(text)) == str(node)
+    except ValueError:
+        return False
 
 
 def _constant(node: promql.Expr) -> float:
@@ -136,9 +152,3 @@ def _constant(node: promql.Expr) -> float:
         with suppress(ArithmeticError, ValueError):
             return float(_ARITHMETIC[str(node.op)](_constant(node.lhs), _constant(node.rhs)))
     return math.nan
-
-
-def _nodes(root: promql.Expr) -> list[promql.Expr]:
-    nodes: list[promql.Expr] = []
-    promql.walk(root, nodes.append)
-    return nodes

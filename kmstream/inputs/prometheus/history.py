@@ -19,6 +19,7 @@ from kmstream.inputs.options import option
 from kmstream.remote.access import secret
 from kmstream.remote.lookback import without_repeats
 from kmstream.remote.prometheus import PrometheusApi, QueryError, Series
+from kmstream.remote.promql import check_size
 from kmstream.runs.clock import Length, parse_length
 
 USUAL_PERIOD = "30d"
@@ -98,6 +99,7 @@ class PrometheusHistory:
 
     def write(self, text: str, step: int, group: str | None, path: Path, tick: Tick) -> Columns:
         """A query's samples as Parquet. `group` is a label."""
+        check_size(text)
 
         def read(steps: range) -> list[Series]:
             span = steps[0], steps[-1], step
