@@ -2,6 +2,9 @@
 
 Classes and functions that a module can be asked for count by name, as they do in a pickle. Lambdas,
 closures and whatever a script defines count by their code. Other objects count by their state.
+
+`digest` is the same in every Python, and stored fingerprints hold it, so it must never change. It
+overlooks some differences, such as where a call closes. `exact_digest` sees those too.
 """
 
 import copyreg
@@ -9,6 +12,7 @@ import dis
 import hashlib
 import inspect
 import random
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -24,6 +28,25 @@ _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 
 def digest(value: object) -> str:
     return _Digests().of(value, _DEEPEST).hex()
+
+
+def exact_digest(value: object) -> str:
+    """Empty if `digest` says it all. It ends in "?" if some part would not show its state."""
+    digests = _ExactDigests()
+    found = digests.of(value, _DEEPEST).hex()
+    if digests.is_partial:
+        return f"{found}?"
+    return found if digests.saw_more else ""
+
+
+def is_disguised(value: object) -> bool:
+    """Whether it is a closure that has taken the path of another function, as `wraps` does."""
+    if not (isinstance(value, FunctionType) and value.__closure__ and is_importable(value)):
+        return False
+    found: object = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is not value
 
 
 def is_importable(value: object) -> bool:
@@ -45,17 +68,58 @@ class _Digests:
             return _hash(value)
         if id(value) not in self._known:
             self._known[id(value)] = value, b""  # what a cycle back to it finds
-            found = [self.of(part, depth - 1) for part in (_parts(value) if depth else ())]
+            found = [self.of(part, depth - 1) for part in self._parts(value, depth)]
             ordered = sorted(found) if isinstance(value, set | frozenset | Mapping) else found
             self._known[id(value)] = value, _hash(b"".join(ordered))
         return self._known[id(value)][1]
+
+    def _parts(self, value: object, depth: int) -> list[object]:
+        if not depth:
+            return []
+        found = _parts(value)
+        return [path(type(value))] if found is None else found
+
+
+class _ExactDigests(_Digests):
+    saw_more = is_partial = False
+
+    def _parts(self, value: object, depth: int) -> list[object]:
+        found = _parts(value) if depth else None
+        if found is None:
+            self.is_partial = True
+            attributes = getattr(value, "__dict__", None) if depth else None
+            # A generator's attributes are its state.
+            return [path(type(value)), None if isinstance(value, _GENERATORS) else attributes]
+        more = _overlooked(value)
+        self.saw_more |= bool(more)
+        return found + more
+
+
+def _overlooked(value: object) -> list[object]:
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_exceptiontable, value.co_argcount, value.co_names]
+    if is_disguised(value):
+        return _definition(value)  # type: ignore[arg-type]
+    if isinstance(value, type) and not is_importable(value):
+        members = {
+            name: getattr(member, "__func__", member) for name, member in vars(value).items()
+        }
+        return [{name: member for name, member in members.items() if _is_setting(name, member)}]
+    return []
+
+
+def _is_setting(name: str, member: object) -> bool:
+    """Python adds members of its own to a class, and some only once it has been pickled."""
+    is_descriptor = hasattr(type(member), "__get__") and not inspect.isfunction(member)
+    return not (is_descriptor or name.startswith(("__", "_abc_")))
 
 
 def _hash(data: bytes | bytearray) -> bytes:
     return hashlib.sha256(data).digest()[:8]
 
 
-def _parts(value: object) -> list[object]:
+def _parts(value: object) -> list[object] | None:
+    """None if it has no state to give."""
     if type(value) in (list, tuple, set, frozenset):
         return list(value)  # type: ignore[call-overload, no-any-return]
     if type(value) is dict:
@@ -79,7 +143,7 @@ def _parts(value: object) -> list[object]:
             if isinstance(reduced, str):  # a name in a module
                 return [reduced]
             return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
-    return [path(type(value))]
+    return None
 
 
 def _definition(value: FunctionType | type) -> list[object]:

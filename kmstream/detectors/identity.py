@@ -1,7 +1,9 @@
 """What a template is and how it is set, as text that is the same in every process.
 
-A fingerprint describes the template. Where it holds a user's code or objects, " #" and a digest of
-those follow. Stored counts are matched by it, so a description must never change its form.
+A fingerprint has up to three parts: `description #digest #py3.11:exact`. The digest is of a user's
+code and objects, and the last part of what the digest overlooks, as one version of Python sees it.
+Stored counts are matched by fingerprints, so no part may change its form. Format 1 has only the
+first, and format 2 the first two.
 """
 
 import dis
@@ -9,18 +11,36 @@ import functools
 import inspect
 import numbers
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from datetime import timedelta
-from types import FunctionType
+from types import FunctionType, MethodType
+from typing import NamedTuple
 
 import numpy as np
 from river import base
 
-from kmstream.detectors.captured import digest, is_importable
+from kmstream.detectors.captured import digest, exact_digest, is_disguised, is_importable
+from kmstream.detectors.objects.external import External
 from kmstream.detectors.objects.restarting import Restarting
-from kmstream.detectors.registry import is_registered, path
+from kmstream.detectors.objects.threshold import Threshold
+from kmstream.detectors.registry import PACKAGE, REGISTRY, is_registered, path
 from kmstream.detectors.steps.chain import Chain, Step
-from kmstream.detectors.templates import PLAIN, Template, chosen_parameters, parameters
+from kmstream.detectors.steps.score import Score
+from kmstream.detectors.templates import (
+    PLAIN,
+    Template,
+    chosen_parameters,
+    defaults_of,
+    is_used,
+    parameters,
+)
+
+_PYTHON = f"py{sys.version_info.major}.{sys.version_info.minor}"
+_EXTERNAL = f"{path(External)}()"
+_EXACT = re.compile(r"(.*) #(py[\d.]+):(\w+\??)", re.DOTALL)
+# A class, perhaps with keywords, as `sweep` gives it.
+_CLASS = re.compile(r"([\w.]+)\.(\w+)(?:\[\[\], \{([^{}<]*)\}\])?(?: #\w+)?( restarting)?")
 
 
 def fingerprint(template: Template) -> str:
@@ -29,35 +49,134 @@ def fingerprint(template: Template) -> str:
     >>> fingerprint(drift.ADWIN(delta=0.01))
     'river.drift.adwin.ADWIN(delta=0.01)'
     """
-    if type(template) is Restarting and not isinstance(template.template, base.Base):
-        # This is how 0.1.0 ran such a template, so it keeps the history that 0.1.0 stored.
-        inner = template.template
-        return f"{_describe(inner)} #{digest(list(_unsaid(inner)))} restarting"
-    described, unsaid = _describe(template), list(_unsaid(template))
-    return f"{described} #{digest(unsaid)}" if unsaid else described
+    # This is how 0.1.0 ran such a template, so it keeps the history that 0.1.0 stored.
+    restarts = type(template) is Restarting and not isinstance(template.template, base.Base)
+    inner = template.template if restarts else template
+    text, parts = _describe(inner), list(_unsaid(inner))
+    if trained := [part.scorer for part in parts if type(part) is _Trained]:
+        text += f" trained {digest(trained)}"
+    unsaid = [part for part in parts if type(part) not in (_Trained, _Disguised)]
+    if unsaid or restarts:
+        text += f" #{digest(unsaid)}"
+    if restarts:
+        text += " restarting"
+    if exact := exact_digest([part for part in parts if type(part) is not _Trained]):
+        text += f" #{_PYTHON}:{exact}"
+    return text
+
+
+class _Trained(NamedTuple):
+    scorer: object
+
+
+class _Disguised(NamedTuple):
+    function: object
+
+
+class _Parts(NamedTuple):
+    """A fingerprint, taken apart."""
+
+    portable: str  # as it was written
+    plain: str  # the same, but with a built-in or river class written as the object that it makes
+    python: str
+    exact: str
+
+    @staticmethod
+    @functools.lru_cache(maxsize=4096)
+    def of(text: str) -> "_Parts":
+        match = _EXACT.fullmatch(text)
+        portable, python, exact = match.groups() if match else (text, "", "")
+        return _Parts(portable, _as_object(portable), python, exact)
+
+
+def _as_object(text: str) -> str:
+    if not (match := _CLASS.fullmatch(text)):
+        return text
+    module, name, keywords, restarts = match.groups()
+    is_river = module.startswith("river.")
+    kind: Template = (
+        getattr(sys.modules.get(module), name, None) if is_river else REGISTRY.get(name)
+    )
+    if not (callable(kind) and name[0].isupper() and (is_river or module == PACKAGE)):
+        return text
+    given = dict(item.partition(": ")[::2] for item in re.split(r", (?=\w+: )", keywords or ""))
+    chosen = [
+        f"{key}={given[key]}"
+        for key, default in defaults_of(kind).items()
+        if key in given and not (isinstance(default, PLAIN) and given[key] == show(default))
+    ]
+    # The description of any other object leaves things out, which only the digest has.
+    if re.search(r"\w\.[A-Za-z_]", keywords or "") or given.keys() - {"", *defaults_of(kind)}:
+        return text
+    made = f"{module}.{name}({', '.join(chosen)})"
+    return f"{path(Restarting)}(template={made})" if restarts else made
 
 
 def same_detector(one: str, other: str) -> bool:
-    """Of two fingerprints. One from 0.1.0 has no digest, so only its description can be held to."""
-    return one == other or one.startswith(f"{other} #") or other.startswith(f"{one} #")
+    """Whether two fingerprints agree in all the parts that both have."""
+    ours, theirs = _Parts.of(one), _Parts.of(other)
+    if ours.python == theirs.python and ours.exact != theirs.exact:
+        return False
+    shorter, longer = sorted([ours.portable, theirs.portable], key=len)
+    return ours.plain == theirs.plain or longer.startswith(f"{shorter} #")
 
 
 def sources(stored: Mapping[str, str], wanted: Mapping[str, str]) -> list[str | None]:
     """For each wanted name and fingerprint, the stored name whose history it keeps, if any.
 
-    That is its own name, or the shorter one that 0.1.0 gave the same spec.
+    A history goes to one detector at most: that of its own name first. It goes to another name
+    only if the fingerprints leave no doubt, or if 0.1.0 gave the same spec that shorter name.
     """
+    found: dict[str, str] = {}
+    unclaimed = dict(stored)
 
-    def source(name: str) -> str | None:
-        shorter = (old for old in stored if old not in wanted and _is_short_for(old, name))
-        found = [name] if name in stored else shorter
-        return next((old for old in found if same_detector(stored[old], wanted[name])), None)
+    def claim(belongs: Callable[[str, str], bool]) -> None:
+        for name in wanted:
+            if name not in found:
+                old = next((old for old in unclaimed if belongs(old, name)), None)
+                if old is not None:
+                    found[name] = old
+                    del unclaimed[old]
 
-    return [source(name) for name in wanted]
+    def is_respelled(old: str, name: str) -> bool:
+        is_longer = name.endswith((f".{old}", f".{old})", f"({old})")) and old not in wanted
+        is_first_format = " #" not in stored[old] and stored[old] != _EXTERNAL
+        return is_longer and is_first_format and same_detector(stored[old], wanted[name])
+
+    claim(lambda old, name: old == name and same_detector(stored[old], wanted[name]))
+    claim(is_respelled)
+    claim(lambda old, name: _is_surely(stored[old], wanted[name]))
+    return [found.get(name) for name in wanted]
 
 
-def _is_short_for(old: str, name: str) -> bool:
-    return name.endswith((f".{old}", f".{old})", f"({old})"))
+def _is_surely(one: str, other: str) -> bool:
+    """Only its name tells an outside detector from another, or one whose state cannot be seen."""
+    ours, theirs = _Parts.of(one), _Parts.of(other)
+    is_telling = one != _EXTERNAL and not ours.exact.endswith("?")
+    return is_telling and (ours.plain, ours.exact) == (theirs.plain, theirs.exact)
+
+
+def sharing_key(value: object) -> Hashable:
+    """Equal for the same object, and for built-in or river objects with equal plain parameters.
+
+    Work is shared by this, and never by a fingerprint. It holds while the value is alive.
+    """
+    if isinstance(value, PLAIN):
+        return value
+    if isinstance(value, np.ndarray):
+        return np.ndarray, value.dtype, digest(value)
+    if isinstance(value, list | tuple):
+        return tuple, *map(sharing_key, value)
+    if isinstance(value, MethodType):  # each mention of a method makes a new object
+        return MethodType, id(value.__func__), id(value.__self__)
+    found = parameters(value) if _is_known(type(value)) else None
+    if found is None or (hasattr(value, "score_one") and is_used(value)):
+        return object, id(value)
+    return type(value), *map(sharing_key, found.values())
+
+
+def _is_known(kind: type) -> bool:
+    return is_registered(kind) or kind.__module__.startswith("river.")
 
 
 def show(value: object) -> str:
@@ -117,7 +236,7 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
     """The parts that a description cannot pin down.
 
     Streams get unused copies of detectors and river objects, so of those only the class and the
-    arguments count. Any other argument is used as it stands, so all of it counts.
+    arguments count, and a scorer's training. Any other argument is used as it stands.
     """
     arguments: Mapping[str, object]
     if isinstance(value, (*PLAIN, np.generic)) or is_registered(value):
@@ -125,13 +244,15 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
     if type(value) is Restarting:
         yield from _unsaid(value.template)
         return
+    if isinstance(value, Threshold | Score) and is_used(value.scorer):
+        yield _Trained(value.scorer)
     if type(value) is Chain:
         yield from _unsaid(value.detector)
         arguments = {"steps": value.steps}
     elif isinstance(value, list | tuple):
         arguments = {str(place): item for place, item in enumerate(value)}
     elif isinstance(value, base.Base) or (is_template and hasattr(type(value), "update")):
-        if not (is_registered(type(value)) or type(value).__module__.startswith("river.")):
+        if not _is_known(type(value)):
             yield type(value)
         found = parameters(value)
         if found is None:
@@ -142,6 +263,8 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
     else:
         if not is_registered(type(value)) and (is_template or not is_importable(value)):
             yield value
+        elif is_disguised(value):
+            yield _Disguised(value)
         return
     for item in arguments.values():
         yield from _unsaid(item, is_template=False)

@@ -13,6 +13,7 @@ from kmstream.detectors.builtin.base import BuiltIn, Recursive
 from kmstream.detectors.captured import digest
 from kmstream.detectors.identity import show
 from kmstream.detectors.objects.restarting import Restarting
+from kmstream.detectors.objects.threshold import Threshold
 from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import (
     PLAIN,
@@ -38,6 +39,8 @@ def sweep(template: Template, **lists: object) -> dict[str, Template]:
             f"{name} #{digest(it)[:6]}" if _has_code(it) else name
             for name, it in zip(names, settings, strict=True)
         ]
+    if len(set(names)) < len(names) and any(map(_has_code, settings)):  # and digested alike
+        names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
     return {name: changed(template, it) for name, it in zip(names, settings, strict=True)}
 
 
@@ -79,7 +82,10 @@ def changed(template: Template, setting: Mapping[str, object]) -> Template:
         raise TypeError(f"{name} does not keep its arguments by name: sweep the class instead")
     if unknown := setting.keys() - found.keys():
         raise TypeError(f"{name} has no parameter {min(unknown)!r}; it has {', '.join(found)}")
-    return type(template)(**{key: fresh(value) for key, value in found.items()} | dict(setting))
+    # Thresholds share the work of a scorer only if it is the same object.
+    kept = {"scorer"} if isinstance(template, Threshold) else set()
+    copies = {key: value if key in kept else fresh(value) for key, value in found.items()}
+    return type(template)(**copies | dict(setting))
 
 
 def combinations(lists: Mapping[str, object]) -> list[dict[str, object]]:

@@ -10,6 +10,8 @@ from typing import Any
 
 from river import base
 
+from kmstream.detectors.captured import digest
+
 PLAIN = (float, int, str, type(None), numbers.Number)  # the last is slow to check
 
 # Detectors of other libraries share no class, so a template is told by what it has.
@@ -38,7 +40,7 @@ def require_detector(detector: object) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _defaults(kind: Template) -> dict[str, object]:
+def defaults_of(kind: Template) -> dict[str, object]:
     try:
         accepted = inspect.signature(kind).parameters.values()
     except ValueError:  # an extension type
@@ -51,7 +53,7 @@ def parameters(instance: Detector) -> dict[str, Any] | None:
     """The arguments that would make `instance` anew, or None if it does not keep them."""
     kind: Template = type(instance)
     try:
-        found = {name: getattr(instance, name) for name in _defaults(kind)}
+        found = {name: getattr(instance, name) for name in defaults_of(kind)}
     except AttributeError:
         return None
     if "window" in found and any(each.__module__ == "river.drift.kswin" for each in kind.__mro__):
@@ -67,8 +69,23 @@ def chosen_parameters(instance: Detector) -> dict[str, object]:
         attributes = sorted(getattr(instance, "__dict__", {}).items())
         return {name: it for name, it in attributes if isinstance(it, (*PLAIN, base.Base))}
     kind: Template = type(instance)
-    defaults = _defaults(kind)
+    defaults = defaults_of(kind)
     return {k: v for k, v in found.items() if not (isinstance(v, PLAIN) and v == defaults[k])}
+
+
+def is_used(value: object) -> bool:
+    """Whether it is a river object that has learned something, and so differs from its clones."""
+    if not isinstance(value, base.Base):
+        return False
+    try:
+        one, other = vars(value.clone()), vars(value.clone())
+    except Exception:  # it does not keep its arguments, so it can only be taken as it stands
+        return True
+    # What differs between two clones was drawn at random, and says nothing.
+    return any(
+        digest(one.get(name)) == digest(other.get(name)) != digest(state)
+        for name, state in vars(value).items()
+    )
 
 
 def maker(template: Template) -> Callable[[int], Detector]:
@@ -106,10 +123,11 @@ def _constructor(template: base.Base) -> Callable[[int], Detector]:
     if found is None or kind.clone is not base.Base.clone:
         original = copy.deepcopy(template)
         return lambda serial: original.clone({"seed": serial}) if unseeded else original.clone()
-    plain = all(isinstance(value, PLAIN) for value in found.values())
+    kept = {"scorer"} if getattr(template, "_learns", False) else set()
+    copied = [name for name in found.keys() - kept if not isinstance(found[name], PLAIN)]
 
     def make(serial: int) -> Detector:
-        arguments = found if plain else {name: fresh(value) for name, value in found.items()}
+        arguments = found | {name: fresh(found[name]) for name in copied}
         return kind(**(arguments | {"seed": serial} if unseeded else arguments))
 
     return make

@@ -1,9 +1,11 @@
 """The detectors that are given for an evaluation, by name."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from kmstream import detectors
+from kmstream.detectors.identity import sharing_key
 
 # A template is any detector, or a function that makes one.
 Choice: TypeAlias = Mapping[str, object] | Sequence[object] | str | object
@@ -16,11 +18,20 @@ def named(choice: Choice) -> dict[str, object]:
         for name, template in _templates(given).items():
             if isinstance(template, detectors.External):
                 raise ValueError("External raises no alarms; `kmstream score` takes recorded ones")
-            # Two templates given without names may be of one class.
+            # Two templates given without names may be of one class, and be described alike.
             full_name = detectors.fingerprint(template)
-            clash = name in chosen and detectors.fingerprint(chosen[name]) != full_name
-            chosen[full_name if clash else name] = template
+            numbered = (f"{full_name} ({number})" for number in itertools.count(2))
+            for free in itertools.chain([name, full_name], numbered):
+                if free not in chosen or _is_repeat(chosen[free], template, given):
+                    chosen[free] = template
+                    break
     return chosen
+
+
+def _is_repeat(earlier: object, template: object, given: object) -> bool:
+    if isinstance(given, str):  # a spec makes a new object each time
+        return detectors.fingerprint(earlier) == detectors.fingerprint(template)
+    return sharing_key(earlier) == sharing_key(template)
 
 
 def _templates(given: object) -> Mapping[str, object]:

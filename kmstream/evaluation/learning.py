@@ -1,14 +1,14 @@
 """Fits templates to normal data, after which they learn no more."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from itertools import zip_longest
 
 import numpy as np
 
 from kmstream.compiled import Floats
-from kmstream.detectors import fingerprint
 from kmstream.detectors.builtin.chart import Chart
+from kmstream.detectors.identity import sharing_key
 from kmstream.detectors.steps.chain import Chain, Step, Steps
 from kmstream.detectors.sweeps import changed
 from kmstream.detectors.templates import parameters
@@ -28,14 +28,14 @@ class Fitter:
         gaps = np.concatenate([[], *map(np.diff, times or [])])
         self.step = float(f"{np.median(gaps[gaps > 0]):.2g}") if gaps.any() else 1  # the usual gap
         self._timed = times is not None
-        self._steps: dict[tuple[str, ...], tuple[Step, ...]] = {}
-        self._moments: dict[tuple[str, ...], dict[str, float]] = {}
+        self._steps: dict[Hashable, tuple[Step, ...]] = {}
+        self._moments: dict[Hashable, dict[str, float]] = {}
 
     def length(self, size: float) -> float | str:
         return written(size) if self._timed else size
 
     def steps(self, *steps: Step) -> tuple[Step, ...]:
-        if (key := tuple(map(fingerprint, steps))) not in self._steps:
+        if (key := sharing_key(steps)) not in self._steps:
             placed = placed_steps(steps, self._columns)
             fitted = Steps(placed).fit(*self._data).parts
             self._steps[key] = fitted if placed is steps else (steps[0], *fitted[1:])
@@ -55,7 +55,7 @@ class Fitter:
 
     def moments(self, *fitted: Step) -> dict[str, float]:
         """The mean and std of these steps' output."""
-        if (key := tuple(map(fingerprint, fitted))) not in self._moments:
+        if (key := sharing_key(fitted)) not in self._moments:
             values, times, max_gap = self._data
             steps = Steps(placed_steps(fitted, self._columns))
             each = zip_longest(values, times or ())

@@ -252,15 +252,16 @@ def _recount(contents: Contents, settings: Settings) -> None:
 
 def _sources(stored: list[tuple[str, str]], active: int, wanted: Mapping[str, str]) -> list[int]:
     """For each wanted name and fingerprint, the stored detector whose history it keeps, or -1."""
-    numbers = {name: number for number, (name, _) in enumerate(stored[:active])}
-
-    def retired(name: str) -> Iterator[int]:
-        for number, (old, fingerprint) in enumerate(stored[active:], active):
-            if identity.sources({old: fingerprint}, {name: wanted[name]}) == [old]:
-                yield number
-
-    kept = zip(wanted, identity.sources(dict(stored[:active]), wanted), strict=True)
-    return [next(retired(name), -1) if old is None else numbers[old] for name, old in kept]
+    found: dict[str, int] = {}
+    # Retired detectors may share a name, so each is offered on its own.
+    for numbers in [range(active), *([number] for number in range(active, len(stored)))]:
+        number_of = {stored[number][0]: number for number in numbers}
+        left = {name: fingerprint for name, fingerprint in wanted.items() if name not in found}
+        olds = identity.sources(dict(stored[number] for number in numbers), left)
+        found |= {
+            new: number_of[old] for new, old in zip(left, olds, strict=True) if old is not None
+        }
+    return [found.get(name, -1) for name in wanted]
 
 
 def _template(parts: Mapping[str, bytes], number: int) -> object:

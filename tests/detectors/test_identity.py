@@ -1,4 +1,6 @@
 import functools
+import re
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -9,8 +11,9 @@ import pytest
 from river import anomaly, drift, preprocessing
 
 import kmstream as km
-from kmstream.detectors import CUSUM, Threshold, Window, fingerprint, same_detector
-from kmstream.detectors.identity import sources
+from kmstream.detectors import CUSUM, Score, Threshold, Window, fingerprint, same_detector
+from kmstream.detectors.identity import sharing_key, sources
+from kmstream.evaluation.choice import named
 
 
 def one_sided(side):
@@ -136,3 +139,93 @@ def test_a_spec_whose_name_grew_longer_keeps_its_history():
     stored = {"Rule(limit=3)": "mine.Rule(limit=3)", "a": "A()", "b": "B()"}
     wanted = {"mine.Rule(limit=3)": "mine.Rule(limit=3) #12", "a": "A()", "x.a": "A()", "b": "C()"}
     assert sources(stored, wanted) == ["Rule(limit=3)", "a", None, None]
+
+
+class Locked:
+    """Cannot be pickled."""
+
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __reduce__(self):
+        raise TypeError("no")
+
+
+def over_locked(weight):
+    model = Locked(weight)
+    return lambda x: model.weight * x
+
+
+def over_cursor(weight):
+    connection = sqlite3.connect(":memory:")
+    connection.execute(f"pragma user_version = {weight}")
+    return lambda x: connection.execute("pragma user_version").fetchone()[0] * x
+
+
+def disguised(weight):
+    return functools.wraps(one_sided)(lambda x: weight * x)
+
+
+def by_class_attribute(weight):
+    class Model:
+        def __call__(self, x):
+            return self.weight * x
+
+    Model.weight = weight
+    return Model()
+
+
+# On SAMPLES, with a threshold of 2, the first of each pair alarms less often than the second.
+SAMPLES = [0.0, 0.0, 5.0, 0.0, 9.0]
+PAIRS = {
+    "a bracket": ((lambda x: abs(x) - 5, lambda x: abs(x - 5)), [1, 4]),
+    **{
+        make.__name__: ((make(0), make(1)), [0, 2])
+        for make in (over_locked, over_cursor, disguised, by_class_attribute)
+    },
+}
+
+
+def false_alarms(snapshot):
+    return [scores.false_alarms for scores in snapshot.values()]
+
+
+@pytest.mark.parametrize("pair", PAIRS)
+def test_scorers_that_look_alike_run_apart(pair):
+    scorers, expected = PAIRS[pair]
+    templates = [Threshold(scorer, 2) for scorer in scorers]
+    for detectors in (
+        dict(zip("ab", templates, strict=True)),
+        km.sweep(templates[0], scorer=scorers),
+        named(templates),
+        named([*templates, templates[1]]),
+    ):
+        monitor = km.Monitor(detectors)
+        monitor.update_many("s", SAMPLES)
+        assert false_alarms(monitor.snapshot()) == expected
+    assert sharing_key(Score(scorers[0])) != sharing_key(Score(scorers[1]))
+
+
+@pytest.mark.parametrize("pair", ["a bracket", "disguised", "by_class_attribute"])
+def test_histories_follow_the_detectors_when_their_names_are_swapped(pair):
+    (one, other), expected = PAIRS[pair]
+    monitor = km.Monitor({"a": Threshold(one, 2), "b": Threshold(other, 2)})
+    monitor.update_many("s", SAMPLES)
+    swapped = {"b": Threshold(one, 2), "a": Threshold(other, 2)}
+    assert false_alarms(km.Monitor.restore(monitor.checkpoint(), swapped).snapshot()) == expected
+
+
+def test_only_its_own_name_finds_a_history_that_a_fingerprint_cannot_vouch_for():
+    hidden = fingerprint(Threshold(over_cursor(1), 2))
+    code = fingerprint(Threshold(lambda x: abs(x) - 5, 2))
+    outside = fingerprint(km.External())
+    older, other_python = code.rpartition(" #")[0], re.sub(r"py[\d.]+:.", "py3.0:z", code)
+    for stored, wanted in (hidden, hidden), (outside, outside), (older, code), (other_python, code):
+        assert sources({"a": stored}, {"x.a": wanted}) == [None]
+        assert sources({"a": stored}, {"b": wanted, "a": wanted}) == [None, "a"]
+    assert not same_detector(*(fingerprint(Threshold(over_locked(n), 2)) for n in (0, 1)))
+
+
+def test_a_renamed_detector_keeps_its_history_and_a_twin_does_not_get_it_too():
+    stored = {"old": fingerprint(CUSUM(threshold=4)), "other": fingerprint(CUSUM())}
+    assert sources(stored, dict.fromkeys(["new", "twin"], stored["old"])) == ["old", None]

@@ -54,7 +54,7 @@ def used():
 
 
 def test_other_detectors_keep_only_the_history_that_is_theirs():
-    wanted = {"new": Loud(), "changed": Loud(1), "kept": Loud()}
+    wanted = {"new": Loud(1), "changed": Loud(1), "kept": Loud()}
     monitor = km.Monitor.restore(used().checkpoint(), wanted)
     monitor.update_many("going", [QUIET, 3.0])
     monitor.mark_change("over", at=1)

@@ -1,7 +1,7 @@
 """Sorts templates into banks. Those that start with the same step share it."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,13 +15,12 @@ from kmstream.detectors.engine.lanes import LaneBank
 from kmstream.detectors.engine.limits import LimitBank
 from kmstream.detectors.engine.recursion import Numbers, Shape
 from kmstream.detectors.engine.transforms import Transformer, state_size
-from kmstream.detectors.identity import fingerprint
+from kmstream.detectors.identity import fingerprint, sharing_key
 from kmstream.detectors.objects.bank import ObjectBank
 from kmstream.detectors.objects.threshold import Threshold
 from kmstream.detectors.objects.thresholds import ThresholdBank
 from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.steps.kinds import CompiledStep, PythonStep
-from kmstream.detectors.steps.score import Score
 from kmstream.detectors.templates import Template, is_factory
 from kmstream.detectors.timing import Clock
 
@@ -113,21 +112,21 @@ class Router:
             assert isinstance(step, PythonStep)
             group = self.group(behind, step.width)
             banks.append(PythonStepBank(step, group, self.first_only, self.clock))
-        scorers: dict[str, dict[int, Threshold]] = {}
+        scorers: dict[Hashable, dict[int, Threshold]] = {}
         for d, (steps, detector) in routes.items():
             if not steps and type(detector) is Threshold:
-                scorers.setdefault(fingerprint(Score(detector.scorer)), {})[d] = detector
+                scorers.setdefault(sharing_key(detector.scorer), {})[d] = detector
             elif not steps:
                 banks.append(ObjectBank(d, detector, self.first_only, self.clock))
         return banks + [ThresholdBank(it, self.first_only, self.clock) for it in scorers.values()]
 
 
 def _by_first_step(routes: Routes) -> list[tuple[Step, Routes]]:
-    shared: dict[str, tuple[Step, dict[int, Route]]] = {}
-    identity = functools.cache(fingerprint)  # a fitted step is large, and often the same object
+    shared: dict[Hashable, tuple[Step, dict[int, Route]]] = {}
+    key_of = functools.cache(sharing_key)  # a fitted step is large, and often the same object
     for d, (steps, detector) in routes.items():
         if steps:
-            _, behind = shared.setdefault(identity(steps[0]), (steps[0], {}))
+            _, behind = shared.setdefault(key_of(steps[0]), (steps[0], {}))
             behind[d] = Route(steps[1:], detector)
     return list(shared.values())
 

@@ -1,5 +1,6 @@
 """One way to ask any scorer for its score."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Hashable, Mapping
@@ -7,11 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from kmstream.detectors.templates import fresh
+from kmstream.detectors.templates import is_used
+
+_WHOLE = ()  # in place of a feature
 
 
 class Scoring:
-    """`scorer` is a function of one sample, or an object with `score_one` and `learn_one`."""
+    """`scorer` is a function of one sample, or an object with `score_one` and `learn_one`.
+
+    Such an object is left as it is: a copy goes on from what it has learned.
+    """
 
     def __init__(self, scorer: Any) -> None:
         self._learns = hasattr(scorer, "score_one")
@@ -28,15 +34,24 @@ class Scoring:
         if not self._learns:
             return float(self.scorer(x))
         if not self._takes_target:
-            return _score_then_learn(self.scorer, _features(x))
+            return _score_then_learn(self._own(_WHOLE), _features(x))
         if isinstance(x, float | int) or np.isscalar(x):
-            return _score_then_learn(self.scorer, {}, x)
+            return _score_then_learn(self._own(_WHOLE), {}, x)
         return max(_score_then_learn(self._own(k), {}, y) for k, y in _features(x).items())
 
     def _own(self, feature: Hashable) -> object:
         if feature not in self._by_feature:
-            self._by_feature[feature] = fresh(self.scorer)
+            self._by_feature[feature] = _copy(self.scorer)
         return self._by_feature[feature]
+
+
+def _copy(scorer: Any) -> object:
+    try:
+        return copy.deepcopy(scorer)
+    except TypeError:  # it holds a lock, say
+        if is_used(scorer) or not hasattr(scorer, "clone"):
+            raise
+        return scorer.clone()
 
 
 @functools.lru_cache(maxsize=256)

@@ -27,7 +27,7 @@ class Score(PythonStep):
         self.scorer = scorer
 
     def start(self, clock: Clock) -> Running:
-        return _Scores(fresh(self.scorer))
+        return _Scores(self.scorer if hasattr(self.scorer, "score_one") else fresh(self.scorer))
 
 
 class _Scores(Scoring):
