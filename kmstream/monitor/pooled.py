@@ -229,9 +229,8 @@ def _is_called_by_a_model() -> bool:
     while frame := frame and frame.f_back:
         if frame.f_code.co_name != "clone" and frame.f_code.co_varnames[:1] == ("self",):
             caller = frame.f_locals.get("self")
-            return isinstance(caller, base.Estimator) or type(caller).__module__.startswith(
-                "river."
-            )
+            is_rivers = type(caller).__module__.startswith("river.")
+            return is_rivers or isinstance(caller, base.Estimator)
     return False
 
 
