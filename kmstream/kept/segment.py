@@ -137,6 +137,21 @@ def write(folder: Path, table: pa.Table, names: pa.Table, footer: Footer) -> Seg
     return Segment(path, footer, path.stat().st_size)
 
 
+def cut(whole: Segment, stop: int) -> None:
+    """Leaves only its samples before number `stop`, or none if it is damaged. Raises OSError."""
+    try:
+        table = whole.read()
+    except OSError as error:
+        log.warning("%s cannot be read, so its samples are left out: %s", whole.path, error)
+        whole.path.unlink()
+        return
+    table = table.filter(np.asarray(table["number"]) < stop)
+    places = places_in(table)
+    bounds = {"lowest": int(places.min()), "highest": int(places.max())}
+    footer = msgspec.structs.replace(whole.footer, stop=stop, **bounds)
+    write(whole.path.parent, table.drop_columns("stream"), names_in(table), footer)
+
+
 def _by_serial(table: pa.Table) -> pa.Table:
     serials, bits = np.asarray(table["serial"]), len(table).bit_length()
     # Sorting keys that end in the row is stable, and several times as fast as a stable `argsort`.

@@ -1,6 +1,7 @@
 """The kept samples: what is on disk, what the page reads, and their bounds."""
 
 import errno
+import shutil
 import signal
 import time
 from contextlib import nullcontext
@@ -10,10 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmstream import Monitor, Threshold, checkpoint
+from kmstream import Monitor, Threshold, checkpoint, evaluate
 from kmstream.daemon import Daemon
 from kmstream.daemon.store.failure import DaemonError
 from kmstream.daemon.store.folder import StateFolder
+from kmstream.daemon.store.samples import KeptSamples
+from kmstream.detectors import Limit
 from tests.servers import wait_for
 
 ANY_SAMPLE = {"never": Threshold(lambda x: 0, 1)}
@@ -98,7 +101,9 @@ def test_they_can_be_turned_off(configure, folder):
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EMFILE])
-def test_only_a_full_disk_costs_old_samples(configure, folder, monkeypatch, code):
+def test_only_a_disk_that_they_fill_costs_old_samples(configure, folder, monkeypatch, code):
+    monkeypatch.setattr(KeptSamples, "_fills_the_disk", lambda _: True)
+
     def write_if_room(path, parts, write=checkpoint.write):
         if len(list((folder / "samples").iterdir())) > 6:
             raise OSError(code, "no room")
@@ -135,9 +140,83 @@ def test_on_a_small_disk_the_checkpoint_comes_before_the_journal_fills_it(servin
 
 
 def test_old_samples_go_before_a_checkpoint_would_fail(configure, folder, monkeypatch):
+    monkeypatch.setattr(KeptSamples, "_fills_the_disk", lambda _: True)
     with Daemon(configure(samples__bytes=200_000)) as daemon:
         for _ in range(10):
             daemon.submit(noise(1000))
         needed = 2 * (folder / "checkpoint.db").stat().st_size
         monkeypatch.setattr(StateFolder, "free", needed - 1)
     assert on_disk(folder)["index"].tolist() == list(range(1000, 10_000))
+
+
+class Backups:
+    """Runs a daemon on a value a sample, and copies and restores its checkpoint as the docs say."""
+
+    def __init__(self, config):
+        self.config, self.file, self.values = config, config.state / "checkpoint.db", []
+
+    def send(self, count, value):
+        with Daemon(self.config) as daemon:
+            for start in range(0, count, 1000):
+                daemon.submit([{"stream": "a", "value": value}] * min(1000, count - start))
+        self.values = self.values + [value] * count
+        return self.file.read_bytes(), self.values
+
+    def restore(self, backup):
+        data, self.values = backup
+        self.file.write_bytes(data)
+        with Daemon(self.config, discard_journal=True) as daemon:
+            assert daemon.samples.read("a", 0, np.inf)[1]["value"].tolist() == self.values
+        assert on_disk(self.config.state)["value"].tolist() == self.values
+
+
+def test_a_restored_checkpoint_has_its_samples_for_evaluate_and_a_backfill(configure, folder):
+    backups, limit = Backups(configure()), {"limit": Limit(high=3)}
+    for count, value in (9000, 0), (1, 9), (10_999, 0):
+        backup = backups.send(count, value)
+    backups.send(1, 9)
+    backups.restore(backup)
+    backups.send(5, 0)
+    found = evaluate(folder, detectors=limit).snapshot
+    with Daemon(configure(), limit) as daemon:
+        wait_for(lambda: not daemon.backfilling)
+        filled = daemon.monitor.snapshot()
+    for snapshot in found, filled:
+        assert (snapshot.samples, snapshot["limit"].false_alarms) == (20_005, 1)
+
+
+@pytest.mark.parametrize("size", [10**9, 200_000], ids=["one file", "many files"])
+def test_any_restore_can_be_undone_and_done_again(configure, size):
+    backups, rng = Backups(configure(samples__bytes=size)), np.random.default_rng(0)
+    old, new = backups.send(1500, 1), backups.send(2500, 2)
+    backups.restore(old)
+    mistaken = backups.send(3000, 3)
+    made = [new, mistaken, old]
+    for backup in list(made):
+        backups.restore(backup)
+    for value in range(4, 10):
+        made.append(backups.send(int(rng.choice([10, 1000, 2200])), value))
+        backups.restore(made[rng.integers(len(made))])
+
+
+def test_a_restore_with_its_journal_survives_a_kill(configure, folder, spawn, tmp_path):
+    backups = Backups(configure())
+    backups.send(10, 1)
+    shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("samples"))
+    backups.send(10, 2)
+    shutil.copytree(tmp_path / "copy", folder, dirs_exist_ok=True)
+    client = spawn()
+    client.send_events(*[{"stream": "a", "value": 3}] * 5).raise_for_status()
+    client.process.kill()
+    client.process.wait()
+    backups.send(0, 0)
+    assert on_disk(folder)["value"].tolist() == [1] * 10 + [3] * 5
+
+
+def test_discarded_samples_age_like_the_rest(configure, folder):
+    backups = Backups(configure())
+    old, _ = backups.send(10, 1), backups.send(10, 2)
+    backups.restore(old)
+    assert len(list(folder.rglob("*.parquet"))) == 2
+    with Daemon(configure(samples__age=0.01)):
+        wait_for(lambda: not any(folder.rglob("*.parquet")))

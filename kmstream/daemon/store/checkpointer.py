@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 JOURNAL_BYTES = 64 * 2**20
 _PAUSE_FACTOR = 20  # checkpoints take at most about a twentieth of the writer's time
 _RETRY_SECONDS = 10.0
+_ROOM_SHARE = 10  # between two checkpoints, the journal takes at most a tenth of the free room
 _FAILED = "no checkpoint was made"
 
 
@@ -29,7 +30,9 @@ class Checkpointer:
         self._folder, self._interval = folder, interval
         self._pool = ThreadPoolExecutor(1, "checkpoint", give_way)
         self._saving: Future[None] | None = None
-        self._current_at = self._not_before = time.monotonic()
+        self._current_at = self._not_before = self._retry_at = time.monotonic()
+        if folder.samples and folder.samples.were_restored:
+            folder.save_now()  # or the next start would take this checkpoint for an undoing
         self._allow_journal()
         if folder.saved != folder.journal.last:  # so that the next start need not replay it again
             self._long_at = -1
@@ -42,11 +45,16 @@ class Checkpointer:
         """Call between batches, on the writer's thread. Is there more to do at once?"""
         folder, now = self._folder, time.monotonic()
         is_due = folder.written_bytes > self._long_at or self.age >= self._interval
+        is_idle = not self._saving or self._saving.done()
+        is_urgent = folder.written_bytes > self._crowded_at
         if folder.saved == folder.journal.last:
             self._current_at = now
-        elif is_due and now >= self._not_before and (not self._saving or self._saving.done()):
-            self._begin(now)
-            self._hold_off(_PAUSE_FACTOR * (time.monotonic() - now))
+        elif now >= self._retry_at and (
+            is_urgent or (is_due and is_idle and now >= self._not_before)
+        ):
+            self.wait()
+            self._begin(began := time.monotonic())
+            self._not_before = began + _PAUSE_FACTOR * (time.monotonic() - began)
         try:
             return folder.journal.trim(folder.saved)
         except OSError:  # a full disk, which the next append will report
@@ -68,11 +76,13 @@ class Checkpointer:
                 raise DaemonError(_FAILED, error) from error
 
     def _allow_journal(self) -> None:
-        """A journal that filled the disk would leave no room for the checkpoint that trims it."""
+        """A journal that filled the disk would leave no room for the checkpoint that trims it.
+
+        So once it crowds the disk, ingest slows to the pace of the checkpoints.
+        """
         folder = self._folder
-        room = folder.free + folder.journal.size + (folder.samples.size if folder.samples else 0)
-        most = min(max(JOURNAL_BYTES, folder.saved_bytes), room // 4)
-        self._long_at = folder.written_bytes + most
+        self._long_at = folder.written_bytes + max(JOURNAL_BYTES, folder.saved_bytes)
+        self._crowded_at = folder.written_bytes + (folder.free + folder.journal.size) // _ROOM_SHARE
 
     def _begin(self, now: float) -> None:
         folder, number = self._folder, self._folder.journal.last
@@ -95,7 +105,4 @@ class Checkpointer:
             self.failures += 1
             if samples := self._folder.samples:
                 samples.make_room(error, 2 * self._folder.saved_bytes)
-            self._hold_off(min(self._interval, _RETRY_SECONDS))
-
-    def _hold_off(self, seconds: float) -> None:
-        self._not_before = max(self._not_before, time.monotonic() + seconds)
+            self._retry_at = time.monotonic() + min(self._interval, _RETRY_SECONDS)
