@@ -6,7 +6,7 @@ from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 
 import confluent_kafka
 
-FETCH = 1
+FETCH, FIND_COORDINATOR = 1, 10
 
 
 def call(name, *arguments, returns=c_int):
@@ -42,9 +42,9 @@ class Cluster:
     def delete_before(self, partition, offset):
         self._control("partition_delete_records", b"plant", partition, c_int64(offset))
 
-    def fail_fetches(self, error, count=10_000):
+    def fail(self, request, error, count=10_000):
         errors = (c_int * count)(*[error] * count)
-        call("mock_push_request_errors_array", self._mock, FETCH, c_size_t(count), errors)
+        call("mock_push_request_errors_array", self._mock, request, c_size_t(count), errors)
 
     def mend_fetches(self):
         call("mock_clear_request_errors", self._mock, FETCH)

@@ -118,14 +118,35 @@ def test_keyless_records_are_merged_by_time(cluster, serving, queue_bytes):
 
 
 def test_unauthorised_fetches_are_not_a_connection(cluster, serving, caplog):
+    from tests.daemon.kafka_mock import FETCH
+
     cluster(("a", "0"))
-    cluster.fail_fetches(kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED)
+    cluster.fail(FETCH, kafka.KafkaError.TOPIC_AUTHORIZATION_FAILED)
     with serving(**cluster.keys) as client:
-        wait_for(lambda: "authorization failed" in caplog.text)
+        wait_for(lambda: "grant the daemon's user Read on the topic" in caplog.text)
         assert health(client, "connected") == 0
         assert 0 < health(client, "lag_seconds") < health(client, "lag_seconds")
         cluster.mend_fetches()
         wait_for(lambda: client.snapshot().samples == 1 and health(client, "connected"))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "GROUP_AUTHORIZATION_FAILED",
+        "COORDINATOR_LOAD_IN_PROGRESS",
+        "COORDINATOR_NOT_AVAILABLE",
+        "NOT_COORDINATOR",
+    ],
+)
+def test_it_needs_no_group(cluster, serving, caplog, error):
+    from tests.daemon.kafka_mock import FIND_COORDINATOR
+
+    cluster.fail(FIND_COORDINATOR, getattr(kafka.KafkaError, error))
+    for samples in 10, 20:
+        cluster(*[("a", "0")] * 10)
+        assert read_all(serving, cluster, samples) == (0, 0)
+    assert "trying again" not in caplog.text
 
 
 def test_secret_options_come_from_files(cluster, serving, tmp_path, monkeypatch):

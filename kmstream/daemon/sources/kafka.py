@@ -26,6 +26,12 @@ _RECORD_COST = 256  # bytes, beside its payload
 _NONE = -1  # in place of a stored offset or checksum
 # librdkafka has stepped over the records that these are about.
 _UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+# librdkafka insists on a group and looks for its coordinator, but fetches without one.
+_ABOUT_THE_GROUP = (
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.NOT_COORDINATOR,
+)
 
 
 class KafkaSource(Source):
@@ -55,7 +61,7 @@ class KafkaSource(Source):
                 self._store(merged)
                 self._pace(consumer)
         except KafkaException as error:
-            raise ConnectionError(error.args[0].str()) from None
+            raise ConnectionError(_explained(error.args[0])) from None
         finally:
             consumer.close()
 
@@ -66,7 +72,7 @@ class KafkaSource(Source):
             metadata = consumer.list_topics(topic, timeout=_REFRESH_SECONDS)
             cluster, found = zlib.crc32(f"{metadata.cluster_id}".encode()), metadata.topics[topic]
             if found.error:
-                self.warn(f"topic {topic}: {found.error.str()}")
+                self.warn(f"topic {topic}: {_explained(found.error)}")
                 self.connected = self._has_topics = False
             for number, details in found.partitions.items():
                 if wanted is None or number in listed(wanted):
@@ -140,7 +146,7 @@ class KafkaSource(Source):
             partition.expected = max(partition.expected, message.offset())  # past any markers
         elif error.code() in _UNREADABLE:
             self.note_gap(error.str())
-        else:
+        elif error.code() not in _ABOUT_THE_GROUP:
             raise KafkaException(error)
 
     def _store(self, merged: list[Record]) -> None:
@@ -165,6 +171,12 @@ class KafkaSource(Source):
                 switch = consumer.pause if full else consumer.resume
                 switch([TopicPartition(partition.topic, partition.number)])
                 partition.paused, partition.at_end = full, False
+
+
+def _explained(error: KafkaError) -> str:
+    if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+        return f"{error.str()}; grant the daemon's user Read on the topic"
+    return error.str()
 
 
 def _options(settings: Kafka) -> dict[str, object]:
