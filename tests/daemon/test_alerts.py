@@ -12,6 +12,7 @@ import yaml
 
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from kmstream.daemon.web import ingest
 from tests.daemon.conftest import DaemonClient
 from tests.servers import Client, answering, prometheus, reply, running, wait_for, with_history
 
@@ -60,6 +61,12 @@ def history(program, free_port, tmp_path_factory):
 def alarms_of(client, pump):
     found = client.daemon.monitor.trace("PumpHot", f'{{pump="{pump}"}}').alarms
     return list(zip(found.at.tolist(), found.cleared.tolist(), strict=True))
+
+
+def notification(status, start, end, **labels):
+    starts, ends = (datetime.fromtimestamp(at, UTC).isoformat() for at in (start, end))
+    alert = {"status": status, "labels": {"alertname": "PumpHot"} | labels}
+    return {"alerts": [alert | {"startsAt": starts, "endsAt": ends}]}
 
 
 def caught_up(client):
@@ -111,9 +118,7 @@ def test_notifications_may_come_late_twice_and_out_of_order(history, example):
     url, first = history
 
     def notice(status, start, end=0):
-        starts, ends = (datetime.fromtimestamp(first + it, UTC).isoformat() for it in (start, end))
-        alert = {"status": status, "labels": {"alertname": "PumpHot", "pump": "b"}}
-        return {"alerts": [alert | {"startsAt": starts, "endsAt": ends}]}
+        return notification(status, first + start, first + end, pump="b")
 
     def run(until, *bodies):
         keys = {"alerts": "webhook", "step": "15s", "delay": time.time() - first - until}
@@ -126,6 +131,64 @@ def test_notifications_may_come_late_twice_and_out_of_order(history, example):
     assert run(20, *early, {"alerts": [{}]}) == ([200, 200, 200, 400], [])
     assert run(1000, notice("resolved", 100, 130)) == ([200], [])
     assert run(9000)[1] == [(first + 100, first + 130), (first + 7000, first + 7060)]
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["before the samples", "after them"])
+@pytest.mark.parametrize("apart", [0, 5])
+def test_alerts_at_once_are_an_alarm_each_until_the_last_ends(history, example, late, apart):
+    url, first = history
+    alerts = {"x": (2000, 2300), "y": (2000 + apart, 2100), "z": (2000 + 2 * apart, 2200)}
+
+    def run(until, *statuses):
+        keys = {"alerts": "webhook", "step": "15s", "delay": time.time() - first - until}
+        with example(url, **keys) as client:
+            caught_up(client)
+            for status in statuses:
+                for fan, span in alerts.items():
+                    body = notification(status, *(first + at for at in span), pump="b", fan=fan)
+                    client.post("/v1/alertmanager", json=body).raise_for_status()
+            return alarms_of(client, "b"), client.snapshot()["PumpHot"].false_alarms
+
+    run(20)
+    run(3000 if late else 1000, "firing", "firing", "resolved")
+    run(4000, "firing", "resolved")
+    found, false_alarms = run(5000)
+    assert false_alarms == 1  # the time under a standing alarm is not clean
+    starts = [first + start for start, _ in alerts.values()]
+    assert [raised for raised, _ in found] == pytest.approx(starts, abs=0.003)
+    assert found[-1][1] == first + 2300
+
+
+def test_alerts_that_fire_before_their_series_starts_are_an_alarm_each(history, example):
+    url, first = history
+    for until in 20, 1400, 1510, 2000:  # pump c starts at 1500
+        keys = {"alerts": "webhook", "step": "15s", "delay": time.time() - first - until}
+        with example(url, **keys) as client:
+            caught_up(client)
+            for fan in "xy" if until == 1400 else "":
+                body = notification("firing", first + 1390, first, pump="c", fan=fan)
+                client.post("/v1/alertmanager", json=body).raise_for_status()
+            found = [at - first for at, _ in alarms_of(client, "c")] if until > 1500 else []
+    assert found == pytest.approx([1500, 1500], abs=0.002)
+
+
+def test_what_may_pass_later_gets_a_status_that_alertmanager_retries(history, example, monkeypatch):
+    url, first = history
+    body = notification("firing", first, first, pump="b")
+
+    def slowly():
+        yield b"{"
+        time.sleep(1)
+
+    with example(url, alerts="webhook", step="15s", delay=time.time() - first - 20) as client:
+        caught_up(client)
+        client.daemon._writer.queued_bytes = 2**40
+        assert client.post("/v1/alertmanager", json=body).status_code == 503
+        assert client.send_events({"stream": "a", "value": 0}).status_code == 429
+        client.daemon._writer.queued_bytes = 0
+        assert client.post("/v1/alertmanager", json=body).status_code == 200
+        monkeypatch.setattr(ingest, "BODY_SECONDS", 0.1)
+        assert client.post("/v1/alertmanager", content=slowly()).status_code == 503
 
 
 @pytest.fixture

@@ -2,11 +2,14 @@
 
 from typing import Literal
 
-Reason = Literal["invalid", "denied", "conflict", "too_large", "limit", "busy", "unavailable"]
+Reason = Literal[
+    "invalid", "denied", "timeout", "conflict", "too_large", "limit", "busy", "unavailable"
+]
 
 STATUS: dict[Reason, int] = {
     "invalid": 400,
     "denied": 403,
+    "timeout": 408,
     "conflict": 409,
     "too_large": 413,
     "limit": 429,
@@ -28,4 +31,4 @@ class Refusal(ValueError):
     @property
     def passing(self) -> bool:
         """Whether the same message may be taken if it is sent again in a moment."""
-        return self.reason in ("busy", "unavailable")
+        return self.reason in ("timeout", "busy", "unavailable")

@@ -3,16 +3,18 @@
 Alerts alone cannot be scored, since they do not say what was quiet. The source's query does: its
 series are the streams, and its samples the time watched. An alert belongs to the series whose
 labels it has, and waits among the source's marks until that series has been read up to its time.
+
+A monitor takes two raises at one moment for a repeat. So of notified alerts that start together,
+each gets a millisecond of its own, and a mark says whose that is.
 """
 
 import json
 import math
+import zlib
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
-
-from msgspec.structs import replace
+from typing import Literal, NamedTuple
 
 from kmstream.daemon.intake.events import Event, Events
 from kmstream.daemon.store.state import State
@@ -21,7 +23,8 @@ from kmstream.remote.prometheus import Series
 
 Marks = dict[str, int | None]  # None deletes one
 
-_SHAPE, _ALARM = "shape ", "alarm "
+_SHAPE, _ALARM, _START = "shape ", "alarm ", "start "
+_MOST_STARTS = 10_000  # those that were notified last are remembered
 _NEW, _STANDING = 0, -1  # an alarm's mark, until it is the time of its clear
 
 
@@ -46,6 +49,7 @@ class Alarms:
         self._max_gap = 1000 * (state.monitor.settings.max_gap or 0)
         self._shapes = _shapes_in(marks)
         self._new: dict[str, list[tuple[float, float]]] = {}
+        self._owners = {key: mark for key, mark in marks.items() if key.startswith(_START)}
         self._marks: dict[Alarm, int] = {}
         self._standing: dict[tuple[str, str], set[Alarm]] = defaultdict(set)  # by rule and stream
         for key, mark in marks.items():
@@ -64,16 +68,26 @@ class Alarms:
             self._shapes.add(shape)
             self.changes[_SHAPE + json.dumps(shape)] = 1
 
-    def note(self, alert: Alert) -> None:
-        """An alert with no raise clears all that stand for its rule on its stream."""
+    def note(self, alert: Alert, apart: bool = False) -> None:
+        """An alert with no raise clears all that stand for its rule on its stream.
+
+        With `apart`, alerts with other labels are other alarms, though they start together.
+        """
         if (stream := self._stream_of(alert)) is None:
             if alert.raised is not None:
                 self._note_gap(_homeless(alert.rule, Series(alert.labels).name))
         elif alert.raised is not None:
             alarm = Alarm(alert.rule, stream, alert.raised)
-            self._set(alarm, alert.cleared or self._marks.get(alarm, _NEW))
+            if apart:
+                labels = json.dumps(alert.labels, sort_keys=True)
+                alarm = self._own_start(alarm, zlib.crc32(labels.encode()))
+            cleared = alert.cleared and max(alert.cleared, alarm.raised)
+            self._set(alarm, cleared or self._marks.get(alarm, _NEW))
         else:
             self._clear((alert.rule, stream), alert.cleared or 0)
+
+    def forget_old_starts(self) -> None:
+        self.changes |= dict.fromkeys(list(self._owners)[:-_MOST_STARTS])
 
     def correct(self, firing: Sequence[Alert], at: int) -> None:
         """Makes up for raises and clears that were never read, from all that fire at this time."""
@@ -87,6 +101,7 @@ class Alarms:
     def events(self, until: int) -> Iterator[Events]:
         """A message for each raise and clear that the samples now cover."""
         monitor = self._state.monitor
+        covered: dict[tuple[str, str], list[tuple[int, float]]] = defaultdict(list)
         for alarm, mark in sorted(self._marks.items()):
             before = self._state.waiting.latest(alarm.stream) or monitor.position(alarm.stream)
             read = -math.inf if before is None else round(1000 * before)
@@ -94,31 +109,52 @@ class Alarms:
             if alarm.rule not in monitor.detectors:
                 self._set(alarm, None)
             elif new or before is not None:
-                yield from self._advance(alarm, mark, read, [(round(1000 * t), x) for t, x in new])
+                samples = [(round(1000 * time), value) for time, value in new]
+                if span := self._advance(alarm, mark, read, samples):
+                    covered[alarm.rule, alarm.stream].append(span)
+                    if mark != _STANDING:
+                        yield [_event(alarm.rule, alarm.stream, span[0], "raised")]
             elif until - alarm.raised > self._max_gap:
                 self._set(alarm, None)
                 if mark != _STANDING:
                     self._note_gap(_homeless(alarm.rule, alarm.stream))
+        # The clears come last, since an alarm that is over takes in any raise within it.
+        for (rule, stream), spans in covered.items():
+            for cleared in _all_clear(spans):
+                yield [_event(rule, stream, cleared, "cleared")]
 
     def _advance(
         self, alarm: Alarm, mark: int, read: float, new: list[tuple[int, float]]
-    ) -> Iterator[Events]:
-        cleared = mark if mark > 0 else None
+    ) -> tuple[int, float] | None:
+        """Its raise, if the samples cover that; and its clear, or infinity until they do."""
+        cleared, last = mark if mark > 0 else None, new[-1][0] if new else read
         if alarm.raised > read:
             if (watched := self._first_watched(alarm.raised, read, new)) is None:
-                return
+                return None
             self._set(alarm, None)
             if cleared and cleared < watched:
                 self._note_gap(f"{alarm.rule} fired while {alarm.stream} had no samples")
-                return
-            alarm = alarm._replace(raised=watched)
-        is_over = cleared is not None and cleared <= (new[-1][0] if new else read)
-        self._set(alarm, None if is_over else cleared or _STANDING)
-        raised = Event(alarm.stream, alarm=alarm.rule, at=alarm.raised / 1000, state="raised")
-        if is_over:
-            yield [raised, replace(raised, at=mark / 1000, state="cleared")]
-        elif mark != _STANDING:
-            yield [raised]
+                return None
+            if watched != alarm.raised:
+                alarm = self._own_start(alarm._replace(raised=watched), alarm.raised)
+                cleared = cleared and max(cleared, alarm.raised)
+            if alarm.raised > last:
+                self._set(alarm, cleared or _NEW)
+                return None
+        if cleared and cleared <= last:
+            self._set(alarm, None)
+            return alarm.raised, cleared
+        self._set(alarm, cleared or _STANDING)
+        return alarm.raised, math.inf
+
+    def _own_start(self, alarm: Alarm, owner: int) -> Alarm:
+        """Moves it to the first millisecond that is free, or is this owner's already."""
+        prefix, raised = _START + json.dumps([alarm.rule, alarm.stream]), alarm.raised
+        while self._owners.get(key := f"{prefix} {raised}", owner) != owner:
+            raised += 1
+        self._owners.pop(key, None)
+        self._owners[key] = self.changes[key] = owner
+        return alarm._replace(raised=raised)
 
     def _first_watched(self, at: int, read: float, new: list[tuple[int, float]]) -> int | None:
         """That time itself, unless it lies in an outage or before the stream's start."""
@@ -151,6 +187,21 @@ class Alarms:
         ]
         known = [name for name in names if name in self._new or name in self._state.monitor]
         return next(iter(known + names), None)
+
+
+def _event(rule: str, stream: str, at: float, state: Literal["raised", "cleared"]) -> Event:
+    return Event(stream, alarm=rule, at=at / 1000, state=state)
+
+
+def _all_clear(spans: list[tuple[int, float]]) -> list[float]:
+    """The clears after which none of these alarms stands."""
+    clears: list[float] = []
+    for raised, cleared in sorted(spans):
+        if clears and raised <= clears[-1]:
+            clears[-1] = max(clears[-1], cleared)
+        else:
+            clears.append(cleared)
+    return [cleared for cleared in clears if cleared < math.inf]
 
 
 def label_names(marks: Mapping[str, int], found: Sequence[Series]) -> set[str]:

@@ -7,6 +7,7 @@ A step that fails is given up only if the newest step can be read. If that fails
 the server's or the query's, and the source waits where it is until that is mended.
 """
 
+import threading
 import time
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -57,6 +58,7 @@ class PrometheusSource(Source):
         self._stuck_since: float | None = None
         self.has_webhook = settings.alerts == "webhook"
         self._unscored: set[str] = set()
+        self._notifying = threading.Lock()  # each notification must see the marks of the last
 
     def notify(self, body: bytes) -> None:
         """Stores a notification from Alertmanager, on any thread; or raises a Refusal."""
@@ -64,13 +66,14 @@ class PrometheusSource(Source):
             alerts, left_out = from_webhook(body)
         except ValueError as error:
             raise Refusal("invalid", str(error)) from None
-        if not (alarms := self._alarms()).knows_series:
-            raise Refusal("unavailable", "prometheus.query has given no series yet")
-        if left_out:
-            self.note_gap("Alertmanager left alerts out; set its max_alerts to 0", left_out)
-        for alert in self._scored(alerts):
-            alarms.note(alert)
-        self.writer.submit(Delivery(self.name, marks=alarms.changes)).result()
+        with self._notifying:
+            if not (alarms := self._alarms()).knows_series:
+                raise Refusal("unavailable", "prometheus.query has given no series yet")
+            if left_out:
+                self.note_gap("Alertmanager left alerts out; set its max_alerts to 0", left_out)
+            for alert in self._scored(alerts):
+                alarms.note(alert, apart=True)
+            self.writer.submit(Delivery(self.name, marks=alarms.changes)).result()
 
     def _newest(self) -> int:
         return int(1000 * (time.time() - float(self._settings.delay))) // self._step * self._step
@@ -143,6 +146,7 @@ class PrometheusSource(Source):
             (alarms := self._alarms()).watch(answer.fresh)
             self._note(alarms, answer.alerts, start - self._step)
             messages += alarms.events(stop)
+            alarms.forget_old_starts()
             marks |= alarms.changes
         self.deliver(messages, marks)
 

@@ -56,13 +56,13 @@ def _marks(action: Action) -> bool:
 
 class Ingest:
     def __init__(self, writer: Writer, limits: Limits) -> None:
-        self._writer, self._limits = writer, limits
+        self.writer, self._limits = writer, limits
 
     async def post(
         self, request: Request, as_events: Callable[[bytes], bytes] | None = None
     ) -> Response:
         """Another route gives `as_events`, which rewrites its body."""
-        writer, held = self._writer, [0]
+        writer, held = self.writer, [0]
         try:
             body = await self._read(request, held)
             if as_events:
@@ -94,7 +94,7 @@ class Ingest:
 
     async def _read(self, request: Request, held: list[int]) -> bytes:
         """`held` counts the room taken in the queue, for the caller to give back."""
-        writer, limits = self._writer, self._limits
+        writer, limits = self.writer, self._limits
         if request.headers.get("content-encoding", "identity") != "identity":
             raise Refusal("invalid", "send the body with no Content-Encoding")
         chunks, size, declared = [], 0, int(request.headers.get("content-length", 0))
@@ -111,7 +111,7 @@ class Ingest:
                     writer.queued_bytes = others + held[0]
                     chunks.append(chunk)
         except (TimeoutError, ClientDisconnect):
-            raise Refusal("invalid", f"the body did not arrive in {BODY_SECONDS} s") from None
+            raise Refusal("timeout", f"the body did not arrive in {BODY_SECONDS} s") from None
         return b"".join(chunks)
 
     def _check_size(self, size: int) -> None:

@@ -23,6 +23,9 @@ def _route(source: PrometheusSource) -> Route:
         return b""  # its alarms wait in the source, until their series have been read
 
     async def post(request: Request) -> Response:
-        return await ingest.post(request, as_events)
+        response = await ingest.post(request, as_events)
+        if "retry-after" in response.headers:
+            response.status_code = 503  # Alertmanager sends a notification again only after a 5xx
+        return response
 
     return Route("/v1/alertmanager", post, methods=["POST"])
