@@ -2,7 +2,9 @@
 
 import json
 import tomllib
+from datetime import datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -149,3 +151,64 @@ def test_topics_are_filters(topics, matched):
 def test_a_mistake_in_the_settings_is_named(key, value, cause):
     with pytest.raises(ValueError, match=rf"devices\.x: .*{cause}"):
         devices.readers(load(None, {"devices.x.value.power": "p", f"devices.x.{key}": value}))
+
+
+BERLIN = {"value": "v", "time": "t", "zone": "Europe/Berlin"}
+AUTUMN = 1761440400  # 2025-10-26T01:00:00Z, when Berlin's clocks go back from three to two
+
+
+def local(time):
+    return {"v": 1, "t": datetime.fromtimestamp(time, ZoneInfo("Europe/Berlin")).strftime("%FT%T")}
+
+
+@pytest.mark.parametrize("size", [1, 7, 240])
+def test_late_messages_across_the_autumn_change_keep_their_times(serving, size):
+    times = list(range(AUTUMN - 7200, AUTUMN + 7200, 60))
+    settings = {"devices": {"meter": BERLIN}, "monitor__clock": "time", "monitor__max_gap": 300}
+    for part in times[:130], times[130:]:  # with a restart in the second two o'clock
+        with serving(**settings) as client:
+            for start in range(0, len(part), size):
+                messages = list(map(local, part[start : start + size]))
+                refused = client.post("/v1/devices/meter", json=[*messages, {"v": 1}])
+                assert refused.status_code == 400
+                client.post("/v1/devices/meter", json=messages).raise_for_status()
+            kept = client.daemon.samples.read("meter", 0, 2 * AUTUMN)[0]
+    assert kept.tolist() == times
+
+
+MINUTES = list(range(-90, 90))
+
+
+@pytest.mark.parametrize(
+    ("minutes", "sent"),
+    [
+        (MINUTES, lambda minute: minute),
+        (MINUTES, lambda minute: minute + 60),
+        (MINUTES, lambda minute: minute - 10),
+        (MINUTES, lambda minute: max(minute, 30) if minute > -70 else minute),
+        ([-70, 30, 31], lambda minute: minute),
+        ([-180, -120, -60, 0, 60], lambda _: 999),
+        ([-150, -105, -60, -15, 30, 75], lambda _: 999),
+        ([-400, -399, -60, -59, -40, -20, 0], lambda _: 999),
+        ([-42, -40, -41, -41, -20, -2, 1, -1, 2], lambda _: 999),
+        (MINUTES[::-1], lambda _: 999),
+    ],
+    ids=[
+        "live",
+        "an hour late",
+        "a fast clock",
+        "catching up",
+        "live after a silence",
+        "hourly",
+        "every 45 minutes",
+        "late after a silence",
+        "out of order and twice",
+        "newest first",
+    ],
+)
+def test_each_stream_goes_on_from_its_own_last_time(minutes, sent):
+    reader = devices.DeviceReader(Device(**BERLIN), True)
+    for minute in minutes:
+        time, now = AUTUMN + 60 * minute, AUTUMN + 60 * sent(minute) + 1
+        assert reader.events(json.dumps(local(time)).encode(), "a", now)[0].time == time
+        reader.events(json.dumps(local(now)).encode(), "another", now)

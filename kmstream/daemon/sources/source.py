@@ -69,7 +69,12 @@ class Source(ABC):
                 raise Refusal("too_large", f"it is over {most:,} bytes (limits.body_bytes)")
             if not (devices := [it for it in self.devices if it.reads(topic)]):
                 return decode_message(payload, stream, time, field)
-            events = [event for it in devices for event in it.events(payload, stream, time)]
+            latest = self.writer.folder.state.monitor.position
+            events = [
+                event
+                for device in devices
+                for event in device.events(payload, stream, time, latest)
+            ]
         except Refusal as refusal:
             self.refuse(Refusal(refusal.reason, f"{stream}: {refusal}"))
             return []

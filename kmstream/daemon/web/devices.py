@@ -17,9 +17,13 @@ def route(config: Config, ingest: Ingest) -> Route:
     async def post(request: Request) -> Response:
         if (name := request.path_params["name"]) not in readers:
             raise HTTPException(404, f"the settings have no [devices.{name}]")
-        stream = request.query_params.get("stream", name)
-        return await ingest.post(
-            request, lambda body: msgspec.json.encode(readers[name].events(body, stream))
+        reader, stream = readers[name], request.query_params.get("stream", name)
+        latest = ingest.writer.folder.state.monitor.position
+        response = await ingest.post(
+            request, lambda body: msgspec.json.encode(reader.events(body, stream, latest=latest))
         )
+        if response.status_code != 200:
+            reader.take_back()
+        return response
 
     return Route("/v1/devices/{name}", post, methods=["POST"])
