@@ -11,15 +11,15 @@ A worker writes its own counts before it adds up anyone's, so no total ever goes
 """
 
 import atexit
-import fcntl
 import hashlib
+import importlib.util
 import logging
 import os
 import secrets
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO
@@ -29,6 +29,9 @@ from kmstream.fleet.bulletin import Bulletin
 from kmstream.monitor import Incident, Settings, Snapshot
 from kmstream.monitor.rows import Name
 from kmstream.runs.clock import Place
+
+with suppress(ImportError):  # Windows has none, and must still be able to import every public name
+    import fcntl
 
 log = logging.getLogger("kmstream")
 
@@ -47,6 +50,8 @@ class Workers:
     """
 
     def __init__(self, source: Scored, folder: str | os.PathLike[str]) -> None:
+        if not importlib.util.find_spec("fcntl"):
+            raise OSError("Workers needs the file locks of Linux or macOS (fcntl)")
         if _has_counts(empty := source.snapshot()):
             raise ValueError(_COUNTED_TWICE)
         alike = repr((source.settings, sorted((k, v.fingerprint) for k, v in empty.setups.items())))

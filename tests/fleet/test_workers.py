@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import re
 import signal
+import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
@@ -155,3 +156,16 @@ def test_the_example_under_gunicorn(tmp_path, free_port, flags):
         finally:
             server.terminate()  # which takes its workers along
             server.wait()
+
+
+def test_every_public_name_can_be_imported_without_file_locks(tmp_path):
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios"]))
+from kmstream import *
+Workers(Monitor({"chart": detectors.CUSUM()}), "workers")
+"""
+    command = [sys.executable, "-c", code]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert ran.stderr.splitlines()[-1].startswith("OSError: Workers needs the file locks")
+    assert not list(tmp_path.iterdir())
