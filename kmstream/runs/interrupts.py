@@ -1,14 +1,18 @@
 """Holds back Ctrl-C and its like while counts are half updated, so that they stay sound."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` wraps it in slow enums
+import ctypes
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import ClassVar
 
 _STOPS = [it.value for it in signal.Signals if it.name in ("SIGINT", "SIGTERM", "SIGALRM")]
+_sigaction = None if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_int64 * 64  # more than any system's `struct sigaction`, which is only copied
 
 
 class _Hold:
@@ -30,6 +34,22 @@ class _Hold:
             self.handlers[stop](stop, frame)
 
 
+def _set_handler(stop: int, handler: Callable[[int, FrameType | None], object]) -> None:
+    """Changes only Python's handler.
+
+    `signal.signal` also replaces the system's, which may be that of `faulthandler` or of a C
+    library, and resets its flags.
+    """
+    action = _Action()
+    if _sigaction is None or _sigaction(stop, None, action) != 0:
+        _signal.signal(stop, handler)
+        return
+    try:
+        _signal.signal(stop, handler)
+    finally:
+        _sigaction(stop, action, None)
+
+
 @contextmanager
 def uninterrupted(firm: bool = True) -> Iterator[None]:
     """Around users' code, which may hang, it is not `firm`: it holds back only a first Ctrl-C."""
@@ -47,12 +67,12 @@ def uninterrupted(firm: bool = True) -> Iterator[None]:
         try:
             _Hold.current = hold
             for stop in hold.handlers:
-                _signal.signal(stop, hold)
+                _set_handler(stop, hold)
             hold.is_firm = firm
             yield
         finally:
             _Hold.current = None
             for stop, handler in hold.handlers.items():
-                _signal.signal(stop, handler)
+                _set_handler(stop, handler)
             for caught in list(hold.caught.items()):
                 hold(*caught)

@@ -1,5 +1,6 @@
 """Ctrl-C or a lack of memory at any step of any call, and a fork, leave no unsound monitor."""
 
+import faulthandler
 import os
 import pickle
 import signal
@@ -298,3 +299,21 @@ def test_a_fork_while_another_thread_updates():
     finally:
         stop.set()
         thread.join()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_handler_below_python_stays_during_a_call_and_after_it(tmp_path, stop):
+    monitor = km.Monitor({"signals": km.Threshold(lambda x: signal.raise_signal(stop) or x, 1)})
+    before = signal.signal(stop, signal.default_int_handler)
+    with (tmp_path / "stacks").open("w") as file:
+        faulthandler.register(stop, file, all_threads=False)
+        try:
+            monitor.update_many("a", [0.0])
+            monitor.snapshot()
+            signal.raise_signal(stop)
+        except KeyboardInterrupt:
+            pytest.fail("Python's handler took the place of faulthandler's")
+        finally:
+            faulthandler.unregister(stop)
+            signal.signal(stop, before)
+    assert (tmp_path / "stacks").read_text().count("most recent call first") == 2
