@@ -1,7 +1,7 @@
 import numpy as np
 
 import kmstream as km
-from kmstream.monitor import Batch, Edit
+from kmstream.monitor import Batch, Edit, row_cache
 
 
 def test_a_large_fleet_keeps_its_streams_apart_as_rows_change_hands():
@@ -37,3 +37,26 @@ def test_numbers_with_one_hash_are_two_streams():
     for first in -1, -1, -2, -2, -2:  # Python gives both the hash -2
         monitor.apply(Batch([first, *range(10_000)], np.zeros(10_001)))
     assert (monitor.position(-1), monitor.position(-2)) == (2, 3)
+
+
+def test_a_number_is_not_the_text_that_has_it_for_a_hash():
+    monitor, names = km.Monitor({"chart": km.detectors.CUSUM()}), [f"s{n}" for n in range(10_000)]
+    name = next(name for name in names if hash(hash(name)) == hash(name))
+    for batch in names, names, names, [hash(name), *names]:
+        monitor.apply(Batch(batch, np.zeros(len(batch))))
+    assert (monitor.position(name), monitor.position(hash(name))) == (4, 1)
+
+
+def test_texts_are_told_apart_though_all_have_one_hash(monkeypatch):
+    monkeypatch.setattr(row_cache, "hash", lambda _: 7, raising=False)
+    names = ["", "a", "ab", "abc", "b", "é", "e", "a\0", "a\0b", "\ud800", "7", 7]
+    rng, cache = np.random.default_rng(0), row_cache.RowCache(1000)
+    rows = {name: row for row, name in enumerate(names)}
+    for _ in range(300):
+        batch = [names[index] for index in rng.integers(len(names), size=3)]
+        found = cache.rows(batch, lambda asked: np.array([rows[name] for name in asked]))
+        assert found.tolist() == [rows[name] for name in batch]
+        if rng.random() < 0.2:  # two streams end, and start again in each other's rows
+            one, other, _ = batch
+            cache.forget(rows[one]), cache.forget(rows[other])
+            rows[one], rows[other] = rows[other], rows[one]
