@@ -83,7 +83,8 @@ class KeptSamples:
             return
         # One that stops just there is set aside too, since later samples may be joined to it.
         later = [each for each in self.segments if each.footer.stop >= taken]
-        discarded.add(self._state, min(later[0].footer.first, taken), later)
+        first = min([taken, *(each.footer.first for each in later)])
+        discarded.add(self._state, first, later)
         for each in reversed(later):
             if each.footer.first >= taken:
                 each.path.unlink()
