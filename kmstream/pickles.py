@@ -23,6 +23,7 @@ MOVED = {
 # A name that is gone, and the module and name that stand for it.
 RENAMED: dict[str, tuple[str, str]] = {
     "kmstream.detectors.rearming.Rearming": ("types", "SimpleNamespace"),
+    "kmstream.detectors.used_keys.UsedKeys": ("types", "SimpleNamespace"),
     "kmstream.runs.rules.Rules": ("kmstream.runs.rules", "RunRules"),
     "kmstream.runs.window.Window": ("kmstream.runs.recent", "RecentWindow"),
 }

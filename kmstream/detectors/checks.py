@@ -60,7 +60,7 @@ class _Trial:
     def __init__(self, template: Template) -> None:
         from kmstream.detectors.objects.bank import ObjectBank  # numba is slow to import
 
-        self.bank = ObjectBank(0, template, False, Clock())
+        self.bank = ObjectBank(0, template, False, Clock(), {})
         self.bank.open(_ROW, 1)
 
     def alarms(self, samples: list[object]) -> list[int]:

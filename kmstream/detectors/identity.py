@@ -21,12 +21,11 @@ import numpy as np
 from river import base
 
 from kmstream.detectors.captured import digest, exact_digest, is_disguised, is_importable
+from kmstream.detectors.description import describe
 from kmstream.detectors.objects.external import External
 from kmstream.detectors.objects.restarting import Restarting
-from kmstream.detectors.objects.threshold import Threshold
 from kmstream.detectors.registry import PACKAGE, REGISTRY, is_registered, path
-from kmstream.detectors.steps.chain import Chain, Step
-from kmstream.detectors.steps.score import Score
+from kmstream.detectors.steps.chain import Step
 from kmstream.detectors.templates import (
     PLAIN,
     Template,
@@ -117,8 +116,11 @@ def same_detector(one: str, other: str) -> bool:
     ours, theirs = _Parts.of(one), _Parts.of(other)
     if ours.python == theirs.python and ours.exact != theirs.exact:
         return False
-    shorter, longer = sorted([ours.portable, theirs.portable], key=len)
-    return ours.plain == theirs.plain or longer.startswith(f"{shorter} #")
+    return _agree(ours.portable, theirs.portable) or _agree(ours.plain, theirs.plain)
+
+
+def _agree(one: str, other: str) -> bool:
+    return one == other or one.startswith(f"{other} #") or other.startswith(f"{one} #")
 
 
 def sources(stored: Mapping[str, str], wanted: Mapping[str, str]) -> list[str | None]:
@@ -241,15 +243,15 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
     arguments: Mapping[str, object]
     if isinstance(value, (*PLAIN, np.generic)) or is_registered(value):
         return
-    if type(value) is Restarting:
-        yield from _unsaid(value.template)
+    detector, layers = describe(value)
+    if layers:
+        yield from _unsaid(detector.template)
+        for step in (step for steps in layers for step in steps or ()):
+            yield from _unsaid(step.template, is_template=False)
         return
-    if isinstance(value, Threshold | Score) and is_used(value.scorer):
-        yield _Trained(value.scorer)
-    if type(value) is Chain:
-        yield from _unsaid(value.detector)
-        arguments = {"steps": value.steps}
-    elif isinstance(value, list | tuple):
+    if (scorer := detector.trained) is not None:
+        yield _Trained(scorer)
+    if isinstance(value, list | tuple):
         arguments = {str(place): item for place, item in enumerate(value)}
     elif isinstance(value, base.Base) or (is_template and hasattr(type(value), "update")):
         if not _is_known(type(value)):

@@ -1,22 +1,19 @@
 """How each detector is set, as plain data, and which settings form a ladder of thresholds."""
 
 import functools
-import inspect
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from river import base
 
 from kmstream.detectors.captured import digest
+from kmstream.detectors.description import Part, describe
 from kmstream.detectors.identity import fingerprint
-from kmstream.detectors.objects.restarting import Restarting
 from kmstream.detectors.registry import is_registered, path
 from kmstream.detectors.specs import spec_or_nothing
-from kmstream.detectors.steps.chain import Chain
-from kmstream.detectors.templates import Template, chosen_parameters, parameters
+from kmstream.detectors.templates import Template, parameters
 from kmstream.detectors.timing import size_of
 
 Plain = bool | int | float | str | None
@@ -79,42 +76,30 @@ def setup_of(template: Template) -> Setup:
     >>> setup.family, setup.parameters["delta"], setup.quieter
     ('river.drift.adwin.ADWIN', 0.01, {'delta': -1})
     """
-    family, found, quieter = _settings(template)
+    detector, layers = describe(template)
+    family, found = path(detector.kind), _parameters(detector)
+    quieter = getattr(detector.kind, "quieter", {"threshold": 1})
+    if family.startswith("river."):
+        quieter = _RIVER_QUIETER.get(detector.kind.__name__, quieter)
+    quieter = {name: way for name, way in quieter.items() if name in found}
+    for steps in layers:
+        inner = family.rpartition(".")[2]
+        names = [step.kind.__name__ for step in steps or ()]
+        family = f"Restarting({inner})" if steps is None else " | ".join([*names, inner])
+        for place, (name, step) in enumerate(zip(names, steps or (), strict=True)):
+            prefix = f"{name}{place + 1}" if names.count(name) > 1 else name
+            found |= {f"{prefix}.{key}": value for key, value in _parameters(step).items()}
     return Setup(fingerprint(template), family, found, quieter, spec_or_nothing(template))
 
 
-def _settings(template: Template) -> tuple[str, dict[str, Plain], dict[str, int]]:
-    if type(template) is Restarting:
-        family, found, quieter = _settings(template.template)
-        return f"Restarting({family.rpartition('.')[2]})", found, quieter
-    if type(template) is Chain:
-        family, found, quieter = _settings(template.detector)
-        names = [type(step).__name__ for step in template.steps]
-        for place, (name, step) in enumerate(zip(names, template.steps, strict=True)):
-            prefix = f"{name}{place + 1}" if names.count(name) > 1 else name
-            found |= {f"{prefix}.{key}": it for key, it in _settings(step)[1].items()}
-        return " | ".join([*names, family.rpartition(".")[2]]), found, quieter
-    kind, given = _kind_and_arguments(template)
-    lengths = (
-        given.keys() & kind.lengths if is_registered(kind) and hasattr(kind, "lengths") else ()
-    )
-    found = dict(_flattened({**given, **{name: size_of(name, given[name]) for name in lengths}}))
-    quieter = getattr(kind, "quieter", {"threshold": 1})
-    if path(kind).startswith("river."):
-        quieter = _RIVER_QUIETER.get(kind.__name__, quieter)
-    return path(kind), found, {name: way for name, way in quieter.items() if name in found}
-
-
-def _kind_and_arguments(template: Template) -> tuple[Any, Mapping[str, object]]:
-    if isinstance(template, functools.partial):
-        kind, given = _kind_and_arguments(template.func)
-        by_place = {str(place): it for place, it in enumerate(template.args)}
-        return kind, {**given, **by_place, **template.keywords}
-    if inspect.isclass(template):
-        return template, {}
-    if inspect.isroutine(template):  # two closures of one function differ in what they captured
-        return template, {"code": template}
-    return type(template), parameters(template) or chosen_parameters(template)
+def _parameters(part: Part) -> dict[str, Plain]:
+    given = dict(part.arguments)
+    if is_registered(part.kind):
+        lengths = given.keys() & getattr(part.kind, "lengths", ())
+        given |= {name: size_of(name, given[name]) for name in lengths}
+    if (scorer := part.trained) is not None:
+        given["training"] = f"#{digest(scorer)}"
+    return dict(_flattened(given))
 
 
 def _flattened(arguments: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, Plain]]:

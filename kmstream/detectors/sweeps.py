@@ -11,14 +11,13 @@ import numpy as np
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.detectors.builtin.base import BuiltIn, Recursive
 from kmstream.detectors.captured import digest
+from kmstream.detectors.description import Description, describe
 from kmstream.detectors.identity import show
-from kmstream.detectors.objects.restarting import Restarting
 from kmstream.detectors.objects.threshold import Threshold
-from kmstream.detectors.steps.chain import Chain
+from kmstream.detectors.registry import is_registered
 from kmstream.detectors.templates import (
     PLAIN,
     Template,
-    chosen_parameters,
     fresh,
     is_factory,
     parameters,
@@ -33,7 +32,8 @@ def sweep(template: Template, **lists: object) -> dict[str, Template]:
     ['PageHinkley(threshold=20, mode=up)', 'PageHinkley(threshold=50, mode=up)']
     """
     settings = combinations(lists)
-    names = [_name(template, setting) for setting in settings]
+    description = describe(template)
+    names = [_name(description, setting) for setting in settings]
     if len(set(names)) < len(names):  # two models' methods, say, are described alike
         names = [
             f"{name} #{digest(it)[:6]}" if _has_code(it) else name
@@ -48,15 +48,16 @@ def _has_code(setting: Mapping[str, object]) -> bool:
     return not all(isinstance(value, PLAIN) for value in setting.values())
 
 
-def _name(template: Template, setting: Mapping[str, object]) -> str:
-    if type(template) is Restarting:
-        return f"Restarting({_name(template.template, setting)})"
-    if type(template) is Chain:
-        steps = [
-            label(type(it).__name__, _in_brief(chosen_parameters(it))) for it in template.steps
-        ]
-        return " | ".join([*steps, _name(template.detector, setting)])
-    return label(getattr(template, "__name__", type(template).__name__), setting)
+def _name(description: Description, setting: Mapping[str, object]) -> str:
+    detector = description.detector.template
+    name = label(getattr(detector, "__name__", type(detector).__name__), setting)
+    for steps in description.layers:
+        if steps is None:
+            name = f"Restarting({name})"
+        else:
+            labels = [label(step.kind.__name__, _in_brief(step.chosen)) for step in steps]
+            name = " | ".join([*labels, name])
+    return name
 
 
 def _in_brief(setting: Mapping[str, object]) -> dict[str, object]:
@@ -67,14 +68,16 @@ def _in_brief(setting: Mapping[str, object]) -> dict[str, object]:
 
 def changed(template: Template, setting: Mapping[str, object]) -> Template:
     """A template like this one, but for the setting."""
-    if type(template) is Restarting:
-        return Restarting(changed(template.template, setting))
-    if type(template) is Chain:
-        return Chain(template.steps, changed(template.detector, setting))
-    # What a function makes is not compiled. 0.1.0 has stored charts as that, so they stay so.
-    is_built_in = inspect.isclass(template) and issubclass(template, BuiltIn)
-    if is_built_in and not issubclass(template, Recursive):
-        return template(**setting)
+    description = describe(template)
+    return description.around(_changed(description.detector.template, setting))
+
+
+def _changed(template: Template, setting: Mapping[str, object]) -> Template:
+    if inspect.isclass(template) and issubclass(template, BuiltIn):
+        # A chart that cannot be compiled stays a factory, which its stored fingerprint says it is.
+        compiles = is_registered(template) and not any(map(callable, setting.values()))
+        if compiles or not issubclass(template, Recursive):
+            return template(**setting)
     if is_factory(template):
         return functools.partial(template, **setting)
     name, found = type(template).__name__, parameters(template)

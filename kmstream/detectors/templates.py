@@ -5,7 +5,7 @@ import copy
 import functools
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from river import base
@@ -89,14 +89,16 @@ def is_used(value: object) -> bool:
 
 
 def maker(template: Template) -> Callable[[int], Detector]:
-    """A function from a serial number to a fresh detector. Raises if there is none to be had.
+    """A function from a seed to a fresh detector. Raises if there is none to be had.
 
-    A template's seed is kept, so each stream has the alarms that the template would have had.
-    Where `seed` is None the serial number stands in: repeatable, and different for each stream.
+    A template's own seed is kept, so each stream has the alarms that the template would have had.
+    The given one stands in wherever a river object's `seed` is None.
     """
     if is_factory(template):
-        require_detector(template())
-        return lambda serial: template()
+        require_detector(made := template())
+        if list(_unseeded(made)) and not is_used(made):
+            return lambda seed: maker(template())(seed)
+        return lambda seed: template()
     require_detector(template)
     if isinstance(template, base.Base):
         # It may keep an argument under another name, or in another form.
@@ -114,23 +116,55 @@ def maker(template: Template) -> Callable[[int], Detector]:
         raise TypeError(
             f"{name} cannot be copied for each stream ({error}): give a function that makes one"
         ) from error
-    return lambda serial: copy.deepcopy(original)
+    return lambda seed: copy.deepcopy(original)
 
 
 def _constructor(template: base.Base) -> Callable[[int], Detector]:
     kind, found = type(template), parameters(template)
-    unseeded = found is not None and found.get("seed", 0) is None
     if found is None or kind.clone is not base.Base.clone:
         original = copy.deepcopy(template)
-        return lambda serial: original.clone({"seed": serial}) if unseeded else original.clone()
+        return seeder(original) or (lambda seed: original.clone())
+    unseeded = found.get("seed", 0) is None
+    seeders = {name: seeded for name, value in found.items() if (seeded := seeder(value))}
+    # A `Threshold` copies a scorer that learns, with its training, at its first sample.
     kept = {"scorer"} if getattr(template, "_learns", False) else set()
     copied = [name for name in found.keys() - kept if not isinstance(found[name], PLAIN)]
 
-    def make(serial: int) -> Detector:
+    def make(seed: int) -> Detector:
         arguments = found | {name: fresh(found[name]) for name in copied}
-        return kind(**(arguments | {"seed": serial} if unseeded else arguments))
+        arguments |= {name: seeded(seed) for name, seeded in seeders.items()}
+        return kind(**(arguments | {"seed": seed} if unseeded else arguments))
 
     return make
+
+
+def seeder(value: Template) -> Callable[[int], Template] | None:
+    """A function from a seed to an unused copy that draws from it. None if `value` needs no seed.
+
+    A trained scorer needs none, as its copies go on with its own generator.
+    """
+    scorer = getattr(value, "scorer", value)
+    if not list(_unseeded(value)) or (hasattr(scorer, "score_one") and is_used(scorer)):
+        return None
+
+    def seeded(seed: int) -> Template:
+        draft = value.clone()
+        for place, part in enumerate(list(_unseeded(draft))):
+            part.seed = (seed + place) % 2**32
+        return draft.clone()  # a seed is read when its object is made
+
+    return seeded
+
+
+def _unseeded(value: Template) -> Iterator[Template]:
+    if isinstance(value, base.Base):
+        if (found := parameters(value)) is None:  # a pipeline, say
+            found = getattr(value, "steps", None) or getattr(value, "transformers", {})
+        if isinstance(found, Mapping):
+            if found.get("seed", 0) is None:
+                yield value
+            for part in found.values():
+                yield from _unseeded(part)
 
 
 def _numbers(instance: object) -> dict[str, object]:

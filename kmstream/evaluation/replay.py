@@ -21,6 +21,7 @@ from kmstream.inputs.labels import CHANGED, NORMAL, Labels
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import Spool
 from kmstream.monitor import Monitor, Settings, Snapshot
+from kmstream.monitor.rows import Name
 
 Tick = Callable[[float], None]
 
@@ -29,6 +30,17 @@ _ALL_HISTORY = 10**12
 # Rough costs in seconds, only to tell whether another process is worth starting.
 _START_UP, _STREAM, _SAMPLE, _CHART_UPDATE, _OTHER_UPDATE = 2.0, 3e-6, 2e-8, 4e-9, 5e-7
 _CHARTS = CUSUM, EWMA, Limit, PageHinkley, ShiryaevRoberts
+
+
+class _Numbered(Monitor):
+    """Its streams go by numbers, but are seeded by their names, as they would be live."""
+
+    stream_names: Sequence[str] = ()
+
+    def _opening(self, rows: Ints, names: list[Name]) -> None:
+        if self.stream_names:
+            names = [self.stream_names[int(number)] for number in names]
+        super()._opening(rows, names)
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ class Replay:
         # loky's processes are not forks, which would inherit the locks of DuckDB's threads, and
         # unlike multiprocessing's they do not run the caller's script again.
         with loky.ProcessPoolExecutor(len(others)) as pool:
-            job = cloudpickle.dumps(replace(self, streams=[]))
+            job = cloudpickle.dumps(self)
             elsewhere = [pool.submit(_snapshot, job, shard) for shard in others]
             here = self._monitor(first, tick).snapshot()
             try:
@@ -78,10 +90,7 @@ class Replay:
 
     def _divisible(self) -> bool:
         """Whether a stream's runs are the same without the other streams."""
-        shared_clock = self.settings.window or self.settings.label_delay
-        # A monitor seeds these by the order in which its streams start.
-        unseeded = any(getattr(it, "seed", 0) is None for it in self.detectors.values())
-        return not (shared_clock or unseeded)
+        return not (self.settings.window or self.settings.label_delay)
 
     def _useful_jobs(self) -> int:
         sample = _SAMPLE + sum(
@@ -103,7 +112,8 @@ class Replay:
         return [shards == shard for shard in np.unique(shards)]
 
     def _monitor(self, mine: Bools, tick: Tick) -> Monitor:
-        monitor = Monitor(placed(self.detectors, self.values), **asdict(self.settings))
+        monitor = _Numbered(placed(self.detectors, self.values), **asdict(self.settings))
+        monitor.stream_names = self.streams
         unstarted, done, total = mine.copy(), 0, self.lengths[mine].sum()
         first_label = self._first_labels()
         for number, chunk in enumerate(self.spool):

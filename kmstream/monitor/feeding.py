@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kmstream.compiled import Ints, kernel
-from kmstream.detectors.used_keys import UsedKeys
+from kmstream.detectors.readings import guarded, is_blank
 from kmstream.monitor import columns, samples
 from kmstream.monitor.batch import Alarms, Batch, RowError
 from kmstream.monitor.columns import AnyColumn
@@ -25,7 +25,6 @@ class FedStreams(Streams):
     """It has no detectors: a subclass gives `_check_values` and `_detect`."""
 
     on_samples: Callable[[Taken], None] | None = None  # hears of all that is taken in bulk
-    _used: UsedKeys | None = None
     _needs_indices = False  # whether `_detect` is to get ticks on the sample clock too
 
     @property
@@ -67,7 +66,7 @@ class FedStreams(Streams):
         return NO_TICKS, NO_TICKS, NO_TICKS
 
     def _read(self, batch: Batch) -> SampleColumns:
-        values, present = samples.batch(batch.values, self._used)
+        values, present = samples.batch(batch.values)
         ticks, timed = NO_TICKS, self.settings.timed
         if (batch.indices if timed else batch.times) is not None:
             raise ValueError('samples carry times with clock="time", and indices without')
@@ -113,13 +112,15 @@ class FedStreams(Streams):
             try:
                 name = checked_name(names[index if codes is None else codes[index]])
                 self._tick(next(ticks, 0))
-                if (x := samples.sample(value, self._used)) is not None:
+                if (x := samples.sample(value)) is not None:
                     parts = x.items() if isinstance(x, Mapping) else ()
-                    shape = np.size(value), type(x), *((key, type(it)) for key, it in parts)
+                    kinds = ((key, type(part), is_blank(part)) for key, part in parts)
+                    shape = np.size(value), type(x), *kinds
                     if (name, shape) not in shapes:
                         shapes.add((name, shape))
                         rows = functools.partial(self._rows_if_open, [name, name])
-                        self._check_values([firsts.setdefault(name, x), x], rows)
+                        if guarded(x) is x:  # detectors that can refuse pass over any other
+                            self._check_values([firsts.setdefault(name, x), x], rows)
             except (ValueError, TypeError) as error:
                 raise RowError(error, sample=index) from None
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.compiled import Ints
 from kmstream.detectors import External
-from kmstream.detectors.timing import Clock
-from kmstream.detectors.used_keys import UsedKeys
+from kmstream.detectors.readings import guarded
 from kmstream.monitor import backfill, samples, snapshot, storage
 from kmstream.monitor.batching import BatchedStreams
 from kmstream.monitor.rows import Name
@@ -87,7 +86,6 @@ class Monitor(BatchedStreams):
         self._lets_readers_in = False
         self._pause: Callable[[], None] | None = None
         self._timed = contents.ledger.rules.timed
-        self._used = UsedKeys(templates.values(), Clock(self.settings.timed, self.settings.max_gap))
         self._needs_indices = contents.banks.uses_time and not self._timed
 
     @property
@@ -97,7 +95,7 @@ class Monitor(BatchedStreams):
     def update(self, stream: Name, x: object, time: Place | None = None) -> tuple[str, ...]:
         """Takes one sample: a number, a vector or a dict. Returns the detectors that alarmed."""
         if type(x) is not float or x - x:  # only a finite float less itself is 0
-            x = samples.sample(x, self._used)
+            x = guarded(samples.sample(x))
         tick = clock.time_tick(time) if self._timed else None
         if tick is None and time is not None:
             raise ValueError('samples carry times only with clock="time"')
@@ -241,8 +239,8 @@ class Monitor(BatchedStreams):
         finally:
             self._lock.acquire()
 
-    def _opening(self, rows: Ints) -> None:
-        self._banks.open(rows)
+    def _opening(self, rows: Ints, names: list[Name]) -> None:
+        self._banks.open(rows, names)
 
     def _closed(self, row: int) -> None:
         self._banks.close(row)

@@ -11,11 +11,11 @@ from river import base
 
 from kmstream import pickles
 from kmstream.detectors import Restarting
+from kmstream.detectors.readings import guarded, is_lack_of_reading
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import Detector, Template, is_factory, is_level, require_detector
 from kmstream.detectors.timing import Clock, attach
-from kmstream.detectors.used_keys import UsedKeys
 from kmstream.locks import fork_safe_lock
 from kmstream.monitor import samples, snapshot
 from kmstream.monitor.forwarding import forwarding, plain
@@ -78,13 +78,12 @@ class Monitored(base.DriftDetector):
         self._running, self.is_level = detector, is_level(detector)
         its_clock = Clock(self.settings.timed, self.settings.max_gap)
         self._takes_time = attach(detector, its_clock)
-        self._used = UsedKeys([self.detector], its_clock)
 
     def update(self, x: Any, time: Place | None = None) -> None:
         try:
             present = isfinite(x)
         except TypeError:
-            present = self._is_present(x)
+            present, x = self._is_present(x), guarded(x)
         if (time is not None or self._timed) and not self._admits(time):
             return None
         if not present:
@@ -98,6 +97,10 @@ class Monitored(base.DriftDetector):
             else:
                 detector.update(x)
         except BaseException as error:  # a panic in Rust is no Exception
+            if is_lack_of_reading(error, x):
+                self.drift_detected &= self.is_level
+                self._seen += 1
+                return None
             self._fail(error)
             self._note(_MISSING)
             raise
@@ -167,6 +170,7 @@ class Monitored(base.DriftDetector):
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(pickles.loads(state), _lock=fork_safe_lock())
+        vars(self).pop("_used", None)  # from format 2
         stored: Any = self._ledger
         if names := vars(self).pop("_fingerprints", None):  # from 0.1.0
             self._setups, stored = (
@@ -196,7 +200,7 @@ class Monitored(base.DriftDetector):
 
     def _is_present(self, x: object) -> bool:
         try:
-            return samples.sample(x, self._used) is not None
+            return samples.sample(x) is not None
         except TypeError:  # not one of ours, such as text: the detector may know what to do with it
             return True
 

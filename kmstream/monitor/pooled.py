@@ -8,11 +8,11 @@ from typing import Any, Self, TypeVar
 from river import base
 
 from kmstream.detectors import External
+from kmstream.detectors.readings import guarded, is_lack_of_reading
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import Detector, fresh, is_level, require_detector
 from kmstream.detectors.timing import Clock, attach
-from kmstream.detectors.used_keys import UsedKeys
 from kmstream.monitor import samples
 from kmstream.monitor.members import Mark, Member, Members
 from kmstream.monitor.monitor import Monitor
@@ -49,7 +49,6 @@ class Pooled(base.DriftDetector):
 
     drift_detected = False
     _member: Member | None = None
-    _used: UsedKeys | None = None
     _takes_time = False
 
     def __init__(self, detector: Detector, **rules: Any) -> None:
@@ -60,7 +59,6 @@ class Pooled(base.DriftDetector):
         self.settings = replace(Settings(**rules), changes=rules.get("changes", "shift"))
         self._members, self._is_level = Members(self.settings), is_level(detector)
         self._warns = hasattr(detector, "warning_detected")
-        self._used = UsedKeys([detector], self._clock)
         self._takes_time = attach(detector, self._clock)
 
     def advance(self, at: Place | None = None) -> None:
@@ -182,23 +180,29 @@ class Pooled(base.DriftDetector):
         return Clock(self.settings.timed, self.settings.max_gap)
 
     def _run(self, x: object, now: float | None) -> bool:
-        """Gives the detector a sample, unless that is missing. Returns whether it did."""
+        """Gives the detector a sample, unless that is missing. Returns whether it was not."""
         detector = self.detector
         self.drift_detected &= self._is_level
         try:
-            is_present = samples.sample(x, self._used) is not None
+            is_present = samples.sample(x) is not None
         except TypeError:  # The detector may know what to do with text, or the like.
             is_present = True
         if not is_present:
             if isinstance(detector, Chain):
                 detector.skip()
             return False
-        if not self._takes_time:
-            detector.update(x)
-        elif now is None:
+        if self._takes_time and now is None:
             raise ValueError(_NOT_ADVANCED)
-        else:
-            detector.update(x, time=now)
+        x = guarded(x)
+        try:
+            if self._takes_time:
+                detector.update(x, time=now)
+            else:
+                detector.update(x)
+        except KeyError as error:
+            if not is_lack_of_reading(error, x):
+                raise
+            return True
         self.drift_detected = bool(detector.drift_detected)
         return True
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Ints
-from kmstream.detectors.used_keys import UsedKeys
+from kmstream.detectors.readings import Incomplete, is_blank
 from kmstream.monitor.columns import AnyColumn, distinct
 from kmstream.monitor.rows import Name
 
@@ -63,8 +63,8 @@ def taken(values: V, which: slice | Ints) -> V:
     return values[which]
 
 
-def sample(x: object, used: UsedKeys | None = None) -> Sample | None:
-    """A number, a float vector or a dict. None if it, or any part that is used, is missing."""
+def sample(x: object) -> Sample | None:
+    """A number, a float vector or a dict. None if a vector lacks any reading, or a dict all."""
     if isinstance(x, float):
         return float(x) if isfinite(x) else None
     if isinstance(x, int):
@@ -72,19 +72,14 @@ def sample(x: object, used: UsedKeys | None = None) -> Sample | None:
     if type(x) is np.ndarray and x.dtype is _FLOAT and x.ndim == 1 and len(x):
         return x.copy() if np.count_nonzero(np.isfinite(x)) == len(x) else None
     if isinstance(x, Mapping):
-        if not any(map(_is_missing, x.values())):
-            return x
-        blanks = frozenset(key for key, part in x.items() if _is_missing(part))
-        return x if used and len(blanks) < len(x) and not used.include(x, blanks) else None
+        return x if type(x) is Incomplete or not all(map(is_blank, x.values())) else None
     if isinstance(x, np.bool_ | np.integer):
         return cast(int, x.item())
-    if _is_missing(x) or np.ma.is_masked(x):
+    if is_blank(x) or np.ma.is_masked(x):
         return None
     array = np.asarray(x)
-    if array.dtype.kind == "O" and all(isinstance(n, Number) or _is_missing(n) for n in array.flat):
-        array = np.reshape(
-            [np.nan if _is_missing(n) else float(n) for n in array.flat], array.shape
-        )
+    if array.dtype.kind == "O" and all(isinstance(n, Number) or is_blank(n) for n in array.flat):
+        array = np.reshape([np.nan if is_blank(n) else float(n) for n in array.flat], array.shape)
     if array.dtype.kind not in "biuf" or array.ndim > 1 or not array.size:
         raise TypeError(f"a sample is a number, a vector of numbers or a dict, not {x!r:.80}")
     if not np.isfinite(array).all():
@@ -92,13 +87,7 @@ def sample(x: object, used: UsedKeys | None = None) -> Sample | None:
     return array.astype(np.float64) if array.ndim else float(array)
 
 
-def _is_missing(x: object) -> bool:
-    if isinstance(x, float | np.floating):
-        return not isfinite(x)
-    return x is None or type(x).__name__ == "NAType"  # pandas.NA
-
-
-def batch(values: AnyColumn, used: UsedKeys | None = None) -> tuple[Values, Bools]:
+def batch(values: AnyColumn) -> tuple[Values, Bools]:
     """The samples, each as `sample` would give it, and which are present."""
     if not isinstance(values, list | tuple):
         values = _unpacked(values)
@@ -108,7 +97,7 @@ def batch(values: AnyColumn, used: UsedKeys | None = None) -> tuple[Values, Bool
     try:  # several times faster than numpy's own conversion
         array = np.frombuffer(bytearray(struct.pack(f"{len(values)}d", *values)))
     except struct.error:
-        return _one_by_one(values, used)
+        return _one_by_one(values)
     # Python detectors get integers as integers. Most lists of floats have no whole number.
     kinds = set(map(type, values)) if np.any(array == np.trunc(array)) else {float}
     if kinds <= {float, np.float64}:
@@ -132,8 +121,8 @@ def _unpacked(values: AnyColumn) -> Values:
     return array if whole else np.ascontiguousarray(array, np.float64)
 
 
-def _one_by_one(values: AnyColumn, used: UsedKeys | None = None) -> tuple[Values, Bools]:
-    samples: list[Any] = [sample(x, used) for x in values]
+def _one_by_one(values: AnyColumn) -> tuple[Values, Bools]:
+    samples: list[Any] = [sample(x) for x in values]
     present = np.array([x is not None for x in samples], bool)
     shapes = {x.shape if isinstance(x, np.ndarray) else type(x) for x in samples if x is not None}
     if shapes <= {float}:

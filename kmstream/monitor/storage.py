@@ -156,7 +156,8 @@ def load(
     )
 
     going = rows.going()
-    contents.banks.open(going)
+    names = contents.rows.names()
+    contents.banks.open(going, [names[row] for row in going.tolist()])
     saved = going if described["format"] >= 3 else _without_idle(ledger, rows)
     stateless = list(range(len(sources), len(sources) + len(retired)))
     for number, (source, name) in enumerate(zip(sources, templates, strict=True)):

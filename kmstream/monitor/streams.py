@@ -230,11 +230,11 @@ class Streams:
             names = [name for name in names if name not in self._rows.open]
         rows = self._rows.vacant(len(names))
         self._ledger.reserve(max(rows, default=-1) + 1)
-        self._opening(np.array(rows, np.int64))
+        self._opening(np.array(rows, np.int64), names)
         self._rows.add(names, rows)
         return np.array(rows, np.int64)
 
-    def _opening(self, rows: Ints) -> None:
+    def _opening(self, rows: Ints, names: list[Name]) -> None:
         """For a subclass to make these rows fresh."""
 
     def _closed(self, row: int) -> None:

@@ -56,9 +56,11 @@ def test_a_failure_of_the_scorer_pauses_those_that_still_watch():
 
 def test_a_failing_step_pauses_what_is_behind_it_and_nothing_else():
     monitor = km.Monitor({name: Column(name) | CUSUM(0, 1, threshold=4) for name in "ab"})
-    monitor.update_many("s", [{"a": 3, "b": 3}, {"a": 3}, {"a": 3, "b": 3}, {"a": 0, "b": 3}])
+    samples = [{"a": 3, "b": 3}, {"a": 3, "b": "?"}, {"a": 3, "b": 3}, {"a": 0, "b": 3}]
+    monitor.update_many("s", samples)
     a, b = monitor.snapshot().values()
-    assert (a.failures, b.failures, b.error) == (0, 1, "LookupError: the sample has no column 'b'")
+    assert (a.failures, b.failures) == (0, 1)
+    assert b.error.startswith("ValueError")
     assert {name: it.tolist() for name, it in monitor.timeline("s").alarms.items()} == {
         "a": [1],
         "b": [3],

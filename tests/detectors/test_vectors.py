@@ -168,4 +168,4 @@ def test_none_in_a_key_that_no_detector_uses_does_no_harm():
     monitor, wrapped = km.Monitor({"d": chain}), km.Monitored(chain.clone())
     assert monitor.update_many("a", samples).index.tolist() == alone(wrapped, samples) == [0]
     assert [monitor.update("b", x) for x in samples] == [("d",), ()]
-    assert (monitor.snapshot().missing, wrapped.snapshot().missing) == (2, 1)
+    assert (monitor.snapshot().missing, wrapped.snapshot().missing) == (0, 0)

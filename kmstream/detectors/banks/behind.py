@@ -4,6 +4,7 @@ A sample for which a step has no output yet does not reach them, as during a cha
 Each detector's stored state has a copy of the step's, and the last one restored on a row holds.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from kmstream.detectors.engine.states import Signals
 from kmstream.detectors.engine.transforms import Transformer
 from kmstream.detectors.objects.bank import as_list
 from kmstream.detectors.objects.failures import Failures
+from kmstream.detectors.readings import is_lack_of_reading
 from kmstream.detectors.steps.kinds import PythonStep
+from kmstream.detectors.templates import seeder
 from kmstream.detectors.timing import Clock
 from kmstream.signals import PAUSE, RESUME
 
@@ -51,8 +54,16 @@ class CompiledStepBank:
 class PythonStepBank:
     """When the step raises, it and the detectors behind it start afresh on that stream."""
 
-    def __init__(self, step: PythonStep, behind: Bank, first_only: bool, clock: Clock) -> None:
+    def __init__(
+        self,
+        step: PythonStep,
+        behind: Bank,
+        first_only: bool,
+        clock: Clock,
+        seeds: Mapping[int, int],
+    ) -> None:
         self.detectors, self._clock = behind.detectors, clock
+        self._seeds, self._seeded = seeds, seeder(step)
         self._step, self._behind, self._first_only = step, behind, first_only
         self._failures = Failures(type(step).__name__)
         self._running: list[Any] = []  # by row: a function, None if not yet made, or _PAUSED
@@ -103,9 +114,12 @@ class PythonStepBank:
         function = before = self._running[row]
         try:
             if not callable(function):
-                function = self._running[row] = self._step.start(self._clock)
+                step = self._seeded(self._seeds.get(row, 0)) if self._seeded else self._step
+                function = self._running[row] = step.start(self._clock)
             return function(x, None), RESUME if before == _PAUSED else None
         except BaseException as error:
+            if is_lack_of_reading(error, x):
+                return None, RESUME if before == _PAUSED else None
             self._failures.note(error)
             self._running[row] = _PAUSED
             return None, None if before == _PAUSED else PAUSE

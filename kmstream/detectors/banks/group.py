@@ -8,6 +8,7 @@ import numpy as np
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.builtin.vector import as_rows
 from kmstream.detectors.engine.states import Signals
+from kmstream.detectors.readings import Incomplete
 
 NO_SIGNALS = np.zeros((3, 0), np.int64)
 
@@ -40,6 +41,13 @@ class Bank(Protocol):
 
     def restore(self, detector: int, state: Any, rows: Ints, saved_rows: Ints) -> None:
         """Gives these open rows the state that `saved_rows` had. Raises if it does not fit."""
+
+
+def complete(values: Any) -> Ints | None:
+    """Where the samples are that have no blank key, as compiled code reads all. None for all."""
+    if not (isinstance(values, list) and Incomplete in map(type, values)):
+        return None
+    return np.flatnonzero([type(x) is not Incomplete for x in values])
 
 
 class Group:
@@ -75,7 +83,7 @@ class Group:
 
     def update(self, row: int, x: Any, tick: int | None = None) -> Signals:
         signals: Signals = ()
-        if self._numeric:
+        if self._numeric and type(x) is not Incomplete:
             sample = x
             if self._features != 1 or not isinstance(x, (float, int)):
                 numbers = self.numbers([x])[0]
@@ -91,10 +99,21 @@ class Group:
         found = [NO_SIGNALS]
         if len(rows):
             if self._numeric:
-                numbers = self.numbers(values)
-                found += [bank.update_many(rows, numbers, ticks) for bank in self._numeric]
+                found += self._update_numeric(rows, values, ticks)
             found += [bank.update_many(rows, values, ticks) for bank in self._others]
         return np.concatenate(found, axis=1)
+
+    def _update_numeric(self, rows: Ints, values: Any, ticks: Ints) -> list[Ints]:
+        if (places := complete(values)) is None:
+            numbers = self.numbers(values)
+            return [bank.update_many(rows, numbers, ticks) for bank in self._numeric]
+        if not len(places):
+            return []
+        theirs = [values[place] for place in places.tolist()]
+        found = self._update_numeric(rows[places], theirs, ticks[places] if len(ticks) else ticks)
+        for lines in found:
+            lines[0] = places[lines[0]]
+        return found
 
     def numbers(self, values: Any) -> Floats:
         numbers = as_rows(values)

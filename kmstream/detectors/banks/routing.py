@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kmstream.detectors.banks.behind import CompiledStepBank, PythonStepBank
@@ -19,8 +19,10 @@ from kmstream.detectors.identity import fingerprint, sharing_key
 from kmstream.detectors.objects.bank import ObjectBank
 from kmstream.detectors.objects.threshold import Threshold
 from kmstream.detectors.objects.thresholds import ThresholdBank
+from kmstream.detectors.registry import is_registered
 from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.steps.kinds import CompiledStep, PythonStep
+from kmstream.detectors.steps.score import Score
 from kmstream.detectors.templates import Template, is_factory
 from kmstream.detectors.timing import Clock
 
@@ -35,8 +37,10 @@ class Route(NamedTuple):
 
     @staticmethod
     def of(template: Template) -> "Route":
-        if is_factory(template) and type(made := template()) is Chain:
-            template = made
+        if is_factory(template):
+            made, is_ours = template(), is_registered(getattr(template, "func", template))
+            if type(made) is Chain or (is_ours and isinstance(made, Recursive) and made.compiles):
+                template = made
         if isinstance(template, Chain) and template.compiles:
             rest = Route.of(template.detector)
             return Route((*template.steps, *rest.steps), rest.detector)
@@ -55,6 +59,12 @@ class Route(NamedTuple):
         return bool(self.steps) or type(self.detector) is Threshold
 
     @property
+    def may_draw(self) -> bool:
+        """Whether part of it may draw random numbers."""
+        has_score = any(isinstance(step, Score) for step in self.steps)
+        return has_score or not Route((), self.detector).is_numeric
+
+    @property
     def takes_one_number(self) -> bool:
         return self.is_numeric and not self.steps and isinstance(self.detector, Chart | Limit)
 
@@ -66,10 +76,15 @@ Routes = Mapping[int, Route]
 class Router:
     first_only: bool
     clock: Clock
+    seeds: Mapping[int, int]  # by row
 
     def group(self, routes: Routes, features: int) -> Group:
         refuse = functools.partial(self._numeric, routes)
         return Group(self._numeric(routes, features), self.others(routes), features, refuse)
+
+    def section(self, routes: Routes, features: int, seeds: Mapping[int, int]) -> Group:
+        """A group whose rows are numbered apart."""
+        return replace(self, seeds=seeds).group(routes, features)
 
     def check(self, route: Route) -> None:
         """Raises now what would otherwise wait for the first sample to say its width."""
@@ -111,14 +126,16 @@ class Router:
         for step, behind in _by_first_step(routes):
             assert isinstance(step, PythonStep)
             group = self.group(behind, step.width)
-            banks.append(PythonStepBank(step, group, self.first_only, self.clock))
+            banks.append(PythonStepBank(step, group, self.first_only, self.clock, self.seeds))
         scorers: dict[Hashable, dict[int, Threshold]] = {}
         for d, (steps, detector) in routes.items():
             if not steps and type(detector) is Threshold:
                 scorers.setdefault(sharing_key(detector.scorer), {})[d] = detector
             elif not steps:
-                banks.append(ObjectBank(d, detector, self.first_only, self.clock))
-        return banks + [ThresholdBank(it, self.first_only, self.clock) for it in scorers.values()]
+                banks.append(ObjectBank(d, detector, self.first_only, self.clock, self.seeds))
+        return banks + [
+            ThresholdBank(it, self.first_only, self.clock, self.seeds) for it in scorers.values()
+        ]
 
 
 def _by_first_step(routes: Routes) -> list[tuple[Step, Routes]]:

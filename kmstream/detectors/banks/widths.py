@@ -3,7 +3,7 @@
 Streams of one width share a bank, in which each has a slot.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,24 @@ from kmstream.compiled import Floats, Ints
 from kmstream.detectors.banks.group import NO_SIGNALS, Bank
 from kmstream.detectors.builtin.vector import as_rows, form_of, require_form, width_of
 from kmstream.detectors.engine.states import Signals, grown
+from kmstream.detectors.readings import Incomplete
 
 FORM, SLOT = range(2)  # as `form_of` gives it, or 0 if it is not yet known
+Make = Callable[[int, Mapping[int, int]], Bank]
 
 
 class _Section:
-    def __init__(self, bank: Bank) -> None:
-        self.bank, self.size = bank, 0
+    def __init__(self, make: Make, width: int) -> None:
+        self.seeds: dict[int, int] = {}  # by slot
+        self.bank, self.size = make(width, self.seeds), 0
         self.free: list[int] = []
 
 
 class WidthBank:
-    """`make` gives a bank for samples of that many numbers, or raises why there can be none."""
+    """`make` gives a bank for samples of that many numbers, with those seeds, or raises why not."""
 
-    def __init__(self, detectors: Collection[int], make: Callable[[int], Bank]) -> None:
-        self.detectors, self._make = detectors, make
+    def __init__(self, detectors: Collection[int], make: Make, seeds: Mapping[int, int]) -> None:
+        self.detectors, self._make, self._seeds = detectors, make, seeds
         self._sections: dict[int, _Section] = {}
         self._places: Ints = np.zeros((0, 2), np.int64)  # by row
 
@@ -48,7 +51,7 @@ class WidthBank:
         for chosen, form, numbers in _by_form(values):
             forms[chosen] = form
             if numbers.shape[1] not in self._sections:
-                self._make(numbers.shape[1])
+                self._make(numbers.shape[1], {})
         self._require_same(rows, forms[: len(rows)])  # an array's missing samples have no row
 
     def _require_same(self, rows: Ints, forms: Ints) -> None:
@@ -61,6 +64,8 @@ class WidthBank:
             require_form(earlier[at], forms[at])
 
     def update(self, row: int, x: object, tick: int | None) -> Signals:
+        if type(x) is Incomplete:
+            return ()
         form = 1 if type(x) is float else form_of(x)
         if form != self._places.item(row, FORM) or not form:
             self.check(rows := np.array([row]), [x])
@@ -91,13 +96,16 @@ class WidthBank:
             start = section.size
             section.size += len(new) - len(reused)
             slots = np.array([*reused, *range(start, section.size)], np.int64)
+            if self._seeds:
+                pairs = zip(slots.tolist(), new.tolist(), strict=True)
+                section.seeds.update((slot, self._seeds[row]) for slot, row in pairs)
             section.bank.open(slots, section.size)
             self._places[new] = np.column_stack([forms[known == 0][first], slots])
         return self._places[:, SLOT].take(rows)
 
     def _section(self, width: int) -> _Section:
         if width not in self._sections:
-            self._sections[width] = _Section(self._make(width))
+            self._sections[width] = _Section(self._make, width)
         return self._sections[width]
 
     def failures(self) -> dict[int, tuple[int, str | None]]:
@@ -136,8 +144,8 @@ def sections_of(state: Any, rows: Ints) -> Iterator[tuple[Ints, Ints, Ints, obje
 
 def _by_form(values: Any) -> Iterator[tuple[Ints | slice, int, Floats]]:
     if isinstance(values, list):
-        forms = np.array([form_of(x) for x in values])
-        for form in np.unique(forms).tolist():
+        forms = np.array([-1 if type(x) is Incomplete else form_of(x) for x in values])
+        for form in np.unique(forms[forms >= 0]).tolist():
             chosen = np.flatnonzero(forms == form)
             theirs = [values[at] for at in chosen.tolist()]
             yield chosen, form, as_rows(theirs if form > 1 else list(map(np.ravel, theirs)))

@@ -5,7 +5,7 @@ An object is replaced only when it raises an exception, or after an alarm if `Re
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kmstream.compiled import Ints
 from kmstream.detectors.engine.states import Signals
 from kmstream.detectors.objects.failures import Failures
 from kmstream.detectors.objects.restarting import Restarting
+from kmstream.detectors.readings import is_lack_of_reading
 from kmstream.detectors.registry import path
 from kmstream.detectors.templates import Detector, Template, is_level, maker
 from kmstream.detectors.timing import Clock, attach
@@ -55,8 +56,17 @@ def is_done(stored: Detector) -> bool:
 
 
 class ObjectBank:
-    def __init__(self, detector: int, template: Template, first_only: bool, clock: Clock) -> None:
-        self.detectors = [detector]
+    """`seeds` has each row's. It goes up by one with each restart after an alarm."""
+
+    def __init__(
+        self,
+        detector: int,
+        template: Template,
+        first_only: bool,
+        clock: Clock,
+        seeds: Mapping[int, int],
+    ) -> None:
+        self.detectors, self._seeds = [detector], seeds
         self._restarts = type(template) is Restarting
         template = template.template if self._restarts else template
         self._make, self._clock, self._first_only = maker(template), clock, first_only
@@ -67,13 +77,14 @@ class ObjectBank:
         flag = getattr(type(template), "drift_detected", None)
         self._plain_flag = flag is base.DriftDetector.drift_detected
         self._objects: list[Detector] = []
-        self._made = 0
+        self._restarted: dict[int, int] = {}  # how often, by row
 
     def open(self, rows: Ints, size: int) -> None:
         objects = self._objects
         objects += [_UNMADE] * (size - len(objects))
         for row in rows.tolist():
             objects[row] = _UNMADE
+            self._restarted.pop(row, None)
 
     def close(self, row: int) -> None:
         self._objects[row] = _UNMADE
@@ -92,7 +103,7 @@ class ObjectBank:
                 return ()
             return self._attend(row, x, time)
         except BaseException as error:
-            return self._fail(row, error)
+            return self._fail(row, x, error)
 
     def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
         objects, plain_flag = self._objects, self._plain_flag
@@ -110,7 +121,7 @@ class ObjectBank:
                     continue
                 signals = self._attend(row, x, time)
             except BaseException as error:
-                signals = self._fail(row, error)
+                signals = self._fail(row, x, error)
             for signal in signals:
                 found += len(rows) - operator.length_hint(unread) - 1, *signal
         return np.array(found, np.int64).reshape(-1, 3).T
@@ -124,8 +135,10 @@ class ObjectBank:
         signals: Signals = ()
         if type(detector) is _StandIn:
             signals = self._all(row, RESUME) if detector.paused else ()
-            self._made += 1
-            detector = self._make(self._made)
+            seed = self._seeds.get(row, 0) + self._restarted.get(row, 0)
+            detector = self._make(seed % 2**32)
+            if not signals:  # it stays even if it passes over this sample
+                self._objects[row] = detector
             if attach(detector, self._clock):
                 detector.update(x, time=time)
             else:
@@ -142,11 +155,14 @@ class ObjectBank:
             self._objects[row] = DONE
         elif self._restarts:
             self._objects[row] = _UNMADE
+            self._restarted[row] = self._restarted.get(row, 0) + 1
         elif stands:
             self._objects[row] = _Standing(detector)
         return self._all(row, RAISE if stands else ALARM)
 
-    def _fail(self, row: int, error: BaseException) -> Signals:
+    def _fail(self, row: int, x: object, error: BaseException) -> Signals:
+        if is_lack_of_reading(error, x):
+            return ()
         self._failures.note(error)
         before, self._objects[row] = self._objects[row], _PAUSED
         return () if type(before) is _StandIn and before.paused else self._all(row, PAUSE)
@@ -154,15 +170,18 @@ class ObjectBank:
     def _all(self, row: int, signal: int) -> Signals:
         return ((self.detectors[0], signal),)
 
-    def saved(self, detector: int) -> tuple[list[Detector], int, int, str | None]:
-        return self._objects, self._made, self._failures.count, self._failures.last
+    def saved(self, detector: int) -> tuple[list[Detector], dict[int, int], int, str | None]:
+        return self._objects, self._restarted, self._failures.count, self._failures.last
 
     def restore(self, detector: int, state: Any, rows: Ints, saved_rows: Ints) -> None:
-        objects, made, count, last = state
+        objects, restarted, count, last = state
         chosen = [self._revived(objects[row]) for row in saved_rows.tolist()]
         for row, each in zip(rows.tolist(), chosen, strict=True):
             self._put(detector, row, each)
-        self._made, self._failures.count, self._failures.last = made, count, last
+        if isinstance(restarted, dict):  # formats 1 and 2 have one count for all streams
+            pairs = zip(rows.tolist(), saved_rows.tolist(), strict=True)
+            self._restarted |= {row: restarted[old] for row, old in pairs if old in restarted}
+        self._failures.count, self._failures.last = count, last
 
     def _put(self, detector: int, row: int, stored: Detector) -> None:
         self._objects[row] = stored

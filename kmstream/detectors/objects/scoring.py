@@ -37,6 +37,8 @@ class Scoring:
             return _score_then_learn(self._own(_WHOLE), _features(x))
         if isinstance(x, float | int) or np.isscalar(x):
             return _score_then_learn(self._own(_WHOLE), {}, x)
+        if isinstance(x, Mapping):  # a blank key costs the others nothing
+            x = {key: x[key] for key in x if key in x}
         return max(_score_then_learn(self._own(k), {}, y) for k, y in _features(x).items())
 
     def _own(self, feature: Hashable) -> object:

@@ -17,9 +17,15 @@ class ThresholdBank(ObjectBank):
     A detector's stored state is what it would be in a bank of its own.
     """
 
-    def __init__(self, templates: Mapping[int, Threshold], first_only: bool, clock: Clock) -> None:
+    def __init__(
+        self,
+        templates: Mapping[int, Threshold],
+        first_only: bool,
+        clock: Clock,
+        seeds: Mapping[int, int],
+    ) -> None:
         lowest = min(templates, key=lambda d: templates[d].threshold)
-        super().__init__(lowest, templates[lowest], first_only, clock)
+        super().__init__(lowest, templates[lowest], first_only, clock, seeds)
         self.detectors = list(templates)
         self._heights = {d: it.threshold for d, it in templates.items()}
         self._finished: dict[int, set[int]] = {}  # by row, with `first_only`
@@ -41,11 +47,11 @@ class ThresholdBank(ObjectBank):
         finished = self._finished.get(row, ())
         return tuple([(d, signal) for d in self.detectors if d not in finished])
 
-    def saved(self, detector: int) -> tuple[list[Detector], int, int, str | None]:
-        objects, made, count, last = super().saved(detector)
+    def saved(self, detector: int) -> tuple[list[Detector], dict[int, int], int, str | None]:
+        objects, restarted, count, last = super().saved(detector)
         finished = {row for row, those in self._finished.items() if detector in those}
         objects = [DONE if row in finished else it for row, it in enumerate(objects)]
-        return objects, made, count, last
+        return objects, restarted, count, last
 
     def _put(self, detector: int, row: int, stored: Detector) -> None:
         if is_done(stored):

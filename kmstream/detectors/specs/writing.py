@@ -1,18 +1,16 @@
 """From a template to its spec."""
 
-import functools
 import re
 
 from kmstream.detectors.captured import is_importable
+from kmstream.detectors.description import Part, describe
 from kmstream.detectors.identity import fingerprint
-from kmstream.detectors.objects.restarting import Restarting
 from kmstream.detectors.objects.threshold import Threshold
 from kmstream.detectors.registry import PACKAGE, path
 from kmstream.detectors.specs.reading import MAX_LENGTH
 from kmstream.detectors.specs.syntax import write_value
-from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.steps.score import Score
-from kmstream.detectors.templates import Template, chosen_parameters, is_factory, parameters
+from kmstream.detectors.templates import Template
 
 
 def spec_of(template: Template) -> str:
@@ -35,32 +33,37 @@ def spec_or_nothing(template: Template) -> str:
     return spec if len(spec) <= MAX_LENGTH else ""
 
 
-def _written(template: Template, **more: object) -> str:
-    if type(template) is Chain:
-        return " | ".join([*_written_steps(template.steps), _written(template.detector)])
-    if type(template) is Restarting and type(template.template) is not Chain:
-        return f"Restarting:{_written(template.template)}"
-    if type(template) is Score and (
-        hasattr(template.scorer, "score_one") or is_importable(template.scorer)
-    ):
-        return _written(template.scorer)
-    if type(template) is Threshold and hasattr(template.scorer, "score_one"):
-        return _written(template.scorer, threshold=template.threshold)
-    if isinstance(template, functools.partial) and not template.args:
-        return _written(template.func, **template.keywords)
-    named = template if is_factory(template) else type(template)
-    name = path(named).removeprefix(f"{PACKAGE}.")
-    is_kept = named is template or parameters(template) is not None
-    if not (is_kept and re.fullmatch(r"(?!__main__\.)[\w.]*\w", name)):
+def _written(template: Template) -> str:
+    detector, layers = describe(template)
+    spec = _written_part(detector)
+    for steps in layers:
+        if steps is not None:
+            spec = " | ".join([*_written_steps(steps), spec])
+        elif " | " in spec:
+            raise ValueError("a spec cannot restart steps")
+        else:
+            spec = f"Restarting:{spec}"
+    return spec
+
+
+def _written_part(part: Part) -> str:
+    if part.trained is not None:
+        raise ValueError("text cannot say what a scorer has learned")
+    kind, setting, is_whole = part.kind, dict(part.chosen), part.is_whole
+    learns = hasattr(scorer := setting.get("scorer"), "score_one")
+    if (kind is Threshold and learns) or (kind is Score and (learns or is_importable(scorer))):
+        inner = Part.of(setting.pop("scorer"))
+        kind, setting, is_whole = inner.kind, {**inner.chosen, **setting}, inner.is_whole
+    name = path(kind).removeprefix(f"{PACKAGE}.")
+    if not (is_whole and re.fullmatch(r"(?!__main__\.)[\w.]*\w", name)):
         raise ValueError(f"{name} cannot be made from its name and arguments")
-    setting = more if named is template else chosen_parameters(template) | more
-    return ":".join([name, *(f"{key}={write_value(it)}" for key, it in setting.items())])
+    return ":".join([name, *(f"{key}={write_value(value)}" for key, value in setting.items())])
 
 
-def _written_steps(steps: tuple[Step, ...]) -> list[str]:
+def _written_steps(steps: tuple[Part, ...]) -> list[str]:
     if not steps:
         return []
-    file, stored = steps[0].source
-    if file and steps[: len(stored)] == stored:
+    file, stored = steps[0].template.source
+    if file and tuple(step.template for step in steps[: len(stored)]) == stored:
         return [file, *_written_steps(steps[len(stored) :])]
-    return [_written(steps[0]), *_written_steps(steps[1:])]
+    return [_written_part(steps[0]), *_written_steps(steps[1:])]

@@ -38,9 +38,10 @@ class Column(PythonStep):
         parts = x if isinstance(x, Mapping) else np.atleast_1d(np.asarray(x))
         try:
             found = [math.nan if parts[key] is None else float(parts[key]) for key in self.keys]
-        except (KeyError, IndexError) as error:
-            lacking = error.args[0] if isinstance(error, KeyError) else self.key
-            raise LookupError(f"the sample has no column {lacking!r}") from None
+        except KeyError:  # the dict has no reading there
+            return None
+        except IndexError:
+            raise LookupError(f"the sample has no column {self.key!r}") from None
         if not all(map(math.isfinite, found)):
             return None
         return np.array(found) if self.width > 1 else found[0]

@@ -4,7 +4,7 @@ from kmstream.detectors.objects.scoring import Scoring
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Running
 from kmstream.detectors.steps.kinds import PythonStep
-from kmstream.detectors.templates import fresh
+from kmstream.detectors.templates import fresh, seeder
 from kmstream.detectors.timing import Clock
 
 _LARGEST = sys.float_info.max
@@ -27,6 +27,8 @@ class Score(PythonStep):
         self.scorer = scorer
 
     def start(self, clock: Clock) -> Running:
+        if seeded := seeder(self.scorer):  # a monitor has seeded it already
+            return _Scores(seeded(0))
         return _Scores(self.scorer if hasattr(self.scorer, "score_one") else fresh(self.scorer))
 
 
