@@ -162,7 +162,7 @@ def test_each_stream_has_its_own_length_of_vector():
     assert again.tolist() == alone(Window(threshold=10), values[3])
 
 
-def test_none_in_a_key_that_no_detector_uses_does_no_harm():
+def test_text_is_a_reading_and_none_costs_the_other_keys_nothing():
     chain = km.detectors.Column("flow") | km.Threshold(abs, 3)
     samples = [{"flow": 5, "note": None}, {"flow": None, "note": "text"}]
     monitor, wrapped = km.Monitor({"d": chain}), km.Monitored(chain.clone())

@@ -8,7 +8,7 @@ import pytest
 from river import anomaly
 
 import kmstream as km
-from kmstream.detectors import Column, Limit, Score, Smooth
+from kmstream.detectors import Column, Limit, Score, Smooth, Window
 
 SAMPLES = [
     {"flow": 5, "battery": None},
@@ -64,6 +64,14 @@ def test_absent_keys_and_the_order_of_samples_do_not_matter(way, caplog):
     for order in itertools.permutations(samples):
         assert outcome(way, detector, list(order)) == (1, 1, 0)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_detector_of_whole_dicts_passes_over_one_that_has_lost_a_key(way):
+    samples = [{"flow": 0, "battery": 80}, {"flow": 5}, {"flow": 0, "battery": 80}]
+    joining, flow = Smooth(1) | Column(1) | Limit(high=3), Column("flow") | Limit(high=3)
+    assert outcome(way, joining, samples) == outcome(way, Window(), samples) == (0, 0, 0)
+    assert outcome(way, flow, samples, joining=joining) == (0, 1, 0)
 
 
 def test_a_key_error_of_the_detectors_own_is_a_failure():

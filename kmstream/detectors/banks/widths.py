@@ -10,11 +10,12 @@ import numpy as np
 
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.banks.group import NO_SIGNALS, Bank
-from kmstream.detectors.builtin.vector import as_rows, form_of, require_form, width_of
+from kmstream.detectors.builtin.vector import as_rows, form_of, lacks_keys, require_form, width_of
 from kmstream.detectors.engine.states import Signals, grown
 from kmstream.detectors.readings import Incomplete
 
 FORM, SLOT = range(2)  # as `form_of` gives it, or 0 if it is not yet known
+_PASSED = -1  # in place of the form of a dict that lacks a reading
 Make = Callable[[int, Mapping[int, int]], Bank]
 
 
@@ -47,12 +48,14 @@ class WidthBank:
 
     def check(self, rows: Ints, values: Any) -> None:
         """A stream that is not yet open has a negative number of its own."""
-        forms = np.empty(len(values), np.int64)
-        for chosen, form, numbers in _by_form(values):
+        forms = np.full(len(values), _PASSED)
+        for chosen, form, numbers in self._by_form(rows, values):
             forms[chosen] = form
             if numbers.shape[1] not in self._sections:
                 self._make(numbers.shape[1], {})
-        self._require_same(rows, forms[: len(rows)])  # an array's missing samples have no row
+        forms = forms[: len(rows)]  # an array's missing samples have no row
+        if (is_taken := forms != _PASSED).any():
+            self._require_same(rows[is_taken], forms[is_taken])
 
     def _require_same(self, rows: Ints, forms: Ints) -> None:
         earlier = np.zeros_like(forms)
@@ -68,19 +71,41 @@ class WidthBank:
             return ()
         form = 1 if type(x) is float else form_of(x)
         if form != self._places.item(row, FORM) or not form:
+            if lacks_keys(self._places.item(row, FORM), form):
+                return ()
             self.check(rows := np.array([row]), [x])
             self._slots(rows, form)
         return self._sections[width_of(form)].bank.update(self._places.item(row, SLOT), x, tick)
 
     def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
         found = [NO_SIGNALS]
-        for chosen, form, numbers in list(_by_form(values)):
+        for chosen, form, numbers in list(self._by_form(rows, values)):
             slots = self._slots(rows[chosen], form)
             times = ticks[chosen] if len(ticks) else ticks
             found.append(self._sections[width_of(form)].bank.update_many(slots, numbers, times))
             if not isinstance(chosen, slice):
                 found[-1][0] = chosen[found[-1][0]]
         return np.concatenate(found, axis=1)
+
+    def _by_form(self, rows: Ints, values: Any) -> Iterator[tuple[Ints | slice, int, Floats]]:
+        if isinstance(values, list):
+            forms = np.array(list(self._forms(rows, values)))
+            for form in np.unique(forms[forms != _PASSED]).tolist():
+                chosen = np.flatnonzero(forms == form)
+                theirs = [values[at] for at in chosen.tolist()]
+                yield chosen, form, as_rows(theirs if form > 1 else list(map(np.ravel, theirs)))
+        else:
+            numbers = as_rows(values)
+            yield slice(None), numbers.shape[1], numbers
+
+    def _forms(self, rows: Ints, values: list[object]) -> Iterator[int]:
+        firsts: dict[int, int] = {}
+        for row, x in zip(rows.tolist(), values, strict=True):
+            if type(x) is Incomplete:
+                yield _PASSED
+                continue
+            form, known = form_of(x), self._places.item(row, FORM) if row >= 0 else 0
+            yield _PASSED if lacks_keys(known or firsts.setdefault(row, form), form) else form
 
     def _slots(self, rows: Ints, form: int | Ints) -> Ints:
         """Gives a slot to each row that has none. The row learns of it last, when it is ready.
@@ -140,15 +165,3 @@ def sections_of(state: Any, rows: Ints) -> Iterator[tuple[Ints, Ints, Ints, obje
     for width, its in saved.items():
         if len(chosen := np.flatnonzero(width_of(forms) == width)):
             yield forms[chosen], chosen, slots[chosen], its
-
-
-def _by_form(values: Any) -> Iterator[tuple[Ints | slice, int, Floats]]:
-    if isinstance(values, list):
-        forms = np.array([-1 if type(x) is Incomplete else form_of(x) for x in values])
-        for form in np.unique(forms[forms >= 0]).tolist():
-            chosen = np.flatnonzero(forms == form)
-            theirs = [values[at] for at in chosen.tolist()]
-            yield chosen, form, as_rows(theirs if form > 1 else list(map(np.ravel, theirs)))
-    else:
-        numbers = as_rows(values)
-        yield slice(None), numbers.shape[1], numbers

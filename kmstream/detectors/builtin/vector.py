@@ -67,6 +67,11 @@ def width_of(form: Any) -> Any:
     return form % _WIDTHS
 
 
+def lacks_keys(earlier: int, form: int) -> bool:
+    """Whether a dict has fewer keys than its stream's earlier ones, and so lacks a reading."""
+    return min(earlier, form) >= _WIDTHS and bool(width_of(form) < width_of(earlier))
+
+
 def require_form(earlier: int, form: int) -> None:
     if (had := width_of(earlier)) != (has := width_of(form)):
         raise ValueError(f"this stream's earlier samples had {had} numbers each, not {has}")
@@ -86,7 +91,7 @@ class VectorDetector(Recursive):
         self._drift_detected = False
         if self._features != 1 or not isinstance(x, float):
             x, form = as_rows([x])[0], form_of(x)
-            if not np.isfinite(x).all():
+            if not np.isfinite(x).all() or lacks_keys(self._features, form):
                 return
             if form != self._features:
                 self._start(form)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from kmstream.detectors.builtin.vector import as_rows, form_of, require_form
+from kmstream.detectors.builtin.vector import as_rows, form_of, lacks_keys, require_form
 from kmstream.detectors.engine.recursion import Transform
 from kmstream.detectors.steps.chain import Running, Step, Stretch
 from kmstream.detectors.timing import Clock
@@ -47,7 +47,9 @@ class _RunningStep:
         if self._transformer is None:
             self._transformer = _on_one_row(self._step, len(numbers), self._clock)
             self._form = form_of(x)
-        require_form(self._form, form_of(x))
+        if lacks_keys(self._form, form := form_of(x)):
+            return None
+        require_form(self._form, form)
         return self._transformer.run_one(0, numbers, tick)
 
 
