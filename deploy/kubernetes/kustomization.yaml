@@ -11,4 +11,4 @@ configMapGenerator:
 images:
   - name: kmstream
     newName: registry.example/kmstream
-    newTag: 0.2.0
+    newTag: 0.3.0

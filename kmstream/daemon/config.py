@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from kmstream.detectors.specs import anchored
 from kmstream.remote.access import split_url
+from kmstream.remote.promql import check_size
 from kmstream.runs.clock import parse_length
 from kmstream.runs.settings import Settings
 
@@ -148,6 +149,7 @@ class Prometheus(_Login, kw_only=True):
 
     def __post_init__(self) -> None:
         split_url(self.url, "http", "https")
+        check_size(self.query)
         self.step = _seconds("step", self.step, least=0.001)
         self.backfill = _seconds("backfill", self.backfill)
         self.delay = _seconds("delay", self.delay)

@@ -20,7 +20,7 @@ from kmstream import checkpoint, formatting
 from kmstream.compiled import Floats, Ints
 from kmstream.inputs.columns import Columns
 from kmstream.inputs.names import plain
-from kmstream.kept import segment, values
+from kmstream.kept import discarded, segment, values
 from kmstream.monitor import storage
 from kmstream.monitor.rows import Name, StreamRows
 from kmstream.runs import queries
@@ -45,6 +45,7 @@ class Past(NamedTuple):
 
 class _StoredNotes(msgspec.Struct):
     identity: str = ""
+    awake: float = 0.0
 
 
 def state_in(data: object) -> Path | None:
@@ -64,7 +65,7 @@ class SavedState:
             notes = msgspec.msgpack.decode(parts.get("daemon", b"\x80"), type=_StoredNotes)
         self.settings, self._folder, self._stop = ledger.settings, folder, ledger.taken
         self._pasts = _pasts(ledger, rows)
-        segments = segment.segments_in(folder / segment.FOLDER, notes.identity)
+        segments = discarded.as_of(folder, notes.identity, notes.awake)
         self._segments = segment.unbroken(segments, self._stop)
 
     def write(self, path: Path) -> tuple[Columns, pa.Table]:

@@ -92,6 +92,13 @@ class Streams:
             known = self._release().log.streams["serial"].copy()
         return np.isin(serials, known)
 
+    def names_of(self, serials: list[Name]) -> list[Name]:
+        """A stream that it no longer `holds` has no name but its serial."""
+        with self._lock:
+            names, known = self._rows.names(), self._ledger.log.streams["serial"].tolist()
+        by_serial: dict[Name, Name] = {known[row]: name for row, name in names.items()}
+        return [by_serial.get(serial, serial) for serial in serials]
+
     def group(self, stream: Name) -> str | None:
         """An open or idle stream's group."""
         with self._lock:

@@ -14,6 +14,7 @@ from tests.servers import Client, wait_for
 
 OLD = {"old": CUSUM(threshold=3, warmup=50)}
 NEW = {"limit": Limit(high=2, deadband=1), "river": drift.PageHinkley(threshold=8)}
+UNSEEDED = {"kswin": drift.KSWIN(alpha=0.05, window_size=40, stat_size=10)}
 VALUES = np.random.default_rng(1).normal(size=(12_000, 3))
 VALUES[700:760, 0] += 3
 
@@ -129,6 +130,13 @@ def test_an_edit_to_the_file_needs_no_restart_and_survives_a_kill(spawn, tmp_pat
     client = spawn(file, detector=None)
     raises = np.diff(VALUES[:1500] > 2, axis=0, prepend=False) & (VALUES[:1500] > 2)
     assert client.snapshot()[detectors()[1]].false_alarms == raises.sum()
+
+
+def test_an_unseeded_detector_draws_what_it_would_have_drawn(configure):
+    with Daemon(configure(), OLD) as daemon:
+        daemon.submit(samples(700, 900))
+        daemon.reconfigure(configure(), UNSEEDED)
+        assert filled(daemon) == all_along(UNSEEDED, 700, 900)
 
 
 def test_a_noisy_detector_for_a_moment_costs_no_incident(configure):

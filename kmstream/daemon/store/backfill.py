@@ -9,15 +9,26 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kmstream.compiled import Ints
 from kmstream.daemon.store.samples import KeptSamples
 from kmstream.kept import segment, values
 from kmstream.monitor import Monitor, Settings
+from kmstream.monitor.rows import Name
 
 _ALL_HISTORY = 10**12
 _CHUNK = 2**14  # samples between two looks at whether to stop
 _RECORDS = 2**18  # of signals and gaps in the replay, after which the monitor takes them
 _CAUGHT_UP = 0.02  # seconds. What a round this short leaves is little enough to pause ingest for.
 _ROUNDS = 20  # after which ingest pauses all the same, or a slow detector would never catch up
+
+
+class _Replay(Monitor):
+    """Its streams go by their serials, but are seeded by their names, as they are live."""
+
+    live: Monitor
+
+    def _opening(self, rows: Ints, names: list[Name]) -> None:
+        super()._opening(rows, self.live.names_of(names))
 
 
 class Backfill:
@@ -61,6 +72,7 @@ class Backfill:
 
     def _start_at(self, number: int) -> None:
         self._replay = _replay(self.detectors, self._monitor.settings)
+        self._replay.live = self._monitor
         self._first = self._next = number
         self._most_records = _RECORDS
 
@@ -107,9 +119,9 @@ def check_suitable(detectors: Mapping[str, object], settings: Settings, kept: Ke
             ) from None
 
 
-def _replay(detectors: Mapping[str, object], settings: Settings) -> Monitor:
+def _replay(detectors: Mapping[str, object], settings: Settings) -> _Replay:
     plain = replace(settings, history=_ALL_HISTORY, window=None, label_delay=None)
-    return Monitor(detectors, **asdict(plain))
+    return _Replay(detectors, **asdict(plain))
 
 
 def _feed(replay: Monitor, table: pa.Table) -> None:
