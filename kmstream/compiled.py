@@ -1,6 +1,5 @@
 """How hot loops are compiled and cached, and the array types that they pass around."""
 
-import functools
 import hashlib
 import logging
 import pickle
@@ -8,12 +7,14 @@ import sys
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, serialize
+from numba.core import caching, serialize, sigutils, types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -66,18 +67,62 @@ def wait_for(function: Any, other_compiler: Callable[[], None]) -> None:
     function._cache.wait = other_compiler
 
 
-@functools.cache
-def edition(package: str) -> str:
-    """A digest of all that a kernel of this package may call, and of the compiler.
+def edition(function: Callable[..., Any]) -> str:
+    """A digest of all that goes into a kernel: its bytecode, and what that calls and reads.
 
-    It calls only its own package, except that `monitor` calls `runs`.
+    Comments, docstrings and the names of local variables have no part in it.
     """
-    root = Path(__file__).parent
-    folders = [package, "runs"] if package == "monitor" else [package]
-    sources = [root / name for name in ("compiled.py", "signals.py", "capacity.py")]
-    sources += [source for folder in folders for source in (root / folder).rglob("*.py")]
-    text = b"".join(sorted(map(Path.read_bytes, sources)))
-    return hashlib.sha256(numba.__version__.encode() + text).hexdigest()[:8]
+    pieces, seen = [repr(OPTIONS)], set[int]()
+
+    def add(value: object) -> None:
+        if isinstance(value, tuple | list):
+            for item in value:
+                add(item)
+        elif isinstance(value, frozenset):
+            add(sorted(value, key=repr))
+        elif isinstance(value, np.ndarray):
+            pieces.append(repr(value.tolist()))
+        elif isinstance(value, int | float | str | dict | np.dtype | np.generic | None):
+            pieces.append(repr(value))
+        elif isinstance(value, type):
+            pieces.append(repr((value, getattr(value, "_field_defaults", None), _fields(value))))
+        elif isinstance(written := _as_written(value), FunctionType) and id(written) not in seen:
+            seen.add(id(written))
+            add([written.__defaults__, getattr(written, "compiled_with", None)])
+            add([cell.cell_contents for cell in written.__closure__ or ()])
+            add(_contents(written.__code__, written.__globals__, written.__doc__))
+
+    add(function)
+    return hashlib.sha256("\n".join(pieces).encode()).hexdigest()
+
+
+def _as_written(value: object) -> object:
+    """The Python function behind a kernel or an intrinsic; or None for a library's."""
+    function = getattr(value, "py_func", None) or getattr(value, "_defn", value)
+    library = str(getattr(function, "__module__", "")).partition(".")[0]
+    return None if library in ("numba", "numpy", "llvmlite") else function
+
+
+def _contents(code: CodeType, names: dict[str, Any], docstring: str | None) -> list[object]:
+    found: list[object] = [code.co_code.hex(), code.co_names]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found += _contents(constant, names, None)
+        elif constant is not docstring:
+            found.append(constant)
+    for value in (names.get(name) for name in code.co_names):
+        if isinstance(value, ModuleType):  # whose attributes are among the names too
+            found += [vars(value).get(name) for name in code.co_names]
+        else:
+            found.append(value)
+    return found
+
+
+def _fields(kind: object) -> object:
+    """Of a named tuple's class, or of numba's type for one. Machine code knows only their order."""
+    if isinstance(kind, types.BaseNamedTuple):
+        return kind.instance_class, kind.fields, [_fields(part) for part in kind.types]
+    return getattr(kind, "_fields", None)
 
 
 class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
@@ -91,8 +136,12 @@ class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         self._function = f"{function.__module__}.{function.__qualname__}"
         self._name = function.__name__
-        self._edition = edition(function.__module__.split(".")[1])
         self.wait: Callable[[], None] = lambda: None
+
+    @cached_property
+    def _edition(self) -> str:
+        """Not before the first call, when all that the kernel reads has been defined."""
+        return edition(self._py_func)
 
     def has_code(self) -> bool:
         return any(map(self._read, Path(self.cache_path).glob(f"{self._name}-*.kernel")))
@@ -132,7 +181,8 @@ class _CheckedCache(caching.FunctionCache):  # type: ignore[misc]
     def _path(self, signature: object, codegen: object) -> Path:
         _, processor, (_, closure) = self._index_key(signature, codegen)
         build = sys.implementation.cache_tag, numba.__version__, bool(numba.config.BOUNDSCHECK)
-        key = repr((self._function, signature, processor, closure, build))
+        layout = [_fields(argument) for argument in sigutils.normalize_signature(signature)[0]]
+        key = repr((self._function, signature, layout, processor, closure, build))
         digest = hashlib.sha256(key.encode()).hexdigest()[:32]
         return Path(self.cache_path, f"{self._name}-{digest}.kernel")
 

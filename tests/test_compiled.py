@@ -1,7 +1,9 @@
 """Whatever is wrong with the compile cache, a kernel gives the right answer."""
 
 import errno
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import numba
 import numpy as np
@@ -59,8 +61,53 @@ def test_one_signatures_code_is_never_run_for_another(cache):
 
 def test_an_upgrade_replaces_the_code(cache, monkeypatch):
     assert compiles()
-    monkeypatch.setattr(compiled, "edition", lambda package: "the next")
+    monkeypatch.setattr(compiled, "edition", lambda function: "the next")
     assert [compiles(), compiles(), len(cache())] == [True, False, 1]
+
+
+SOURCE = """
+from typing import NamedTuple
+import numpy as np
+from kmstream.compiled import inlined, kernel
+
+SCALE, TABLE = 2, np.array([1, 2])
+
+class Pair(NamedTuple):
+    low: int
+    high: int
+
+@inlined
+def scaled(value):
+    'Says what it does.'
+    return SCALE * value + TABLE[1]
+
+@kernel
+def spread(pair):  # a comment
+    return scaled(pair.high - pair.low)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"),
+    [
+        ("# a comment", "# another\n", None),
+        ("Says what it does.", "Says why.", None),
+        ("value", "number", None),
+        ("2, np", "3, np", 14),
+        ("[1, 2]", "[1, 5]", 13),
+        ("SCALE * value", "SCALE - value", 0),
+        ("    low: int\n    high: int", "    high: int\n    low: int", 10),
+    ],
+)
+def test_only_an_edit_to_what_a_kernel_does_compiles_it_again(cache, tmp_path, old, new, result):
+    def run(source):
+        (file := tmp_path / "edited.py").write_text(source)
+        module = sys.modules["edited"] = ModuleType("edited")
+        exec(compile(source, file, "exec"), vars(module))
+        return module.spread(module.Pair(low=1, high=5)), bool(module.spread.stats.cache_misses)
+
+    assert run(SOURCE) == (10, True)
+    assert run(SOURCE.replace(old, new)) == ((10, False) if result is None else (result, True))
 
 
 def test_a_full_disk_leaves_no_file(cache, monkeypatch):

@@ -27,6 +27,7 @@ def compile_now(
     """The machine code itself, which is quicker to call because it checks no argument's type."""
     for function, options in list(COMPILABLE.items()):
         register_jitable(**OPTIONS, **options)(function)
+        vars(function)["compiled_with"] = options  # which the cache must know of
         COMPILABLE.pop(function, None)
     kernel.__qualname__ = f"{name}{bulk:d}"
     # One sample keeps the GIL: getting it back from a busy thread takes milliseconds.
@@ -51,6 +52,9 @@ def _log1p_exp(x: float) -> object:
         return max(x, 0.0) + ratio * total
 
     return series
+
+
+vars(log1p_exp)["compiled_with"] = _log1p_exp
 
 
 @intrinsic
