@@ -10,7 +10,7 @@ PARALLEL := --numprocesses auto --dist loadfile --no-loadscope-reorder
 # The tests that need nothing but Python.
 CORE := -m 'not slow' --ignore tests/spark --ignore kmstream/spark --ignore tests/deploy
 
-.PHONY: demo lint lint-web quick test bounds floors bench
+.PHONY: demo lint lint-web quick test bounds floors guides bench
 
 demo: .venv/installed
 	$(BIN)/kmstream demo $(ARGS)
@@ -38,6 +38,10 @@ bounds: .venv/installed-test
 # The core tests, on the oldest version of each dependency that pyproject.toml allows.
 floors: .venv/floors/installed
 	.venv/floors/bin/pytest $(PARALLEL) $(CORE) -m 'not slow and not newest' $(ARGS)
+
+# Writes the guides' transcripts anew, from what their commands print now. It needs Prometheus.
+guides: .venv/installed-test
+	$(BIN)/pytest tests/guides --write-guides
 
 # The peers are only ever timed. changepoint-online is GPL-3.0, so it stays out of pyproject.toml.
 bench: .venv/installed-test

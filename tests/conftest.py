@@ -10,6 +10,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--write-guides", action="store_true", help="write their transcripts anew")
+
+
 @pytest.fixture(autouse=True)
 def no_token(monkeypatch):
     """A token in the developer's own environment would lock the tests' daemons."""

@@ -1,18 +1,12 @@
 """The river guide's code prints what the guide says."""
 
-import re
-from pathlib import Path
-
 import pytest
-
-GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "river.md"
 
 
 @pytest.mark.newest
-def test_each_step_prints_what_is_shown(capsys):
-    steps = re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", GUIDE.read_text(), re.S)
-    assert len(steps) == 5
+def test_each_step_prints_what_is_shown(guide, capsys):
     variables = {}
-    for code, shown in steps:
+    for code in guide.blocks("python"):
         exec(code, variables)
-        assert capsys.readouterr().out.split() == shown.split()
+        if printed := capsys.readouterr().out:
+            guide.shows(printed)

@@ -13,26 +13,20 @@ from kmstream.daemon.config import load
 from tests.servers import Client, prometheus, wait_for
 
 ROOT = Path(__file__).parents[2]
-GUIDE = (ROOT / "docs" / "guides" / "sre.md").read_text().replace("\\\n", "")
 
 pytestmark = pytest.mark.slow
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.S)
+def test_from_a_backtest_to_live_scores(guide, program, cli, tmp_path, free_port, monkeypatch):
+    def command(start):
+        (line,) = re.findall(rf"^{start}.*", "".join(guide.blocks("sh")), re.M)
+        return shlex.split(line, comments=True)[1:]
 
-
-def command(start):
-    (line,) = (it for block in blocks("sh") for it in block.splitlines() if it.startswith(start))
-    return shlex.split(line, comments=True)[1:]
-
-
-def test_from_a_backtest_to_live_scores(program, cli, tmp_path, free_port, monkeypatch):
     script, folder = command("python")
     subprocess.run([sys.executable, ROOT / script, tmp_path / folder], check=True)
     monkeypatch.chdir(tmp_path / folder)
     subprocess.run([program("promtool"), *command("promtool tsdb")], check=True)
-    flags = [it for it in command("prometheus") if "retention" in it]
+    flags = [flag for flag in command("prometheus") if "retention" in flag]
     with prometheus(program("prometheus"), Path(), free_port(), flags=flags) as server:
 
         def here(text):
@@ -40,12 +34,12 @@ def test_from_a_backtest_to_live_scores(program, cli, tmp_path, free_port, monke
 
         printed = cli(*map(here, command("kmstream evaluate"))).stdout
         subprocess.run([program("promtool"), *command("promtool check")], check=True)
-        printed += subprocess.run(["diff", *command("diff")], capture_output=True, text=True).stdout
-        *outputs, headline = blocks("text")
-        for shown in outputs:
-            assert " ".join(shown.split()) in " ".join(printed.split())
+        guide.shows(printed, 3)
+        guide.shows(
+            subprocess.run(["diff", *command("diff")], capture_output=True, text=True).stdout
+        )
 
-        (settings := Path("kmstream.toml")).write_text(here(*blocks("toml")))
+        (settings := Path("kmstream.toml")).write_text(here(*guide.blocks("toml")))
         with Daemon(load(settings, {"listen": "127.0.0.1:0"})) as daemon, Client(daemon.url) as web:
             wait_for(lambda: daemon.monitor.snapshot().samples == 4 * 30 * 1440, 300)
             for _ in range(2):
@@ -53,4 +47,5 @@ def test_from_a_backtest_to_live_scores(program, cli, tmp_path, free_port, monke
             assert len(daemon.monitor.incidents()) == 12
             in_use = daemon.monitor.snapshot()[daemon.questions.in_use]
             assert f"PumpHot 4 {in_use.false_alarms} " in " ".join(printed.split())
-            wait_for(lambda: headline.strip() in web.get("/page/overview").text)
+            wait_for(lambda: "Better than" in web.get("/page/overview").text)
+            guide.shows(re.sub("<[^>]*>", "\n", web.get("/page/overview").text))
