@@ -1,7 +1,7 @@
 """Numbers, lengths, times and small tables as people read them.
 
-It imports nothing of kmstream or numpy, so every layer and every command can use it. `unit` is
-"samples" or "seconds".
+This module imports nothing of kmstream or numpy, so every layer and every command can use it.
+A `unit` is "samples" or "seconds".
 """
 
 import math
@@ -9,7 +9,9 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from html import escape
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+Name = TypeVar("Name")
 
 NOTHING = "-"
 
@@ -39,7 +41,7 @@ class Uncertain(Protocol):
 
 
 def length(value: float | None, unit: str = "samples") -> str:
-    """To three significant digits or more. Samples are a bare number.
+    """A length to three significant digits or more. Samples are a bare number.
 
     >>> length(1204.3), length(7.377), length(276_480, "seconds"), length(-90, "seconds")
     ('1,204', '7.38', '3.2 d', '-90 s')
@@ -63,7 +65,7 @@ def spelled(value: float, unit: str) -> str:
     ('1,204 samples', '1 sample', '90 s')
     """
     text = length(value, unit)
-    return text if unit == "seconds" else f"{text} sample{'s' * (text != '1')}"
+    return text if unit == "seconds" else _with_noun(text, "sample")
 
 
 def roughly(value: float, unit: str) -> str:
@@ -73,19 +75,24 @@ def roughly(value: float, unit: str) -> str:
     ('1,200 samples', '12 days', '1 second')
     """
     name, size = ("sample", 1.0) if unit == "samples" else _unit_for(value)
-    number = length(float(f"{value / size:.2g}"))
-    return f"{number} {_IN_FULL.get(name, name)}{'s' * (number != '1')}"
+    two_digits = float(f"{value / size:.2g}")
+    return _with_noun(length(two_digits), _IN_FULL.get(name, name))
 
 
 def written(seconds: float) -> str | float:
-    """Exactly, as a person would write it in a setting.
+    """A length written exactly, as a person would write it in a setting.
 
     >>> written(86_400), written(5400), written(90)
     ('1d', '90m', 90)
     """
-    sizes = {"d": 86_400, "h": 3600, "m": 60}
-    whole = (f"{seconds // it:.0f}{unit}" for unit, it in sizes.items() if seconds % it == 0)
-    return next(whole, seconds)
+    for name, size in ("d", 86_400), ("h", 3600), ("m", 60):
+        if seconds % size == 0:
+            return f"{seconds // size:.0f}{name}"
+    return seconds
+
+
+def _with_noun(number: str, noun: str) -> str:
+    return f"1 {noun}" if number == "1" else f"{number} {noun}s"
 
 
 def _unit_for(seconds: float) -> tuple[str, float]:
@@ -93,7 +100,8 @@ def _unit_for(seconds: float) -> tuple[str, float]:
 
 
 def limits(pair: tuple[float, float] | None, unit: str = "samples") -> str:
-    """
+    """An interval's limits. A unit that both have is written once.
+
     >>> limits((120, 180), "seconds"), limits((90, 180), "seconds")
     ('2 to 3 min', '90 s to 3 min')
     """
@@ -104,21 +112,24 @@ def limits(pair: tuple[float, float] | None, unit: str = "samples") -> str:
 
 
 def mean(value: Uncertain, unit: str = "samples") -> str:
-    """With "≥" if it is a lower bound, and ">" for the lower limit where there is no estimate."""
+    """The mean, with "≥" if it is a lower bound. With no mean, it is ">" and the lower limit."""
     if value.mean is None:
         return f"> {length(value.ci[0], unit)}" if value.ci else NOTHING
-    return "≥ " * value.lower_bound + length(value.mean, unit)
+    text = length(value.mean, unit)
+    return f"≥ {text}" if value.lower_bound else text
 
 
 def described(value: Uncertain, unit: str = "samples") -> str:
     """The mean with its interval."""
     if value.ci is None:
         return "no data"
-    return mean(value, unit) + f" ({limits(value.ci, unit)})" * (value.mean is not None)
+    if value.mean is None:
+        return mean(value, unit)
+    return f"{mean(value, unit)} ({limits(value.ci, unit)})"
 
 
 def percent(share: float | None) -> str:
-    """Only all is 100%, and only none is 0%.
+    """A share is never rounded to 100% or to 0%, since those would claim all or none.
 
     >>> percent(0.5489), percent(0.9999), percent(1.0), percent(0.00002)
     ('54.9%', '99.9%', '100%', '0.002%')
@@ -126,11 +137,11 @@ def percent(share: float | None) -> str:
     if share is None:
         return NOTHING
     share = round(share, 9)
-    return f"{100 * (min(share, 0.999) if share < 1 else 1):.3g}%"
+    return f"{100 * min(share, 0.999):.3g}%" if share < 1 else "100%"
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def moment(at: float, unit: str) -> str:
@@ -146,18 +157,48 @@ def moment(at: float, unit: str) -> str:
 
 
 def listed(phrases: Iterable[str], most: int = 3) -> str:
-    """
+    """The first few phrases, and how many more there are.
+
     >>> listed("abcde")
     'a, b, c and 2 more'
     """
     every = list(phrases)
-    rest = f" and {len(every) - most:,} more" if every[most:] else ""
-    return ", ".join(every[:most]) + rest or NOTHING
+    text = ", ".join(every[:most])
+    if len(every) > most:
+        text += f" and {len(every) - most:,} more"
+    return text or NOTHING
+
+
+def nearest_names(
+    name: object, known: Iterable[Name], most: int = 3, likeness: int = 60
+) -> list[Name]:
+    """The known names that a mistyped one may have meant, with the likeliest first.
+
+    Names are compared as text, without regard to case. `likeness` is how alike two must be at
+    least, out of 100. At 0 the nearest are offered however far they are.
+
+    >>> nearest_names("Pump7", ["valve-2", "pump-17", "pump-7"])
+    ['pump-7', 'pump-17']
+    >>> nearest_names("fan", ["pump-7"]), nearest_names("fan", ["pump-7"], likeness=0)
+    ([], ['pump-7'])
+    """
+    import rapidfuzz  # Only a mistake needs it, so no command waits for it to load.
+
+    names = list(known)
+    matches = rapidfuzz.process.extract(
+        str(name),
+        list(map(str, names)),
+        scorer=rapidfuzz.fuzz.ratio,
+        processor=str.lower,
+        limit=most,
+        score_cutoff=likeness,
+    )
+    return [names[index] for _, _, index in matches]
 
 
 def printable(text: str) -> str:
-    """Users' names and quoted contents must not drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Escapes control characters, so that a user's names and data cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
