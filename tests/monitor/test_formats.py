@@ -230,3 +230,16 @@ def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
     assert shard.report().snapshots[0] == stored("spark-2-before")
     shard.take(table_of(story2.events(300, 400)), (START + 399) * 10**6)
     assert shard.report().snapshots[0] == stored("spark-2-after")
+
+
+@pytest.mark.newest
+def test_a_detector_whose_name_is_now_spelled_otherwise_keeps_its_journal(tmp_path):
+    """The daemon was killed with 600 of 1,000 samples, and an incident, in its journal alone."""
+    state = shutil.copytree(FOLDER / "specs-1", tmp_path / "state")
+    specs = ["river.drift.PageHinkley:threshold=10", "tests.monitor.formats.plain.Above:limit=1.5"]
+    keys = {"listen": "127.0.0.1:0", "state": str(state), "idle": "200y", "detectors": specs}
+    with Daemon(load(None, keys)) as daemon:
+        found = daemon.monitor.snapshot()
+    before = stored("specs-1-before")
+    river = "PageHinkley(threshold=10)"
+    assert counted(found[f"river.drift.{river}"]) == counted(before[river])
