@@ -38,6 +38,10 @@ class Case:
     changes: list = field(default_factory=list)
     recoveries: list = field(default_factory=list)
     missing: list = field(default_factory=list)
+    instants: list = field(default_factory=list)  # samples that cover no time, as after an outage
+
+    def duration(self, samples):
+        return sum(i not in self.instants for i in samples)
 
     def samples(self):
         values = (LOUD if i in self.alarms else QUIET for i in range(self.length))
@@ -72,7 +76,11 @@ def follow(case, **rules):
 def follow_all(
     case, changes="fault", runs="all", max_delay=None, settle=0, lead=0, skip=0, levels=False
 ):
-    """Those, and the normal samples that came under a standing alarm."""
+    """Those, and the normal samples that came under a standing alarm.
+
+    `levels` says whether alarms stand. If only some do, it has the samples after which one does.
+    """
+    standing = case.alarms if levels is True else levels or ()
     cleans, delays, stood, found_early = [], [], [], set()
     clean, delay, changed, settling, is_up = None, None, False, 0, False
     for i in range(case.length):
@@ -91,19 +99,20 @@ def follow_all(
                 changed, settling = False, settle
         if i in case.missing:
             continue
-        was_up, is_up = is_up, levels and i in case.alarms
-        alarm, skipped, skip = i in case.alarms and not was_up, skip > 0, skip - 1
+        was_up, is_up = is_up, i in standing
+        span = case.duration([i])
+        alarm, skipped, skip = i in case.alarms and not was_up, skip > 0, skip - span
         coming = min((at for at in case.changes if i < at <= i + lead), default=None)
         if delay:
             delay.samples.append(i)
-            if alarm or len(delay.samples) - 1 == max_delay:
+            if alarm or (max_delay is not None and case.duration(delay.samples) > max_delay):
                 delay.outcome, delay = "alarm" if alarm else "cut", None
                 if changes == "shift":
                     changed, settling = False, settle
         elif changed:
             pass
         elif settling or skipped:
-            settling = max(settling - 1, 0)
+            settling = max(settling - span, 0)
         elif coming is not None:
             if clean:
                 clean.outcome, clean = "cut", None

@@ -15,6 +15,9 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 import kmstream as km
+from tests.contract.answers import check
+from tests.contract.roads import spark_cluster
+from tests.contract.scenarios import scenario_of
 from tests.oracle import Loud
 from tests.spark.fleets import DETECTORS, LEVELS, fleet, shuffled
 
@@ -62,6 +65,12 @@ def deliver(folder, rows):
     name = f"{len(list(folder.iterdir()))}.json"
     (folder.parent / name).write_text("\n".join(map(json.dumps, rows)))
     (folder.parent / name).rename(folder / name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 11])
+def test_a_scenario_has_the_scores_that_it_has_by_every_road(spark, seed):
+    check(scenario_of(seed), spark_cluster(scenario_of(seed), spark))
 
 
 def test_history_gives_the_counts_of_one_process(spark):

@@ -1,0 +1,110 @@
+"""Detectors of every kind. A new kind is one more line in `kinds`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from river import anomaly, drift
+
+import kmstream as km
+from kmstream.detectors import (
+    CUSUM,
+    EWMA,
+    Column,
+    Limit,
+    MaxZ,
+    NOfM,
+    NPFocus,
+    PageHinkley,
+    Rate,
+    Score,
+    Smooth,
+    Standardise,
+    Stuck,
+    Whiten,
+    Window,
+)
+
+SENSORS = "flow", "heat", "battery"  # a number is the first, and a vector or a dict has them all
+PAGER = "pager"  # the External detector
+
+
+@dataclass(frozen=True)
+class Kind:
+    template: object
+    reads: tuple = ("flow",)
+    is_seeded: bool = True  # or else only a monitor can say what its alarms are
+
+
+class Above:
+    """It knows nothing of river, so its alarm stands for as long as its flag is up."""
+
+    def __init__(self, limit):
+        self.limit, self.drift_detected = limit, False
+
+    def update(self, x):
+        self.drift_detected = x > self.limit
+
+
+class Sticky(Above):
+    def update(self, x):
+        self.drift_detected |= x > self.limit
+
+
+def trained_scorer():
+    scorer = anomaly.GaussianScorer(grace_period=50)
+    for x in np.random.RandomState(0).normal(scale=0.8, size=200):
+        scorer.learn_one({}, x)
+    return scorer
+
+
+def at_random(seed):
+    return drift.DummyDriftDetector("random", t_0=20, w=16, seed=seed)
+
+
+def kinds(shape, period):
+    """`shape` is that of a sample, and `period` is the length from one sample to the next."""
+
+    def column(*sensors):
+        keys = [sensor if shape == "dict" else SENSORS.index(sensor) for sensor in sensors]
+        return Column(keys if len(keys) > 1 else keys[0])
+
+    def on_flow(template, **more):
+        return Kind(template if shape == "number" else column("flow") | template, **more)
+
+    def sweep(name, template, **values):
+        swept = km.sweep(template, **values).values()
+        return {f"{name} {rung}": on_flow(each) for rung, each in enumerate(swept)}
+
+    found = {
+        **sweep("chart", CUSUM(mean=0, std=1), threshold=[3, 5, 8]),
+        **sweep("limit", Limit(deadband=1, on_delay=period, off_delay=2 * period), high=[1, 2]),
+        "noisy": on_flow(Limit(high=0)),
+        "learned chart": on_flow(EWMA(threshold=2.5, warmup=10)),
+        "page hinkley": on_flow(PageHinkley(delta=0.2, threshold=6)),
+        "window": on_flow(Window(width=10, threshold=9)),
+        "focus": on_flow(NPFocus(threshold=20, warmup=10)),
+        "n of m": on_flow(NOfM(high=1.5, n=2, m=4)),
+        "stuck": on_flow(Stuck(on_delay=2 * period, tolerance=0.2)),
+        "rate": on_flow(Smooth() | Rate(per=period) | Limit(high=0.5)),
+        "learning step": on_flow(Whiten(warmup=40) | Limit(high=2.5)),
+        "same learning step": on_flow(Whiten(warmup=40) | CUSUM(mean=0, std=1, threshold=4)),
+        "fitted step": on_flow(Standardise().fit(np.linspace(-1, 2, 50)) | Limit(high=2)),
+        "river": on_flow(drift.PageHinkley(delta=0.2, threshold=6)),
+        "seeded": on_flow(at_random(seed=1)),
+        "unseeded": on_flow(at_random(seed=None), is_seeded=False),
+        "plain class": on_flow(Above(2)),
+        "restarting": on_flow(km.Restarting(Sticky(2.2))),
+        "restarting unseeded": on_flow(km.Restarting(at_random(seed=None)), is_seeded=False),
+        "scorer": on_flow(km.Threshold(anomaly.GaussianScorer(grace_period=10), 0.98)),
+        "trained scorer": on_flow(km.Threshold(trained_scorer(), 0.98)),
+        "lambda": on_flow(km.Threshold(lambda x: abs(x) - 1, 1.5)),
+        "lambda that looks alike": on_flow(km.Threshold(lambda x: abs(x - 1), 1.5)),
+        "score step": on_flow(Score(lambda x: x * x) | Limit(high=5)),
+        PAGER: Kind(km.External(), reads=()),
+    }
+    if shape != "number":
+        both = "flow", "heat"
+        found["joining step"] = Kind(column(*both) | MaxZ(warmup=40) | Limit(high=2.5), both)
+        found["window on vectors"] = Kind(column(*both) | Window(10, "l1", threshold=4), both)
+        found["battery"] = Kind(column("battery") | Limit(high=1.8), ("battery",))
+    return found

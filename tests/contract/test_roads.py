@@ -1,0 +1,53 @@
+"""The same samples and incidents give a detector the same alarms and scores by every road.
+
+KMSTREAM_SCENARIOS=200 tries that many scenarios in place of the usual twelve.
+"""
+
+import os
+
+import pytest
+
+from tests.contract import roads
+from tests.contract.answers import check, forgets, found_scores, right_scores
+from tests.contract.scenarios import STREAMS, scenario_of
+
+SEEDS = range(int(os.environ.get("KMSTREAM_SCENARIOS", 12)))
+JOURNEYS = [
+    pytest.param(road, seed, marks=marks, id=f"{road.__name__}-{seed}")
+    for road, (marks, takes) in roads.ROADS.items()
+    for seed in SEEDS
+    if takes(scenario_of(seed))
+]
+
+
+@pytest.mark.parametrize(("road", "seed"), JOURNEYS)
+def test_a_road_gives_the_right_alarms_and_scores(road, seed, tmp_path):
+    scenario = scenario_of(seed)
+    check(scenario, road(scenario, tmp_path))
+
+
+@pytest.mark.parametrize("seed", [6, 9])
+def test_late_labels_do_the_same_to_forgotten_alarms_alone_or_beside_others(seed):
+    """The oracle cannot say what these scores are, as it forgets nothing."""
+    scenario = scenario_of(seed)
+    beside = roads.unbroken(scenario, scenario.detectors, roads.in_columns).snapshot
+    noisy = [name for name in scenario.sampling if forgets(scenario, name, "pump-a")]
+    assert "noisy" in noisy
+    assert not scenario.is_prompt
+    for name in noisy:
+        alone = roads.alone(scenario, name)
+        assert found_scores(alone.snapshot, name) == found_scores(beside, name), name
+
+
+def test_the_scenarios_give_every_detector_something_to_get_wrong():
+    """Each has false alarms, detections and misses, and most stay within a small `history`."""
+    outcomes, quiet = {}, set()
+    for scenario in map(scenario_of, range(12)):
+        for name in scenario.detectors:
+            runs = [key for key in right_scores(scenario, name) if isinstance(key, tuple)]
+            found = {(kind == "clean", is_alarm) for _, kind, _, is_alarm in runs}
+            outcomes.setdefault(name, set()).update(found)
+            if scenario.is_forgetful and not any(forgets(scenario, name, s) for s in STREAMS):
+                quiet.add(name)
+    assert [name for name, found in outcomes.items() if len(found) < 4] == []
+    assert len(quiet) > len(outcomes) / 2
