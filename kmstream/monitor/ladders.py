@@ -4,10 +4,10 @@ The more things are tried, the likelier one looks good by luck. The rungs of a l
 so it is the ladders that share the risk, and a finer grid costs nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from kmstream.detectors.setups import Setup, ladders
+from kmstream.detectors.setups import Ladder
 from kmstream.survival.limits import ALPHA
 
 RISK = 0.04  # that any setting below its target passes; under 5%, as the limits are approximate
@@ -28,8 +28,7 @@ class Rung(NamedTuple):
 ALONE = Rung()
 
 
-def rungs(setups: Mapping[str, Setup]) -> dict[str, Rung]:
-    every = ladders(setups)
+def rungs(every: Sequence[Ladder]) -> dict[str, Rung]:
     return {
         name: Rung(number, place, len(every), ladder.is_ordered)
         for number, ladder in enumerate(every)

@@ -8,7 +8,7 @@ from types import MappingProxyType
 import numpy as np
 
 from kmstream import formatting, survival
-from kmstream.monitor import display
+from kmstream.monitor import table
 from kmstream.monitor.ladders import ALONE, Rung
 from kmstream.monitor.tracer import Tracer
 from kmstream.monitor.wire import PlainRuns, PlainScores
@@ -198,7 +198,7 @@ class Scores:
 
     def row(self) -> dict[str, str | float | None]:
         """The scores as one flat row for a data frame."""
-        return {"unit": self.unit, **display.row(self)}
+        return {"unit": self.unit, **table.flat_scores(self)}
 
     @staticmethod
     def total(parts: Sequence["Scores"]) -> "Scores":
@@ -249,10 +249,10 @@ class Scores:
         return Scores.total([self, other]) if isinstance(other, Scores) else NotImplemented
 
     def __repr__(self) -> str:
-        return formatting.text_table(display.by_score(self, self.kinds, self.unit, self.error))
+        return formatting.text_table(table.by_score(self, self.kinds, self.unit, self.error))
 
     def _repr_html_(self) -> str:
-        return formatting.html_table(display.by_score(self, self.kinds, self.unit, self.error))
+        return formatting.html_table(table.by_score(self, self.kinds, self.unit, self.error))
 
     @cached_property
     def _all_delays(self) -> Outcomes:

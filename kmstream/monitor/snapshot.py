@@ -11,8 +11,8 @@ import numpy as np
 from kmstream import formatting
 from kmstream.compiled import Ints
 from kmstream.detectors.identity import same_detector
-from kmstream.detectors.setups import Setup
-from kmstream.monitor import display, wire
+from kmstream.detectors.setups import Ladder, Setup, ladders
+from kmstream.monitor import table, wire
 from kmstream.monitor.ladders import Rung, rungs
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.tracer import Tracer
@@ -59,6 +59,11 @@ class Snapshot(Mapping[str, Scores]):
     @property
     def groups(self) -> Mapping[str, Mapping[str, Scores]]:
         return MappingProxyType({name: MappingProxyType(it) for name, it in self._groups.items()})
+
+    @cached_property
+    def ladders(self) -> list[Ladder]:
+        """The sets of detectors that differ in one number. Each detector is on one of them."""
+        return ladders(self.setups)
 
     @cached_property
     def shared(self) -> "Snapshot":
@@ -177,11 +182,11 @@ class Snapshot(Mapping[str, Scores]):
         return len(self._parts[None])
 
     def __repr__(self) -> str:
-        table = formatting.text_table(display.by_detector(self, self.unit))
-        return "\n".join([table, *display.caveats(self, self.unit)])
+        text = formatting.text_table(table.by_detector(self, self.unit))
+        return "\n".join([text, *table.caveats(self, self.unit)])
 
     def _repr_html_(self) -> str:
-        return formatting.html_table(display.by_detector(self, self.unit))
+        return formatting.html_table(table.by_detector(self, self.unit))
 
     @cached_property
     def _pooled(self) -> dict[str, Scores]:
@@ -196,7 +201,7 @@ class Snapshot(Mapping[str, Scores]):
 
     @cached_property
     def _rungs(self) -> dict[str, Rung]:
-        return rungs(self.setups)
+        return rungs(self.ladders)
 
     def _placed(self, name: str, scores: Scores, tracer: Tracer | None = None) -> Scores:
         return replace(
@@ -288,8 +293,8 @@ def _parts(
     unchanged: Ints,
 ) -> Parts:
     tables: dict[tuple[int, int], dict[int, Outcomes]] = {}
-    for (detector, group, kind), table in tabulate(*tally.read(), ledger.rules.timed).items():
-        tables.setdefault((detector, group), {})[kind] = table
+    for (detector, group, kind), runs in tabulate(*tally.read(), ledger.rules.timed).items():
+        tables.setdefault((detector, group), {})[kind] = runs
     kinds = kind_names(ledger)
 
     def scores(detector: int, group: int) -> Scores:

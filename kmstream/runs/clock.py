@@ -8,13 +8,14 @@ So every sample has a tick of its own, and one set of rules serves both clocks.
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-if TYPE_CHECKING:  # so that a lone detector does not wait for numba
+if TYPE_CHECKING:  # A detector that is used alone should not wait for numba.
     from kmstream.compiled import Floats, Ints
 
 Length = float | str | timedelta
@@ -43,21 +44,68 @@ _SECONDS = {
 _SAMPLES = {"sample": 1, "k": 1e3, "M": 1e6}
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?"
 _TERM = re.compile(rf"({_NUMBER}) ?([^\W\d]+) ?")
+_EPOCH_NUMBER = re.compile(r"[0-9]{9,20}(\.[0-9]*)?")
 
 
-def parse_length(value: object, clock: str) -> float:
-    """A length of the clock's unit: samples, or seconds.
+def read_length(value: object, unit: str | None, name: str = "") -> float:
+    """Reads a length in "samples" or "seconds". An error starts with the option's `name`.
 
-    >>> parse_length("1h30m", "time"), parse_length("2 weeks", "time"), parse_length("5k", "sample")
-    (5400.0, 1209600.0, 5000.0)
+    Where the clock is not known yet, a `unit` of None takes whichever can read the length.
+
+    >>> read_length("1h30m", "seconds"), read_length("5k", "samples"), read_length("2 weeks", None)
+    (5400.0, 5000.0, 1209600.0)
     """
+    if unit is None:
+        unit = "samples" if _is_length(value, timed=False) else "seconds"
+    try:
+        return _length(value, timed=unit == "seconds")
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}" if name else str(error)) from None
+
+
+def whole_length(value: object, unit: str, name: str) -> float:
+    """Like `read_length`, but a number of samples must be whole, and comes as an int."""
+    length = read_length(value, unit, name)
+    if unit == "seconds":
+        return length
+    if not length.is_integer():
+        raise ValueError(f"{name} must be a whole number of samples, not {value!r}")
+    return int(length)
+
+
+def is_length_of_time(value: object) -> bool:
+    """Whether this is a length that only the time clock can read, such as "30d"."""
+    return _is_length(value, timed=True) and not _is_length(value, timed=False)
+
+
+def length_ticks(length: float, timed: bool) -> int:
+    ticks = round(length * 1e6) * TICKS_PER_MICROSECOND if timed else int(length)
+    return min(ticks, NEVER)
+
+
+span_ticks = length_ticks  # FORWARD
+
+
+def parse_length(value: object, clock: str) -> float:  # OLD API
+    return _length(value, clock == "time")
+
+
+def _is_length(value: object, timed: bool) -> bool:
+    try:
+        _length(value, timed)
+    except ValueError:
+        return False
+    return True
+
+
+def _length(value: object, timed: bool) -> float:
     length: Any
     if isinstance(value, timedelta | np.timedelta64):
-        if clock != "time":
+        if not timed:
             raise ValueError(f'{value} is a length of time, which needs clock="time"')
         length = np.timedelta64(value) / np.timedelta64(1, "s")
     elif isinstance(value, str):
-        length = _parse_text(value, clock)
+        length = _written_length(value, timed)
     elif isinstance(value, Real) and not isinstance(value, bool):
         length = value
     else:
@@ -67,32 +115,52 @@ def parse_length(value: object, clock: str) -> float:
     return float(length)
 
 
-def _parse_text(value: str, clock: str) -> Any:
+def _written_length(value: str, timed: bool) -> float:
     text = " ".join(value.split())
-    units = _SECONDS if clock == "time" else _SAMPLES
     if 0 < len(text) <= 100:
         if re.fullmatch(_NUMBER, text):
             return float(text)
-        terms = _TERM.findall(text)
         if not _TERM.sub("", text):
-            sizes = [_size(unit, units) for _, unit in terms]
-            if all(sizes):
-                return sum(float(term[0]) * size for term, size in zip(terms, sizes, strict=True))
+            terms = _TERM.findall(text)
+            sizes = _SECONDS if timed else _SAMPLES
+            if all(_size(unit, sizes) for _, unit in terms):
+                return sum(float(number) * _size(unit, sizes) for number, unit in terms)
             if all(_size(unit, _SECONDS) for _, unit in terms):
                 raise ValueError(f"{value!r} is a length of time, which needs the time clock")
-    examples = "90, 1h30m or 30d" if clock == "time" else "5000 or 5k"
+    examples = "90, 1h30m or 30d" if timed else "5000 or 5k"
     raise ValueError(f"cannot read {value[:100]!r} as a length; write it like {examples}")
 
 
-def _size(unit: str, units: dict[str, Any]) -> Any:
-    if unit == "M":  # a million samples; as a time it could be minutes or months
-        return units.get(unit, 0)
+def _size(unit: str, sizes: Mapping[str, float]) -> float:
+    """The size of a unit, or 0 if it is not among these."""
+    if unit == "M":  # This is a million samples. As a time it could be minutes or months.
+        return sizes.get(unit, 0)
     unit = unit.lower()
-    return units.get(unit) or units.get(unit.removesuffix("s"), 0)
+    return sizes.get(unit) or sizes.get(unit.removesuffix("s"), 0)
 
 
-def span_ticks(length: float, timed: bool) -> int:
-    return min(round(length * 1e6) * TICKS_PER_MICROSECOND if timed else int(length), NEVER)
+def written_time(text: str) -> float | datetime:
+    """Reads a time as it was written: a number since the epoch, or ISO 8601 with any zone."""
+    if _EPOCH_NUMBER.fullmatch(text):  # Some such numbers would pass for a date and an hour.
+        return float(text)
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time like 2026-05-01T12:00:00Z") from None
+
+
+def parse_time(text: str, zone: tzinfo = UTC) -> float:
+    """Reads a time as epoch seconds. One that names no zone is in `zone`.
+
+    >>> parse_time("1970-01-02"), parse_time("1970-01-01T01:00+01:00"), parse_time("1700000000")
+    (86400.0, 0.0, 1700000000.0)
+    """
+    time = written_time(text)
+    return _timestamp(time, zone) if isinstance(time, datetime) else time
+
+
+def _timestamp(time: datetime, zone: tzinfo) -> float:
+    return (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
 
 
 def index_tick(index: object) -> int:
@@ -111,7 +179,7 @@ def index_ticks(indices: object) -> Ints:
 
 
 def time_tick(time: object) -> int:
-    """Epoch seconds, a datetime or a datetime64. A datetime without a zone is UTC."""
+    """Takes epoch seconds, a datetime or a datetime64. A datetime without a zone is UTC."""
     return (round(checked_seconds(time) * 1e6) + _EPOCH) * TICKS_PER_MICROSECOND
 
 
@@ -124,7 +192,7 @@ def checked_seconds(time: object) -> float:
 
 def _seconds(time: Any) -> float:
     if isinstance(time, datetime):
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        return _timestamp(time, UTC)
     if isinstance(time, np.datetime64):
         return int(time.astype("datetime64[us]").view(np.int64)) / 1e6
     if isinstance(time, bool) or not isinstance(time, Real):
@@ -133,7 +201,7 @@ def _seconds(time: Any) -> float:
 
 
 def time_ticks(times: Any) -> Ints:
-    if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would box each time
+    if getattr(getattr(times, "dtype", None), "tz", None):  # pandas would make an object of each.
         times = times.to_numpy("datetime64[us]")
     array = np.asarray(times)
     if array.ndim != 1:

@@ -1,13 +1,30 @@
 """The settings that decide how alarms and labels become runs."""
 
 import operator
-from dataclasses import dataclass, fields
-from typing import Literal, Self
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
-from kmstream.runs.clock import Length, parse_length
+from kmstream.runs.clock import Length, whole_length
 
 _CHOICES = {"clock": ("sample", "time"), "changes": ("fault", "shift"), "runs": ("all", "first")}
-_LENGTHS = ("max_gap", "max_delay", "settle", "window", "label_delay", "lead", "skip")
+_OPTIONAL_LENGTHS = ("max_gap", "max_delay", "window", "label_delay")
+LENGTH_RULES = (*_OPTIONAL_LENGTHS, "settle", "lead", "skip")
+
+
+class RuleKeywords(TypedDict, total=False):
+    """The settings as a user gives them, for `**rules: Unpack[RuleKeywords]`."""
+
+    clock: Literal["sample", "time"]
+    max_gap: Length | None
+    changes: Literal["fault", "shift"]
+    runs: Literal["all", "first"]
+    max_delay: Length | None
+    settle: Length
+    history: int
+    window: Length | None
+    label_delay: Length | None
+    lead: Length
+    skip: Length
 
 
 @dataclass(frozen=True)
@@ -34,24 +51,26 @@ class Settings:
             raise ValueError("the time clock needs max_gap: a longer silence is an outage")
         if not self.timed and self.max_gap is not None:
             raise ValueError('max_gap applies only with clock="time"')
-        for name in _LENGTHS:
-            if (value := getattr(self, name)) is not None or name in ("settle", "lead", "skip"):
-                object.__setattr__(self, name, self.length(name, value))
+        for name in LENGTH_RULES:
+            value = getattr(self, name)
+            if value is None and name in _OPTIONAL_LENGTHS:
+                continue
+            length = self.length(name, value)
+            if length < 1e-6 and name in ("max_gap", "window"):
+                raise ValueError(f"{name} must be above 0")
+            object.__setattr__(self, name, length)
         object.__setattr__(self, "history", operator.index(self.history))
         if not 1 <= self.history <= 10**15:
             raise ValueError(f"history must be from 1 to 10^15, not {self.history}")
 
-    def length(self, name: str, value: Length) -> float:
-        """In the clock's unit. An error names `name`."""
-        try:
-            length = parse_length(value, self.clock)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-        if length < 1e-6 and name in ("max_gap", "window"):
-            raise ValueError(f"{name} must be above 0")
-        if not self.timed and not length.is_integer():
-            raise ValueError(f"{name} must be a whole number of samples, not {value!r}")
-        return length if self.timed else int(length)
+    @classmethod
+    def from_keywords(cls, **rules: Unpack[RuleKeywords]) -> Self:
+        """The same as `Settings(**rules)`, but typed to take lengths such as "30d"."""
+        return cls(**cast(dict[str, Any], rules))
+
+    def keywords(self) -> RuleKeywords:
+        """The keywords that give a monitor these settings."""
+        return cast(RuleKeywords, asdict(self))
 
     @property
     def timed(self) -> bool:
@@ -61,10 +80,17 @@ class Settings:
     def unit(self) -> str:
         return "seconds" if self.timed else "samples"
 
+    def length(self, name: str, value: Length) -> float:
+        """Reads the option `name` as seconds, or as a whole number of samples."""
+        return whole_length(value, self.unit, name)
+
     def differences(self, other: Self) -> list[str]:
-        """Each setting that would make the two sets of counts mean different things."""
+        """Describes each setting that would make the two sets of counts mean different things."""
         return [
             f"{name} is {getattr(self, name)!r} and {getattr(other, name)!r}"
-            for name in (field.name for field in fields(self))
+            for name in RULE_NAMES
             if name != "history" and getattr(self, name) != getattr(other, name)
         ]
+
+
+RULE_NAMES = tuple(field.name for field in fields(Settings))

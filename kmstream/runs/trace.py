@@ -53,6 +53,10 @@ class TracedChanges(NamedTuple):
     outcome: Ints  # ALARMED; OPEN; or CUT or ENDED for a miss (see `outcomes`)
     early: Bools
 
+    @property
+    def missed(self) -> Bools:
+        return self.outcome >= CUT
+
 
 class TracedRuns(NamedTuple):
     stream: Ints
@@ -60,6 +64,18 @@ class TracedRuns(NamedTuple):
     stop: Floats
     duration: Floats  # rounded as the scores' durations are
     outcome: Ints  # ALARMED, OPEN, or CUT by a change's lead
+
+
+class Noise(NamedTuple):
+    stream: str | int
+    false_alarms: int
+    watched: float  # clean samples or seconds
+
+
+class Miss(NamedTuple):
+    stream: str | int
+    at: float
+    kind: str | None
 
 
 class Trace(NamedTuple):
@@ -74,9 +90,29 @@ class Trace(NamedTuple):
     standing: TracedRuns  # normal time under an alarm
 
     @property
-    def missed(self) -> Bools:
-        """Of each change."""
-        return self.changes.outcome >= CUT
+    def missed(self) -> Bools:  # OLD API
+        return self.changes.missed
+
+    def noisiest(self, top: int = 10) -> list[Noise]:
+        """The streams with the most false alarms. Of two that tie, the less watched is noisier."""
+        alarms = np.bincount(self.clean.stream, self.clean.outcome == ALARMED)
+        watched = np.bincount(self.clean.stream, self.clean.duration)
+        streams = np.lexsort([watched, -alarms])[: min(top, np.count_nonzero(alarms))]
+        return [
+            Noise(self.names[stream], int(alarms[stream]), float(watched[stream]))
+            for stream in streams.tolist()
+        ]
+
+    def misses(self, last: int | None = None) -> list[Miss]:
+        """The changes that were missed, earliest first: all of them, or only the `last` few."""
+        changes = self.changes
+        missed = np.flatnonzero(changes.missed)
+        missed = missed[changes.at[missed].argsort(kind="stable")]
+        if last:
+            missed = missed[-last:]
+        places = changes.at[missed].astype(float if self.unit == "seconds" else int).tolist()
+        names = [self.names[stream] for stream in changes.stream[missed].tolist()]
+        return list(map(Miss, names, places, [changes.kind[change] for change in missed]))
 
 
 class _Placed(NamedTuple):
