@@ -1,14 +1,18 @@
 """Joins detectors, runs and estimates: monitors and their snapshots."""
 
+from kmstream.monitor.backfiller import Backfiller
 from kmstream.monitor.batch import Alarms, Applied, Batch, Edit, RowError
 from kmstream.monitor.incidents import Incident
+from kmstream.monitor.labels import Which
 from kmstream.monitor.monitor import Monitor
 from kmstream.monitor.monitored import Monitored
 from kmstream.monitor.offline import score
 from kmstream.monitor.pooled import Pooled
+from kmstream.monitor.rows import Name
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Timeline
+from kmstream.monitor.tracker import Tracker, monitor_of, tracker_of
 from kmstream.monitor.worst import Miss, Noise
 from kmstream.runs.edits import HistoryError, LimitError
 from kmstream.runs.queries import Label, Runs
@@ -17,6 +21,7 @@ from kmstream.runs.settings import Settings
 __all__ = [
     "Alarms",
     "Applied",
+    "Backfiller",
     "Batch",
     "Edit",
     "HistoryError",
@@ -26,6 +31,7 @@ __all__ = [
     "Miss",
     "Monitor",
     "Monitored",
+    "Name",
     "Noise",
     "Pooled",
     "RowError",
@@ -34,5 +40,9 @@ __all__ = [
     "Settings",
     "Snapshot",
     "Timeline",
+    "Tracker",
+    "Which",
+    "monitor_of",
     "score",
+    "tracker_of",
 ]

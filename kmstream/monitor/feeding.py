@@ -11,7 +11,7 @@ from kmstream.monitor import columns, samples
 from kmstream.monitor.batch import Alarms, Batch, RowError
 from kmstream.monitor.columns import AnyColumn
 from kmstream.monitor.rows import Name, checked_name
-from kmstream.monitor.samples import SampleColumns, Taken, Values, taken
+from kmstream.monitor.samples import NumberedSamples, SampleColumns, Values, selected
 from kmstream.monitor.streams import Streams
 from kmstream.runs import clock, queries
 from kmstream.runs.interrupts import uninterrupted
@@ -24,7 +24,7 @@ from kmstream.signals import is_alarm
 class FedStreams(Streams):
     """It has no detectors: a subclass gives `_check_values` and `_detect`."""
 
-    on_samples: Callable[[Taken], None] | None = None  # hears of all that is taken in bulk
+    on_samples: Callable[[NumberedSamples], None] | None = None
     _needs_indices = False  # whether `_detect` is to get ticks on the sample clock too
 
     @property
@@ -84,7 +84,7 @@ class FedStreams(Streams):
     def _check(self, read: SampleColumns) -> None:
         if read.present.any():
             listed = isinstance(read.values, list) and not read.present.all()
-            values = taken(read.values, np.flatnonzero(read.present)) if listed else read.values
+            values = selected(read.values, np.flatnonzero(read.present)) if listed else read.values
 
             def rows() -> Ints:
                 found = self._rows_if_open(read.names)
@@ -145,7 +145,7 @@ class FedStreams(Streams):
         return np.concatenate(found, axis=1), np.concatenate(dropped)
 
     def _feed_in_order(self, rows: Ints, read: SampleColumns, part: slice | Ints) -> Ints:
-        values, present, ticks = taken(read.values, part), read.present[part], read.ticks[part]
+        values, present, ticks = selected(read.values, part), read.present[part], read.ticks[part]
         index = detector = signal = NO_TICKS
         if self._needs_indices and not len(ticks):
             ticks = np.empty_like(rows)
@@ -154,7 +154,7 @@ class FedStreams(Streams):
             index, detector, signal = self._detect(rows, values, ticks)
         elif len(given := np.flatnonzero(present)):
             theirs = ticks[given] if len(ticks) else ticks
-            index, detector, signal = self._detect(rows[given], taken(values, given), theirs)
+            index, detector, signal = self._detect(rows[given], selected(values, given), theirs)
             index = given[index]
         positions = self._ledger.add_samples(rows, present, ticks, (index, detector, signal))
         first, self._ledger.taken = self._ledger.taken, self._ledger.taken + len(rows)
@@ -162,7 +162,9 @@ class FedStreams(Streams):
             places = clock.epoch_microseconds(ticks) if self.settings.timed else positions.copy()
             serials = self._ledger.serials_of(rows)
             self.on_samples(
-                Taken(first, serials, lambda it: read.streams(_within(part, it)), places, values)
+                NumberedSamples(
+                    first, serials, lambda it: read.streams(_within(part, it)), places, values
+                )
             )
         alarmed = is_alarm(signal)
         return np.array([index[alarmed], detector[alarmed], positions[index[alarmed]]])

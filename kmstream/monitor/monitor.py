@@ -84,6 +84,7 @@ class Monitor(BatchedStreams):
         super().__init__(list(templates), external, contents.ledger, contents.rows)
         self._contents, self._banks = contents, contents.banks
         self._lets_readers_in = False
+        self._names_of: Callable[[list[Name]], list[Name]] = list
         self._pause: Callable[[], None] | None = None
         self._timed = contents.ledger.rules.timed
         self._needs_indices = contents.banks.uses_time and not self._timed
@@ -240,7 +241,7 @@ class Monitor(BatchedStreams):
             self._lock.acquire()
 
     def _opening(self, rows: Ints, names: list[Name]) -> None:
-        self._banks.open(rows, names)
+        self._banks.open(rows, self._names_of(names))
 
     def _closed(self, row: int) -> None:
         self._banks.close(row)

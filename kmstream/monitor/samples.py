@@ -32,22 +32,22 @@ class SampleColumns(NamedTuple):
     ticks: Ints  # empty if the samples have no times or indices
 
     def streams(self, indices: Ints) -> list[Name]:
-        return taken(self.names, indices if self.codes is None else self.codes[indices])
+        return selected(self.names, indices if self.codes is None else self.codes[indices])
 
     def take(self, indices: Ints) -> "SampleColumns":
         """`indices` rise, and are not empty."""
         first, stop = int(indices[0]), int(indices[-1]) + 1
         which = slice(first, stop) if stop - first == len(indices) else indices
         if self.codes is None:
-            names, codes = taken(self.names, which), None
+            names, codes = selected(self.names, which), None
         else:
             used, codes = distinct(self.codes[which])
-            names = taken(self.names, used)
+            names = selected(self.names, used)
         ticks = self.ticks[which] if len(self.ticks) else self.ticks
-        return SampleColumns(names, codes, taken(self.values, which), self.present[which], ticks)
+        return SampleColumns(names, codes, selected(self.values, which), self.present[which], ticks)
 
 
-class Taken(NamedTuple):
+class NumberedSamples(NamedTuple):
     """Samples that a monitor has just taken, for whoever keeps them."""
 
     first: int  # how many it took before them
@@ -57,7 +57,7 @@ class Taken(NamedTuple):
     values: Values
 
 
-def taken(values: V, which: slice | Ints) -> V:
+def selected(values: V, which: slice | Ints) -> V:
     if isinstance(values, list) and not isinstance(which, slice):
         return [values[index] for index in which.tolist()]
     return values[which]
@@ -130,3 +130,7 @@ def _one_by_one(values: AnyColumn) -> tuple[Values, Bools]:
     if len(shapes) > 1 or not isinstance(shape := shapes.pop(), tuple):
         return samples, present
     return np.array([np.full(shape, np.nan) if x is None else x for x in samples]), present
+
+
+Taken = NumberedSamples  # FORWARD
+taken = selected  # FORWARD

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from kmstream.runs.outcomes import PLAIN_CHANGE
 from kmstream.runs.records import is_change, label_key, position_of
 
 Naming = Callable[[int], str]  # gives a position as text
+At = TypeVar("At", int, float)
 
 
 class Span(NamedTuple):
@@ -151,3 +152,36 @@ class IncidentDraft:
 def _unused(id_: str, taken: Container[str]) -> str:
     candidates = (f"{id_}-{number}" if number > 1 else id_ for number in count(1))
     return next(each for each in candidates if each not in taken)
+
+
+def episodes(
+    labels: Iterable[tuple[At, bool, str | None]],
+) -> list[tuple[At, At | None, str | None]]:
+    """Gives each change's start, end and kind. A recovery ends all the changes before it.
+
+    The labels come in order, each as its place, whether it is a change, and its kind.
+
+    >>> episodes([(3, True, "leak"), (5, True, None), (8, False, None), (9, True, None)])
+    [(3, 8, 'leak'), (5, 8, None), (9, None, None)]
+    """
+    changes: list[tuple[At, At | None, str | None]] = []
+    end = None
+    for at, change, kind in reversed(list(labels)):
+        if change:
+            changes.append((at, end, kind))
+        else:
+            end = at
+    return changes[::-1]
+
+
+def first_normal(labels: Iterable[tuple[At, bool, str | None]], at: At) -> At | None:
+    """The first place from `at` on that is in no fault begun before it. None if there is none.
+
+    >>> labels = [(3, True, None), (8, False, None), (9, True, None)]
+    >>> [first_normal(labels, at) for at in (3, 4, 9, 10)]
+    [3, 8, 9, None]
+    """
+    ends = [end for start, end, _ in episodes(labels) if start < at]
+    if not ends:
+        return at
+    return None if ends[-1] is None else max(at, ends[-1])
