@@ -65,7 +65,11 @@ class Served:
     def _restart(self, **keys):
         self._running.close()
         self._daemon = self._running.enter_context(Daemon(self._config(**keys), self._detectors))
-        self._daemon._writer._tick = 0.01  # or a change of settings waits a second for its turn
+        # Or else a change of settings and the end of a backfill each wait a second for the writer.
+        writer = self._daemon._writer
+        with writer._wake:
+            writer._tick = 0.01
+            writer._wake.notify()
 
     def _leave_the_files_behind(self):
         """Goes on in a copy of the running daemon's folder, which is what a kill would leave."""
