@@ -1,14 +1,11 @@
-"""Survival estimates from runs counted by duration. Knows nothing of detectors or streams."""
+"""Survival estimates from runs counted by duration. They know nothing of detectors."""
 
+from kmstream.survival.area import Interval
 from kmstream.survival.chance import chance_bound, luck
-from kmstream.survival.competing import pfa, undetected
-from kmstream.survival.copula import dependence_range
-from kmstream.survival.curve import Curve
-from kmstream.survival.estimate import Estimate
-from kmstream.survival.extrapolation import Extrapolated
-from kmstream.survival.fleet import arl, assured_arl, cautious_arl, mtbfa
-from kmstream.survival.interval import Interval
-from kmstream.survival.resampling import Bootstrap, bootstrap
+from kmstream.survival.competing import dependence_range, pfa, undetected
+from kmstream.survival.counts import Curve
+from kmstream.survival.estimate import Estimate, Extrapolated
+from kmstream.survival.fleet import Bootstrap, arl, assured_arl, bootstrap, cautious_arl, mtbfa
 from kmstream.survival.riskset import RiskSet
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 A hard change is hard for both, and a noisy hour is noisy for both, so most of their errors cancel.
 Each difference is a sum of independent parts, one for each change or block of time, and their
-spread gives the variance. As in `limits`, each limit adds a share of one more part that is as
+spread gives the variance. As in `area`, each limit adds a share of one more part that is as
 extreme as any may be on its side, which gives the interval skew, and a width when nothing differs.
 """
 
@@ -12,26 +12,27 @@ import numpy as np
 from scipy.special import stdtrit
 
 from kmstream.compiled import Bools, Floats
-from kmstream.survival.interval import Interval
-from kmstream.survival.limits import ALPHA
+from kmstream.survival.area import ALPHA, Interval
 
-_SHARE = 0.25  # of the added part; benchmarks/advice.py checks both constants
-_FAR = 2.5  # standard deviations
+# benchmarks/advice.py checks both constants.
+_SHARE = 0.25  # how much of the added part counts
+_FAR = 2.5  # how extreme that part is taken to be at least, in standard deviations
 
 
 def mean_difference(first: Floats, second: Floats, least: float) -> Interval:
-    """Of two values for each change. `least` is the smallest difference other than none."""
+    """The mean of `first - second`. Two values that differ at all do so by `least` or more."""
     if not (count := len(first)):
         return Interval(None, None)
     differences = first - second
     mean = float(differences.mean())
-    # Close settings mostly agree, and now and then one alone has a bad day: there may be none yet.
-    up, down = (max(_FAR * it.std(), least) for it in (first, second))
+    # Close settings mostly agree, but now and then one alone is far off. That may not have
+    # happened yet, so each setting's own spread says how far it could be.
+    up, down = max(_FAR * first.std(), least), max(_FAR * second.std(), least)
     return _interval(mean, (differences - mean) / count, down / count, up / count)
 
 
 def rate_difference(events: Floats, watched: Floats) -> Interval:
-    """Both have a row for each of the two detectors, and a column for each block of time."""
+    """The first row's rate less the second's. A row is a detector, and a column a block of time."""
     totals = watched.sum(axis=1)
     if not totals.all():
         return Interval(None, None)
@@ -41,7 +42,7 @@ def rate_difference(events: Floats, watched: Floats) -> Interval:
 
 
 def unpaired(first: Interval, second: Interval) -> Interval:
-    """From two intervals alone, as if their errors were independent (Zou and Donner's method)."""
+    """Zou and Donner's difference of two intervals, which takes their errors as independent."""
     if first.mean is None or second.mean is None or not first.ci or not second.ci:
         return Interval(None, None)
     mean = first.mean - second.mean
@@ -53,7 +54,8 @@ def unpaired(first: Interval, second: Interval) -> Interval:
 def pseudo_values(delays: Floats, detected: Bools, missed: Bools, horizon: float) -> Floats:
     """Each change's time undetected, with what is censored shared out so that they can be averaged.
 
-    Their mean is `competing.undetected`. With no censoring they are the times themselves.
+    Each value is the estimate of `competing.undetected`, plus that change's influence on it. So
+    their mean is that estimate, and with no censoring they are the times themselves.
 
     >>> pseudo_values(np.array([2.0, 5.0]), np.array([True, False]), np.array([False, True]), 9)
     array([2., 9.])
@@ -63,10 +65,14 @@ def pseudo_values(delays: Floats, detected: Bools, missed: Bools, horizon: float
     _, rows = np.unique(delays, return_inverse=True)
     # At one delay the detections leave first, then the censored, and then the misses.
     order = 3 * rows + ~detected + missed
-    _, one, stages, leaving = np.unique(order, True, True, True)
-    at_risk, ends = np.cumsum(leaving[::-1])[::-1], (detected | missed)[one]
+    _, examples, stages, leaving = np.unique(
+        order, return_index=True, return_inverse=True, return_counts=True
+    )
+    # From here on there is a row for each stage: the changes that leave at one delay in one way.
+    at_risk = np.cumsum(leaving[::-1])[::-1]
+    ends = (detected | missed)[examples]
     hazard = ends * leaving / at_risk
-    saved = detected[one] * np.maximum(horizon - delays[one], 0)
+    saved = detected[examples] * np.maximum(horizon - delays[examples], 0)  # of the horizon
     after = np.cumprod(1 - hazard)
     before = np.append(1, after[:-1])
     gains = np.cumsum(before * hazard * saved)
@@ -78,6 +84,7 @@ def pseudo_values(delays: Floats, detected: Bools, missed: Bools, horizon: float
 
 
 def _interval(mean: float, parts: Floats, least_down: float, least_up: float) -> Interval:
+    """`parts` sum to the error of `mean`. The added part is at least `least_down` or `least_up`."""
     count, variance = len(parts), float(parts @ parts)
     if count < 2:
         return Interval(mean, (-math.inf, math.inf))

@@ -1,8 +1,8 @@
 """The risk set: runs that can be added, removed and merged, and estimated at any moment.
 
-A write is O(1), and a removal O(log k), or O(k) among delayed entries, in the k distinct
-durations. A read is one O(k) pass, made again only after a write.
-Memory is 24 to 32 bytes a distinct duration.
+With k distinct durations, adding a run takes O(1). Removing one takes O(log k), or O(k) among
+delayed entries. An estimate is one O(k) pass, which is made again only after a write. Each
+distinct duration takes 24 to 32 bytes.
 """
 
 import math
@@ -11,10 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmstream.compiled import Floats, Ints
-from kmstream.survival.checks import checked_durations, checked_runs
-from kmstream.survival.counts import EMPTY, Counts
-from kmstream.survival.curve import Curve
+from kmstream.compiled import Bools, Floats, Ints
+from kmstream.survival.counts import EMPTY, Counts, Curve
 from kmstream.survival.estimate import Estimate, restricted_mean
 
 EVENTS, CENSORED, ENTRIES = range(3)
@@ -54,7 +52,8 @@ class RiskSet:
         if self._pending:
             # A run that was added and then removed leaves a row of zeros.
             self._pending = {age: row for age, row in self._pending.items() if any(row)}
-            self._settled, self._pending = self._settled + self._unsettled(), {}
+            self._settled += self._unsettled()
+            self._pending = {}
         return self._settled
 
     def add(self, duration: float, event: bool = True, entry: float | None = None) -> None:
@@ -85,12 +84,14 @@ class RiskSet:
                 raise ValueError(f"got {len(lengths)} durations but {ages.size} entries")
             if (ages >= lengths).any():
                 raise ValueError("an entry must come before its run's duration")
-            added += Counts.of_entries(checked_durations(ages[~np.isnan(ages)], "an entry"))
-        self._settled, self._estimate = added + self._settled, None
+            added += Counts.of_entries(_checked_durations(ages[~np.isnan(ages)], "an entry"))
+        self._settled = added + self._settled
+        self._estimate = None
 
     def merge(self, other: "RiskSet") -> None:
         """Add all the runs of another risk set to this one."""
-        self._settled, self._estimate = other.counts + self._settled, None
+        self._settled = other.counts + self._settled
+        self._estimate = None
 
     def curve(self) -> Curve:
         return Curve.of(self.counts)
@@ -109,8 +110,8 @@ class RiskSet:
             return restricted_mean(self.counts, horizon=horizon)
         if self._estimate is None:
             # Reading a few new rows beside the table saves copying all of it to take them in.
-            beside = 0 < len(self._pending) ** 2 <= len(self._settled) // 8
-            if beside and all(min(row) == 0 < max(row) for row in self._pending.values()):
+            are_few = 0 < len(self._pending) ** 2 <= len(self._settled) // 8
+            if are_few and all(min(row) == 0 < max(row) for row in self._pending.values()):
                 self._estimate = restricted_mean(self._settled, self._unsettled())
             else:
                 self._estimate = restricted_mean(self.counts)
@@ -130,9 +131,9 @@ class RiskSet:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, RiskSet):
             return NotImplemented
-        ours, theirs = self.counts, other.counts
+        left, right = self.counts, other.counts
         columns = "durations", "events", "net", "entered"
-        return all(np.array_equal(getattr(ours, c), getattr(theirs, c)) for c in columns)
+        return all(np.array_equal(getattr(left, name), getattr(right, name)) for name in columns)
 
     def __repr__(self) -> str:
         return f"<RiskSet of {len(self):,} runs, {self.counts.totals.events:,} events>"
@@ -178,3 +179,25 @@ def _cells(duration: float, event: bool, entry: float | None) -> list[tuple[floa
             raise ValueError(f"an entry must be from 0 to below its duration, got {entry}")
         cells.append((float(entry), ENTRIES))
     return cells
+
+
+def _checked_durations(values: ArrayLike, what: str = "a duration") -> Floats:
+    durations = np.asarray(values, dtype=np.float64)
+    if durations.ndim != 1:
+        raise ValueError(f"durations must be a flat sequence, got shape {durations.shape}")
+    if len(durations) and not (durations.min() >= 0 and durations.max() < np.inf):
+        bad = durations[~(np.isfinite(durations) & (durations >= 0))][0]
+        raise ValueError(f"{what} must be finite and not negative, got {bad}")
+    return durations
+
+
+def checked_runs(durations: ArrayLike, events: ArrayLike) -> tuple[Floats, Bools]:
+    """Turns a caller's runs into clean arrays, or says what is wrong with them."""
+    lengths, flags = _checked_durations(durations), np.asarray(events)
+    if flags.ndim == 0:
+        flags = np.broadcast_to(flags, lengths.shape)
+    if flags.shape != lengths.shape:
+        raise ValueError(f"got {len(lengths)} durations but {flags.size} events")
+    if flags.dtype != np.bool_ and (bad := (flags != 0) & (flags != 1)).any():
+        raise ValueError(f"an event must be true or false, got {flags[bad].tolist()[0]!r}")
+    return lengths, flags.astype(np.bool_, copy=False)

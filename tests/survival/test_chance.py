@@ -11,11 +11,11 @@ def runs(durations, events):
     return Counts.of_runs(np.array(durations, float), np.array(events, bool))
 
 
-@pytest.mark.parametrize(("found", "changes", "alarms"), [(3, 5, 4), (9, 20, 30), (40, 900, 7)])
-def test_it_is_fishers_exact_test(found, changes, alarms):
+@pytest.mark.parametrize(("detected", "changes", "alarms"), [(3, 5, 4), (9, 20, 30), (40, 900, 7)])
+def test_it_is_fishers_exact_test(detected, changes, alarms):
     clean = runs([6400] * alarms, [True] * alarms)
-    delays = runs([50] * changes, np.arange(changes) < found)  # inside the window of 6400 / 64
-    counts = [[found, changes - found], [alarms, 63 * alarms]]
+    delays = runs([50] * changes, np.arange(changes) < detected)  # inside the window of 6400 / 64
+    counts = [[detected, changes - detected], [alarms, 63 * alarms]]
     expected = fisher_exact(counts, alternative="greater").pvalue * len(WINDOWS)
     assert luck(clean, np.zeros(1, np.int64), delays, 6400, 1) == pytest.approx(expected)
 

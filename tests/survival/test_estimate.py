@@ -2,36 +2,37 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks import accuracy, truth
-from kmstream.survival import RiskSet, arl, assured_arl, mtbfa
+from kmstream.survival import RiskSet, assured_arl, mtbfa
 
 
-def of(*columns):
+def risk_set(*columns):
     risk = RiskSet()
     risk.add_many(*columns)
     return risk
 
 
 def test_a_hundred_copies_shrink_the_standard_error_tenfold():
-    assert of([1, 2, 3, 4] * 100).estimate().se == pytest.approx(
-        of([1, 2, 3, 4]).estimate().se / 10
+    assert risk_set([1, 2, 3, 4] * 100).estimate().se == pytest.approx(
+        risk_set([1, 2, 3, 4]).estimate().se / 10
     )
 
 
 def test_a_curve_that_reached_zero_takes_any_horizon():
-    assert of([1, 2, 3]).estimate(1000).mean == 2
+    assert risk_set([1, 2, 3]).estimate(1000).mean == 2
 
 
 def test_a_lower_bound_says_so():
-    assert str(of([2, 4], [True, False]).estimate()).startswith("≥ 3 (")
-    assert str(of([2, 4]).estimate()).startswith("3 (")
+    assert str(risk_set([2, 4], [True, False]).estimate()).startswith("≥ 3 (")
+    assert str(risk_set([2, 4]).estimate()).startswith("3 (")
 
 
 @pytest.mark.parametrize("runs", [1, 5, 100])
 def test_no_events_give_the_exact_binomial_lower_limit(runs):
-    low, high = of([50] * runs, False).estimate().ci
+    low, high = risk_set([50] * runs, False).estimate().ci
     assert high == 50
     assert low > 0
     # The worst case is a run of length 0; ours allows a little more variance than that has.
@@ -40,7 +41,7 @@ def test_no_events_give_the_exact_binomial_lower_limit(runs):
 
 @pytest.mark.parametrize("durations", [[7], [7, 7], [6, 7, 8]])
 def test_few_runs_give_a_wide_interval(durations):
-    low, high = of(durations).estimate().ci
+    low, high = risk_set(durations).estimate().ci
     assert 0 <= low < 4.5
     assert high > 11
 
@@ -53,12 +54,12 @@ def test_one_long_run_does_not_undo_what_the_short_ones_show():
 
 
 def test_delays_that_are_all_zero_still_have_an_interval():
-    assert of([0] * 10).estimate().ci == (0, 0.3)
+    assert risk_set([0] * 10).estimate().ci == (0, 0.3)
 
 
 def test_few_runs_at_young_ages_widen_the_interval():
     def lower(young):
-        risk = of(np.arange(101, 301), True, np.full(200, 100))
+        risk = risk_set(np.arange(101, 301), True, np.full(200, 100))
         risk.add_many([100] * young, False)
         assert risk.estimate().mean == pytest.approx(200.5)
         return risk.estimate().ci[0]
@@ -67,14 +68,14 @@ def test_few_runs_at_young_ages_widen_the_interval():
 
 
 def test_a_lone_early_alarm_does_not_pin_the_upper_limit():
-    risk = of([2] + [500] * 50, [True] + [False] * 50, [None] + [10] * 50)
+    risk = risk_set([2] + [500] * 50, [True] + [False] * 50, [None] + [10] * 50)
     assert risk.estimate().mean == 2
     assert risk.estimate().ci[1] > 200
 
 
 def test_a_last_run_that_ends_the_curve_does_not_cap_the_mean():
     # 20,000 watched for 3 events: the mean may well be thousands, though the area is about 200.
-    risk = of([*range(1, 201)], [age in (50, 120, 200) for age in range(1, 201)])
+    risk = risk_set([*range(1, 201)], [age in (50, 120, 200) for age in range(1, 201)])
     assert risk.estimate().tail == 0
     assert risk.estimate().ci[1] > 6000
 
@@ -94,29 +95,71 @@ def test_coverage(law, censoring, count, least, most):
     assert least <= accuracy.interval(law, censoring, count, 4000)["coverage"] <= most
 
 
-def test_mtbfa_is_watched_time_over_false_alarms():
-    rate = mtbfa(of([25, 30, 10], [True, True, False], [None, None, 5]))
-    assert rate.mean == 30
-    assert rate.ci == pytest.approx(120 / stats.chi2.ppf([0.975, 0.025], 5))
+def extrapolated(*columns):
+    return risk_set(*columns).estimate().extrapolated
 
 
-def test_mtbfa_with_no_false_alarm_is_a_lower_limit():
-    rate = mtbfa(of([100, 200], False))
-    assert (rate.mean, rate.ci) == (None, (pytest.approx(300 / 3.688879), math.inf))
-    assert (mtbfa(RiskSet()).ci, assured_arl(RiskSet())) == (None, 0)
+def test_an_extrapolation_by_hand():
+    # Half of the 40 watched lies below age 6 (on the grid of 2), where survival is 3/4 and the
+    # area 2 + 4 * 3/4. Beyond it, 20 was watched for one event.
+    assert extrapolated([2, 8, 14, 16], [1, 1, 0, 0]).mean == pytest.approx(5 + 0.75 * 20)
 
 
-def test_mtbfa_allows_for_bursts():
-    bursts = 0.6 * truth.geometric(3) + 0.4 * truth.geometric(300)
-    assert 0.92 < accuracy.rate(bursts, 5, 10_000, 400)["coverage"] < 0.98
+@pytest.mark.parametrize(
+    "law", [truth.geometric(3000), truth.geometric(3000, warm_up=150), truth.cusum(6, 0)]
+)
+def test_sees_ten_times_beyond_the_horizon(law):
+    result = accuracy.extrapolation(law, accuracy.SHORT, 10_000, 300)
+    assert result["KM bias"] < -0.85
+    assert result["median error"] < 0.1
+    assert 0.92 <= result["coverage"] <= 0.98
+    assert result["flagged"] < 0.02
 
 
-def test_the_mend_covers_an_unequal_fleet():
-    found = accuracy.unequal_fleet(200, 2000, 1, 100)
-    assert found["plain coverage"] < 0.7 < 0.93 < found["mended coverage"]
-    assert abs(found["mtbfa bias"]) < 0.01 < found["KM bias"]
+def test_flags_an_unequal_fleet():
+    assert accuracy.unequal_extrapolation(2, 10_000, 5)["flagged"] == 1
 
 
-def test_the_mend_leaves_a_lower_bound_alone():
-    risk = of([5, 100, 100, 100], [True, False, False, False])
-    assert arl(risk) == risk.estimate()
+def test_flags_a_hazard_that_keeps_rising():
+    assert not extrapolated(range(1, 1001)).constant_hazard
+
+
+@pytest.mark.parametrize("lengths", [[300] * 100, [3000], [3000] + [300] * 10])
+def test_no_false_alarm_gives_the_least_limit_of_any_warm_up_in_the_younger_half(lengths):
+    warm_ups = np.arange(3000)
+    beyond = np.subtract.outer(lengths, warm_ups).clip(0).sum(axis=0)
+    least = (warm_ups + beyond / 3.688879)[beyond >= sum(lengths) / 2].min()
+    fit = extrapolated(lengths, False)
+    assert (fit.mean, fit.ci) == (None, (pytest.approx(least, 0.002), math.inf))
+
+
+@pytest.mark.parametrize("streams", [1, 2, 20, 100])
+def test_a_first_false_alarm_never_raises_the_floor(streams):
+    def floor(lengths, events):
+        risk = RiskSet()
+        for run in zip(lengths, events, strict=True):
+            risk.add(*run)
+        return assured_arl(risk)
+
+    quiet = floor([5000] * streams, [False] * streams)
+    for at in range(1, 5000, 97):
+        assert floor([at, 5000 - at] + [5000] * (streams - 1), [True] + [False] * streams) < quiet
+
+
+def test_nothing_watched():
+    assert extrapolated([], []).ci is None
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 30), st.booleans(), st.none() | st.integers(0, 30)), min_size=1
+    ),
+    st.sampled_from([1, 1e-6, 86_400.0]),
+)
+def test_any_runs_give_an_ordered_interval(runs, unit):
+    risk = RiskSet()
+    for length, event, entry in runs:
+        risk.add(((entry or 0) + length) * unit, event, None if entry is None else entry * unit)
+    fit = risk.estimate().extrapolated
+    assert 0 <= fit.ci[0] <= (fit.mean or fit.ci[0]) <= fit.ci[1]
+    assert 0 <= assured_arl(risk) <= min(fit.mean or math.inf, mtbfa(risk).ci[0])

@@ -21,7 +21,7 @@ def a_run(draw):
 RUNS = st.lists(a_run(), min_size=1, max_size=25)
 
 
-def of(runs):
+def risk_set(runs):
     risk = RiskSet()
     for run in runs:
         risk.add(*run)
@@ -43,7 +43,7 @@ def slow_area(runs, horizon):
 def test_area_and_tail_match_a_slow_oracle(runs, halves):
     last = max(run[0] for run in runs)
     for horizon in (None, min(halves / 2, last)):
-        estimate = of(runs).estimate(horizon)
+        estimate = risk_set(runs).estimate(horizon)
         expected = slow_area(runs, last if horizon is None else horizon)
         assert (estimate.mean, estimate.tail) == pytest.approx(expected, abs=1e-12)
         assert (estimate.tail == 0) == (expected[1] == 0)
@@ -54,18 +54,18 @@ def test_area_and_tail_match_a_slow_oracle(runs, halves):
 
 @given(RUNS, RUNS, st.booleans())
 def test_adding_merging_removing_and_pickling_agree(first, second, read_between):
-    both, bulk, merged = of(first + second), RiskSet(), of(first)
+    both, bulk, merged = risk_set(first + second), RiskSet(), risk_set(first)
     bulk.add_many(*zip(*first, strict=True))
     bulk.add_many(*zip(*second, strict=True))
-    merged.merge(of(second))
-    assert of(first) + of(second) == merged == bulk == pickle.loads(pickle.dumps(both))
-    both = of(first + second)
+    merged.merge(risk_set(second))
+    assert risk_set(first) + risk_set(second) == merged == bulk == pickle.loads(pickle.dumps(both))
+    both = risk_set(first + second)
     if read_between:
         assert len(both) == len(first) + len(second)
     for run in second:
         both.remove(*run)
-    assert both.estimate() == of(first).estimate()
-    assert both == of(first) != merged
+    assert both.estimate() == risk_set(first).estimate()
+    assert both == risk_set(first) != merged
 
 
 def test_runs_read_beside_a_large_table_count_like_any_other():
@@ -87,15 +87,15 @@ def test_runs_read_beside_a_large_table_count_like_any_other():
 
 
 def test_an_estimate_is_not_changed_by_later_runs():
-    risk = of([(3, True), (9, False)])
-    estimate, twin = risk.estimate(), of([(3, True), (9, False)]).estimate()
+    risk = risk_set([(3, True), (9, False)])
+    estimate, twin = risk.estimate(), risk_set([(3, True), (9, False)]).estimate()
     risk.add_many([1, 1, 2])
     assert estimate.extrapolated == twin.extrapolated
 
 
 def test_net_counts_are_delayed_entries():
     net = RiskSet.from_counts(np.array([2.0, 4, 6]), np.array([0, 1, 1]), np.array([-2, 0, 1]))
-    assert net == of([(4, True, 2), (6, True, 2), (6, False)])
+    assert net == risk_set([(4, True, 2), (6, True, 2), (6, False)])
     assert (len(net), net.estimate().censored) == (3, 1)
 
 
@@ -114,7 +114,7 @@ def test_no_runs():
 def test_negative_zero_is_zero():
     risk = RiskSet()
     risk.add_many([-0.0, 0.0, 0.5])
-    assert risk == of([(0, True), (-0.0, True), (0.5, True)])
+    assert risk == risk_set([(0, True), (-0.0, True), (0.5, True)])
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_negative_zero_is_zero():
 )
 def test_bad_input_is_refused_and_changes_nothing(method, arguments, cause):
     runs = [(2, True), (3, False), (8, False, 5)]
-    risk = of(runs)
+    risk = risk_set(runs)
     with pytest.raises(ValueError, match=cause):
         getattr(risk, method)(*arguments)
-    assert risk == of(runs)
+    assert risk == risk_set(runs)
