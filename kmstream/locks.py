@@ -1,7 +1,6 @@
 """Locks that a fork waits for, so that the child finds no lock held and nothing half updated."""
 
-import concurrent.futures.thread  # noqa: F401
-import logging  # noqa: F401
+import functools
 import os
 import threading
 import weakref
@@ -17,13 +16,27 @@ _fork = threading.local()
 
 
 def fork_safe_lock() -> RLock:
+    _register_hooks()
     lock = RLock()
     _locks.add(weakref.ref(lock, _locks.discard))
     return lock
 
 
+@functools.cache
+def _register_hooks() -> None:
+    # These modules' own hooks take locks that an update may need before it can finish, so ours
+    # must run first. The hook that is registered last runs first.
+    import concurrent.futures.thread  # noqa: F401
+    import logging  # noqa: F401
+
+    if hasattr(os, "register_at_fork"):  # Windows does not fork.
+        os.register_at_fork(
+            before=_take_all, after_in_parent=_release_all, after_in_child=_release_all
+        )
+
+
 def _take_all() -> None:
-    """Lets go and starts again if one is busy, since its holder may be waiting for another."""
+    """If a lock is busy, lets go of all and starts again, since its holder may wait for another."""
     while True:
         with ExitStack() as held:
             for lock in filter(None, (reference() for reference in _locks.copy())):
@@ -32,15 +45,11 @@ def _take_all() -> None:
                 held.callback(lock.release)
             else:
                 held.enter_context(global_compiler_lock)
-                _fork.held = held.pop_all()
+                vars(_fork).setdefault("held", []).append(held.pop_all())
                 return
 
 
 def _release_all() -> None:
-    _fork.held.close()
-
-
-# The hook registered last runs first. It must come before those of the two unused imports, which
-# take locks that an update may need before it can finish.
-if hasattr(os, "register_at_fork"):  # Windows does not fork
-    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
+    # Other threads may register the hooks at any moment, so a fork can have held twice, or never.
+    if held := getattr(_fork, "held", None):
+        held.pop().close()
