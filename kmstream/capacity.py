@@ -1,4 +1,4 @@
-"""The most of each thing that a monitor takes. Every interface refuses by these numbers."""
+"""The most of each thing that a monitor takes. Every interface refuses what goes beyond."""
 
 # These three fill their bits in a run's key (see `runs.outcomes`).
 MAX_DETECTORS = 1024

@@ -94,15 +94,16 @@ def sequences(
     lengths = rng.integers(shortest, longest, count, endpoint=True)
     at = rng.integers(lengths) if hazard is None else rng.geometric(hazard, count) - 1
     at = np.where(rng.random(count) < changed, np.minimum(at, lengths), lengths)
-    spans = np.column_stack([at, lengths - at]).ravel()
-    values = (model or Gaussian()).draw(np.tile([False, True], count).repeat(spans), rng)
+    before_and_after = np.column_stack([at, lengths - at]).ravel()
+    is_changed = np.tile([False, True], count).repeat(before_and_after)
+    values = (model or Gaussian()).draw(is_changed, rng)
     streams = np.arange(count).repeat(lengths)
     return Sequences(streams, values, lengths, np.where(at < lengths, at, -1))
 
 
 @dataclass(frozen=True, eq=False)
 class Ticks:
-    """A stretch of a fleet's life: one sample a stream a tick, interleaved."""
+    """Some ticks of a fleet's life. Each tick has one sample of every stream, in their order."""
 
     streams: Ints
     values: Floats
@@ -136,12 +137,13 @@ class Fleet:
             raise ValueError(f"size and fault must be at least 1, got {size} and {fault}")
         if not 0 <= hazard <= 1:
             raise ValueError(f"hazard is a chance, got {hazard}")
-        self.size, self.hazard, self.fault, self.noise = size, hazard, fault, noise
+        self.size, self.noise = size, noise
+        self.hazard, self.fault = hazard, fault
         self.model = model or Gaussian()
         self.position = 0  # the index of every stream's next sample
         self._rng = np.random.default_rng(seed)
         self._changed = np.zeros(size, np.bool_)
-        self._next_label = self._clean_spans(size)
+        self._next_label = self._clean_lengths(size)
 
     def take(self, ticks: int) -> Ticks:
         """The next `ticks` samples of every stream, with the labels that fall among them."""
@@ -150,8 +152,8 @@ class Fleet:
         while len(due := np.flatnonzero(self._next_label < self.position + ticks)):
             flips[self._next_label[due] - self.position, due] = True
             self._changed[due] ^= True
-            spans = np.where(self._changed[due], self.fault, self._clean_spans(len(due)))
-            self._next_label[due] += spans
+            lengths = np.where(self._changed[due], self.fault, self._clean_lengths(len(due)))
+            self._next_label[due] += lengths
         changed = np.logical_xor.accumulate(flips) ^ before
         values = self.model.draw(changed, self._rng) * np.asarray(self.noise)
         labels: list[tuple[int, Literal["change", "recovery"], int]] = [
@@ -161,6 +163,6 @@ class Fleet:
         self.position += ticks
         return Ticks(np.tile(np.arange(self.size), ticks), values.ravel(), changed.ravel(), labels)
 
-    def _clean_spans(self, count: int) -> Ints:
+    def _clean_lengths(self, count: int) -> Ints:
         never = np.full(count, 2**62)
         return np.minimum(self._rng.geometric(self.hazard, count), never) if self.hazard else never

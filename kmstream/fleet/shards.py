@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kmstream.monitor import Snapshot
-from kmstream.remote.access import authorization, split_url
-from kmstream.remote.http import Endpoint
+from kmstream.remote.http import Endpoint, authorization, split_url
 
 MAX_BYTES = 64 * 2**20
 MAX_SHARDS = 1024

@@ -1,11 +1,13 @@
-"""The one HTTP client. Every request follows the same rules:
+"""Addresses, secrets and the one HTTP client. Every request follows the same rules:
 
 - It goes to the address given, through no proxy and after no redirect, so a secret stays there.
 - One deadline covers the whole exchange, however slowly the answer trickles in.
 - An answer has a largest size, counted after decompression.
 """
 
+import base64
 import functools
+import os
 import socket
 import ssl
 import threading
@@ -16,16 +18,44 @@ from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import SplitResult, quote, urlsplit
 
 from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.exceptions import HTTPError
 
-from kmstream.remote.access import split_url
+
+def split_url(url: str, *schemes: str) -> SplitResult:
+    """No error quotes the URL, since someone may have put a password in it."""
+    if "@" in url:
+        raise ValueError("url: a secret comes from the environment or a file, not from the URL")
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in schemes and parts.hostname and parts.port != 0 and not parts.query:
+            return parts
+    except ValueError:
+        pass
+    expected = " or ".join(f"{scheme}://HOST:PORT" for scheme in schemes)
+    raise ValueError(f"url: expected {expected}")
+
+
+def secret(variable: str, file: Path | None = None) -> str | None:
+    """Reads a secret from the file if there is one, or else from the environment."""
+    text = (file.read_text("utf-8-sig", "replace") if file else os.getenv(variable, "")).strip()
+    if not text.isprintable() or (file and not text):
+        raise ValueError(f"{file or variable} must hold a secret, on one line")
+    return text or None
+
+
+def authorization(password: str | None, username: str | None = None) -> dict[str, str]:
+    """The header for a password. With no user name, it is a bearer token."""
+    if password and username:
+        login = base64.b64encode(f"{username}:{password}".encode()).decode()
+        return {"Authorization": f"Basic {login}"}
+    return {"Authorization": f"Bearer {password}"} if password else {}
 
 
 class TooLarge(ValueError):
-    pass
+    """An answer is over its largest size."""
 
 
 class Reply(NamedTuple):
@@ -44,19 +74,19 @@ class Endpoint:
 
     def __post_init__(self) -> None:
         self._parts = split_url(self.url, "http", "https")
-        self._tls = _trusting(self.ca_file) if self._parts.scheme == "https" else None
+        self._tls = _tls_context(self.ca_file) if self._parts.scheme == "https" else None
 
     def request(self, path: str = "", body: bytes | None = None, *, began: float = 0) -> Reply:
-        """GET or, with a body, POST to the URL with `path` added.
+        """Sends a GET, or a POST if there is a body, to the URL with `path` added.
 
-        Requests share a deadline if they give the `time.monotonic()` when the first `began`.
-        OSError means no answer, and ValueError one that breaks the rules.
+        Requests share a deadline if `began` is the `time.monotonic()` at which the first began.
+        OSError means that no answer came, and ValueError that it broke the rules.
         """
         deadline = (began or time.monotonic()) + self.seconds
         try:
             with closing(self._connection()) as connection:
                 connection.connect()
-                # A socket's own timeout starts anew with each byte.
+                # A socket's own timeout starts anew with each byte, so a timer keeps the deadline.
                 timer = threading.Timer(deadline - time.monotonic(), _cut, [connection.sock])
                 timer.daemon = True
                 timer.start()
@@ -69,7 +99,7 @@ class Endpoint:
                 raise error.__cause__ from None
             raise ConnectionError("its answer is not HTTP, or is cut short") from None
         finally:
-            if time.monotonic() >= deadline:  # a body that was cut may look whole
+            if time.monotonic() >= deadline:  # A body that the timer cut may look whole.
                 raise TimeoutError(f"no whole answer within {self.seconds:g} s") from None
 
     def _connection(self) -> HTTPConnection:
@@ -87,7 +117,8 @@ class Endpoint:
             if 300 <= (code := response.status) < 400:
                 raise ValueError(f"HTTP {code}: redirects are not followed, so give the final URL")
             data = bytearray()
-            for piece in response.stream(decode_content=True):  # not the default, for chunks
+            # urllib3 does not decompress a chunked answer unless it is asked to.
+            for piece in response.stream(decode_content=True):
                 data += piece
                 if len(data) > self.max_bytes:
                     raise TooLarge(f"an answer can have at most {self.max_bytes / 2**20:g} MiB")
@@ -95,7 +126,7 @@ class Endpoint:
 
 
 @functools.cache
-def _trusting(ca_file: Path | None) -> ssl.SSLContext:
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=ca_file)
 
 

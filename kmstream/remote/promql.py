@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import promql_parser as promql
 
 MAX_CHARACTERS = 2**16
-MAX_OPERATORS = 400  # with pairs of brackets, and commas
+MAX_OPERATORS = 400  # A comma and a pair of brackets count as one each.
 
 _STRING = r"""`[^`]*+`?|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?"""
 _COMMENT = r"#[^\r\n]*+"
@@ -22,7 +22,7 @@ _PATTERN = "\ue000"  # a private character, which starts a value that is a regul
 
 
 def operators(query: str) -> Iterator[re.Match[str]]:
-    """Its operators, brackets and commas, outside strings and comments."""
+    """The query's operators, brackets and commas, outside strings and comments."""
     return (token for token in _OPERATORS.finditer(query) if token[1])
 
 
@@ -43,10 +43,14 @@ def parse(query: str) -> promql.Expr:
 
 
 def _for_the_parser(token: re.Match[str]) -> str:
-    """The parser reads escapes in raw strings, and compiles patterns, which can take very long."""
+    """Rewrites a string or a comment to avoid two faults of the parser.
+
+    It reads escapes in raw strings, so those become quoted ones. And it compiles patterns, which
+    can take very long, so those are disguised as plain values.
+    """
     sign, string = token.groups()
     if string is None:
-        return ""  # a comment, whose end the parser might see elsewhere than `check_size` does
+        return ""  # The parser might end a comment elsewhere than `check_size` does.
     if len(string) > 1 and string[0] == string[-1] == "`":
         string = _quoted(string[1:-1])
     if sign is None:
@@ -56,9 +60,9 @@ def _for_the_parser(token: re.Match[str]) -> str:
 
 def nodes(root: promql.Expr) -> list[promql.Expr]:
     """Each node before its parts, from left to right. The parser's own `walk` takes cubic time."""
-    found, waiting = [], [root]
+    visited, waiting = [], [root]
     while waiting:
-        found.append(node := waiting.pop())
+        visited.append(node := waiting.pop())
         if isinstance(node, promql.BinaryExpr):
             waiting += [node.rhs, node.lhs]
         elif isinstance(node, promql.Call):
@@ -69,11 +73,11 @@ def nodes(root: promql.Expr) -> list[promql.Expr]:
             node, promql.AggregateExpr | promql.ParenExpr | promql.SubqueryExpr | promql.UnaryExpr
         ):
             waiting.append(node.expr)
-    return found
+    return visited
 
 
 def selector_text(selector: promql.VectorSelector, name: str | None = None) -> str:
-    """The parser's own printing does not escape values."""
+    """Writes a selector as PromQL. The parser's own printing does not escape values."""
     matchers = [] if name is None else [f"__name__={_quoted(name)}"]
     for matcher in selector.matchers.matchers:
         operator = "=" if matcher.op == promql.MatchOp.Equal else "!="

@@ -12,7 +12,10 @@ from tests.servers import answering, reply
 
 def test_a_proxy_in_the_environment_sees_nothing(monkeypatch):
     seen = []
-    with answering(seen.append) as proxy, answering(lambda it: reply(it, it.path.encode())) as url:
+    with (
+        answering(seen.append) as proxy,
+        answering(lambda request: reply(request, request.path.encode())) as url,
+    ):
         monkeypatch.setenv("http_proxy", proxy)
         monkeypatch.setenv("no_proxy", "")
         assert Endpoint(f"{url}/a b/").request("/c?d=1").body == b"/a%20b/c?d=1"
@@ -21,7 +24,7 @@ def test_a_proxy_in_the_environment_sees_nothing(monkeypatch):
 
 def test_size_is_counted_after_decompression():
     packed = gzip.compress(bytes(2**20))
-    with answering(lambda it: reply(it, packed, content_encoding="gzip")) as url:
+    with answering(lambda request: reply(request, packed, content_encoding="gzip")) as url:
         assert Endpoint(url, max_bytes=2**20).request().body == bytes(2**20)
         with pytest.raises(TooLarge):
             Endpoint(url, max_bytes=2**20 - 1).request()
@@ -29,7 +32,7 @@ def test_size_is_counted_after_decompression():
 
 def test_an_answer_that_is_cut_short_is_no_answer():
     with (
-        answering(lambda it: reply(it, b"12", content_length=3)) as url,
+        answering(lambda request: reply(request, b"12", content_length=3)) as url,
         pytest.raises(ConnectionError, match="cut short"),
     ):
         Endpoint(url).request()
@@ -42,7 +45,7 @@ def test_certificates_are_checked(program, tmp_path):
     subprocess.run(make, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
-    with answering(lambda it: reply(it, b"1", content_length=1), tls) as url:
+    with answering(lambda request: reply(request, b"1", content_length=1), tls) as url:
         assert Endpoint(url, ca_file=certificate).request().body == b"1"
         with pytest.raises(OSError, match="CERTIFICATE_VERIFY_FAILED"):
             Endpoint(url).request()

@@ -18,7 +18,7 @@ from kmstream.daemon.config import Kafka, Limits, listed
 from kmstream.daemon.sources.partitions import Partition, Record, merge
 from kmstream.daemon.sources.source import Source
 from kmstream.daemon.store.writer import Writer
-from kmstream.remote.access import secret
+from kmstream.remote.http import secret
 
 _BATCH = 5000
 _REFRESH_SECONDS = 5.0

@@ -19,7 +19,7 @@ from kmstream.daemon.config import Limits, Mqtt, listed
 from kmstream.daemon.sources.receipts import WINDOW, Receipts
 from kmstream.daemon.sources.source import Source
 from kmstream.daemon.store.writer import Writer
-from kmstream.remote.access import secret, split_url
+from kmstream.remote.http import secret, split_url
 
 log = logging.getLogger(__name__)
 

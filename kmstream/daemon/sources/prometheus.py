@@ -20,10 +20,9 @@ from kmstream.daemon.sources.alerts import Alarms, Marks, label_names
 from kmstream.daemon.sources.source import Source
 from kmstream.daemon.store.writer import Writer
 from kmstream.detectors import External
-from kmstream.remote.access import secret
 from kmstream.remote.alerts import Alert, Firings, firings, from_webhook
-from kmstream.remote.lookback import without_repeats
-from kmstream.remote.prometheus import PrometheusApi, QueryError, Series
+from kmstream.remote.http import secret
+from kmstream.remote.prometheus import PrometheusApi, QueryError, Series, without_repeats
 
 PATIENCE_SECONDS = 600  # with a step whose failure may pass, such as a partial answer
 _MAX_STEPS = 1000  # a query may have 11,000
