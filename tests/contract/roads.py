@@ -26,6 +26,7 @@ from tests.contract.scenarios import STREAMS, Change, Idle, Page, Restart, Sampl
 from tests.contract.serving import Served
 
 ROADS = {}
+FEW = 0, 5, 6, 7, 10  # seeds that have both clocks, each shape and each kind of `history`
 
 
 @dataclass
@@ -37,11 +38,11 @@ class Arrival:
     incidents: list = None
 
 
-def road(*marks, takes=lambda scenario: True):
-    """`marks` are pytest's, and `takes` says which scenarios go this way."""
+def road(takes=lambda scenario: True, quick=range(12)):
+    """`takes` says which scenarios go this way. Those whose seeds are not `quick` count as slow."""
 
     def add(function):
-        ROADS[function] = marks, takes
+        ROADS[function] = takes, quick
         return function
 
     return add
@@ -140,7 +141,7 @@ def alone(scenario, name):
     return unbroken(scenario, {name: scenario.detectors[name] for name in names}, in_columns)
 
 
-@road()
+@road(quick=FEW)
 def each_detector_alone(scenario, folder):
     for name in scenario.sampling:
         yield alone(scenario, name)
@@ -248,7 +249,7 @@ def evaluate_files(scenario, folder, jobs=1):
     yield Arrival(result.snapshot, scenario.sampling)
 
 
-@road(pytest.mark.slow, takes=lambda scenario: scenario.seed in (0, 11))
+@road(takes=lambda scenario: scenario.seed in (0, 11), quick=())
 def evaluate_in_two_jobs(scenario, folder):
     return evaluate_files(scenario, folder, jobs=2)
 
@@ -256,7 +257,7 @@ def evaluate_in_two_jobs(scenario, folder):
 # The daemon
 
 
-@road()
+@road(quick=FEW)
 def daemon_and_its_state(scenario, folder):
     """It is stopped, killed, left idle and set otherwise. Then `evaluate` reads its state."""
     with Served(scenario, folder, scenario.detectors) as served:
@@ -269,7 +270,7 @@ def daemon_and_its_state(scenario, folder):
         yield Arrival(result.snapshot, scenario.sampling)
 
 
-@road()
+@road(quick=FEW)
 def backfill(scenario, folder):
     """All but one of the detectors come late, and carry on from their backfill."""
     first = {name: scenario.detectors[name] for name in ("learning step", PAGER)}
@@ -281,7 +282,7 @@ def backfill(scenario, folder):
         yield held_by(served.monitor, scenario.detectors)
 
 
-@road()
+@road(quick=FEW)
 def saved_picks(scenario, folder):
     """Each detector that text can name is saved as a pick is, and one daemon runs them all."""
     picks = {}

@@ -13,8 +13,10 @@ from tests.contract.scenarios import STREAMS, scenario_of
 
 SEEDS = range(int(os.environ.get("KMSTREAM_SCENARIOS", 12)))
 JOURNEYS = [
-    pytest.param(road, seed, marks=marks, id=f"{road.__name__}-{seed}")
-    for road, (marks, takes) in roads.ROADS.items()
+    pytest.param(
+        road, seed, marks=() if seed in quick else pytest.mark.slow, id=f"{road.__name__}-{seed}"
+    )
+    for road, (takes, quick) in roads.ROADS.items()
     for seed in SEEDS
     if takes(scenario_of(seed))
 ]
