@@ -11,25 +11,30 @@ from numpy.typing import ArrayLike, NDArray
 from kmstream.compiled import Bools, Floats, Ints, inlined, kernel
 from kmstream.monitor.scores import Scores
 from kmstream.runs.clock import NEVER
+from kmstream.runs.history import signal_at
 from kmstream.runs.outcomes import ALARMED, CLEAN, NO_RUNS, OPEN, PLAIN_CHANGE, Outcomes, tabulate
-from kmstream.runs.records import signal_at
-from kmstream.runs.rules import Episode, RunRules, Written, episode
+from kmstream.runs.rules import Episode, RunRules, Written, write_episode
 from kmstream.runs.tally import Tally
 from kmstream.signals import ALARM
 from kmstream.survival import Estimate, RiskSet
 
 Indices = ArrayLike | Sequence[float | None]
-Order = NDArray[np.uint32]  # by case: the numbers of its sequences
+Order = NDArray[np.uint32]  # for each case, the numbers of its sequences
 
 _CHUNK = 16_000
 _LONGEST = 1e11
-_QUIET, _ALARMED, _CHANGED, _BAD = 0, 2, 3, 6  # cases; three have a change
+# These are the cases that a sequence can be. Cases 3 to 5 have a change, and then no alarm, an
+# alarm after it, or an alarm before it.
+_QUIET, _ALARMED, _CHANGED, _BAD = 0, 2, 3, 6
 _RULES = RunRules(first_only=True)
 
 
 @inlined
 def _index(value: float) -> int:
-    """NEVER for none, and -1 for what is no index. Without branches, which would be guesses."""
+    """Reads an index. Returns NEVER for none, and -1 for a value that is no index.
+
+    It has no branches, since the processor could not predict them.
+    """
     whole = int(min(value, _LONGEST) if value > 0 else 0)
     none = (value == -1) | (value == np.inf) | (value != value)
     return (whole + 1) * (whole == value) + (NEVER + 1) * none - 1
@@ -37,7 +42,7 @@ def _index(value: float) -> int:
 
 @kernel
 def _read(alarms: Floats, changes: Floats, lengths: Floats, sequences: Ints) -> bool:
-    """Writes each one's alarm, change, end and case; returns whether any case is _BAD."""
+    """Writes each sequence's alarm, change, end and case. Returns whether any case is _BAD."""
     is_bad = False
     for number in range(len(lengths)):
         alarm, change = _index(alarms[number]), _index(changes[number])
@@ -63,8 +68,9 @@ def _sort(cases: Ints, order: Order, sizes: Ints) -> None:
 def _runs(
     sequences: Ints, order: Order, sizes: Ints, signal: Ints, runs: Ints, unchanged: Ints
 ) -> int:
-    assert signal.shape == (1, 1)  # which lets the compiler drop the searches in it
-    count, out = 0, Written(runs, signal[:0])  # so that the compiler sees that no place is wanted
+    """Writes the sequences' runs, and returns their number. `signal` is working space."""
+    assert signal.shape == (1, 1)  # This lets the compiler drop the searches among signals.
+    count, out = 0, Written(runs, signal[:0])  # The compiler then sees that no place is wanted.
     # With the case a constant, little is left of the rules for a sequence with no change.
     for number in order[_QUIET, : sizes[_QUIET]]:
         count = _clean_run(signal[:0], NEVER, sequences[2, number], out, count)
@@ -83,14 +89,14 @@ def _runs(
             signals = signal[: int(alarm < end)]
             count = _clean_run(signals, change, change, out, count)
             after = Episode(0, PLAIN_CHANGE, change, change, NEVER, NEVER, end, False, True, 0)
-            count = episode(signals, after, 0, 0, _RULES, 0, out, count)[0]
+            count = write_episode(signals, after, 0, 0, _RULES, 0, out, count)[0]
     return count
 
 
 @inlined
 def _clean_run(signals: Ints, change: int, end: int, out: Written, count: int) -> int:
     before = Episode(-1, CLEAN, 0, 0, NEVER, change, end, change < NEVER, True, 0)
-    return episode(signals, before, 0, 0, _RULES, 0, out, count)[0]
+    return write_episode(signals, before, 0, 0, _RULES, 0, out, count)[0]
 
 
 def _floats(column: Indices) -> Floats:
@@ -133,23 +139,28 @@ def score(
     if np.asarray(lengths).ndim == 0:
         columns[2] = np.full(len(columns[0]), columns[2][0])
     if columns[0].ndim != 1 or not columns[0].shape == columns[1].shape == columns[2].shape:
-        given = ", ".join(str(column.size) for column in columns)
-        raise ValueError(f"give one alarm, change and length for each sequence, not {given}")
+        sizes = ", ".join(str(column.size) for column in columns)
+        raise ValueError(f"give one alarm, change and length for each sequence, not {sizes}")
+    scores = _scores(*columns)  # This checks the sequences too, whatever the convention.
+    return _in_the_papers_convention(*columns) if convention == "paper" else scores
+
+
+def _scores(alarms: Floats, changes: Floats, lengths: Floats) -> Scores:
     tally, unchanged = Tally(), np.zeros(2, np.int64)
-    room = min(len(columns[0]), _CHUNK)
+    room = min(len(lengths), _CHUNK)
     runs = np.empty(2 * room, np.int64)
     sequences, order = np.empty((4, room), np.int64), np.empty((_BAD, room), np.uint32)
     signal = np.empty((1, 1), np.int64)
-    for start in range(0, len(columns[0]), _CHUNK):
-        alarm, change, length = (column[start : start + _CHUNK] for column in columns)
+    for start in range(0, len(lengths), _CHUNK):
+        alarm, change, length = (
+            column[start : start + _CHUNK] for column in (alarms, changes, lengths)
+        )
         cases, sizes = sequences[3, : len(length)], np.zeros(_BAD, np.int64)
         if _read(alarm, change, length, sequences):
             bad = int(np.argmax(cases == _BAD))
             raise _refusal(start + bad, alarm[bad], change[bad], length[bad])
         _sort(cases, order, sizes)
         tally.add(runs[: _runs(sequences, order, sizes, signal, runs, unchanged)])
-    if convention == "paper":
-        return _in_the_papers_convention(*columns)
     tables = tabulate(*tally.read(), False)
     delays = tables.get((0, 0, PLAIN_CHANGE))
     return Scores(
@@ -162,6 +173,8 @@ def score(
 
 @dataclass(frozen=True, repr=False)
 class _PaperScores(Scores):
+    """Scores with the horizon and the naive ARL that the paper's own code uses."""
+
     _naive_arl: float | None = None
 
     @cached_property

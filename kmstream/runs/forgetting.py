@@ -1,14 +1,21 @@
 """Bounds each stream's history. What is forgotten stays counted, but can no longer be revised.
 
-There are two bounds. A stream's labels and gaps set its *floor*, before which it forgets all. Each
-detector's signals set a floor for that detector alone, so a noisy one costs the others nothing.
+There are two bounds. A stream's labels and gaps set its *floor*, before which it forgets
+everything. Each detector's signals set a floor for that detector alone, so that a noisy one costs
+the others nothing.
 """
 
 from kmstream.compiled import Ints, inlined, kernel
 from kmstream.runs.clock import NEVER
 from kmstream.runs.history import (
+    AGE,
+    FORGOTTEN,
+    PINNED,
     SPANS_PER_ALARM,
     History,
+    age_of,
+    alarmed,
+    code_of,
     detector_floor,
     first_alarm,
     is_answer,
@@ -17,19 +24,19 @@ from kmstream.runs.history import (
     lead_age,
     next_answer,
     seek_change,
+    signal_at,
     signals_before,
     signals_of,
 )
 from kmstream.runs.ragged import count_below, cut, items
-from kmstream.runs.records import AGE, FORGOTTEN, PINNED, age_of, alarmed, code_of, signal_at
-from kmstream.runs.rules import RunRules, early_alarm
+from kmstream.runs.rules import RunRules, alarm_between
 from kmstream.runs.stretches import ROW, SINCE, detectors_of, normal_before
 from kmstream.signals import PAUSE
 
 
 @kernel
 def survey_signals(history: History, row: int) -> tuple[int, int]:
-    """Of a stream's detectors: the most signals that one holds, and the lowest floor."""
+    """Returns the most signals that any of a stream's detectors holds, and their lowest floor."""
     most, lowest = 0, NEVER
     for detector in range(history.detectors):
         signals = signals_of(history, row, detector)
@@ -41,7 +48,8 @@ def survey_signals(history: History, row: int) -> tuple[int, int]:
 def forget_old_signals(history: History, rules: RunRules, row: int, keep: int, edge: int) -> None:
     """Leaves each detector its last `keep` signals, and all from the age `edge` on.
 
-    The last to go stays, behind a pause. To the rules, the detector then began to watch there.
+    The newest of the other signals stays too, behind a pause, so that the rules take the detector
+    to have begun watching there.
     """
     for detector in range(history.detectors):
         signals = signals_of(history, row, detector)
@@ -67,7 +75,7 @@ def _is_fresh_start(history: History, rules: RunRules, row: int, signals: Ints, 
     change = seek_change(items(history.labels, row), labels_before(history, row, age + 1), 1)
     if lead_age(history, row, change, rules.lead) <= age:
         return False
-    if rules.shifts and rules.settle:  # which runs from a detection that would be forgotten
+    if rules.shifts and rules.settle:  # Settling may run from a detection that would be forgotten.
         return normal_before(history, rules, row, signals, change) <= max(age + 1, rules.skip)
     return True
 
@@ -84,7 +92,7 @@ def count_too_late(history: History, stretches: Ints, counts: Ints) -> None:
 
 @kernel
 def oldest_revisable(history: History, row: int, keep: int) -> int:
-    """The age from which the stream has at most `keep` labels, and ten times as many gaps."""
+    """The age from which the stream has at most `keep` labels, and ten times as many spans."""
     age = 0
     spans = items(history.spans, row)
     if len(spans) > keep * SPANS_PER_ALARM:
@@ -97,7 +105,7 @@ def oldest_revisable(history: History, row: int, keep: int) -> int:
 
 @kernel
 def forget_before(history: History, rules: RunRules, rows: Ints, floors: Ints) -> None:
-    """Drops all before each stream's new floor but the few records on which later runs depend."""
+    """Drops what precedes each stream's new floor, except what later runs depend on."""
     for index, row in enumerate(rows):
         _forget_stream(history, rules, row, floors[index])
 
@@ -111,7 +119,8 @@ def _forget_stream(history: History, rules: RunRules, row: int, floor: int) -> N
     edge = min(floor, lead_age(history, row, seek_change(labels, old_labels, 1), rules.lead))
     for detector in range(history.detectors):
         _forget_signals(history, rules, row, detector, change, edge)
-    kept = min(change + 2, old_labels) if change >= 0 else 0  # the change and its recovery
+    # The last change before the floor stays, with its recovery, since its episode may go on.
+    kept = min(change + 2, old_labels) if change >= 0 else 0
     for index in range(max(change, 0), kept):
         labels[index, PINNED] = label_age(history, row, index)
     cut(history.labels, row, kept, old_labels)
@@ -123,7 +132,10 @@ def _forget_stream(history: History, rules: RunRules, row: int, floor: int) -> N
 def _forget_signals(
     history: History, rules: RunRules, row: int, detector: int, change: int, edge: int
 ) -> None:
-    """Of those before `edge`, keeps the first alarm, the last signal, and what decided `change`."""
+    """Drops a detector's signals before the age `edge`.
+
+    It keeps the first alarm, the last signal, and those that decided change number `change`.
+    """
     signals, lead, age = signals_of(history, row, detector), 0, 0
     if change >= 0:
         lead = age = label_age(history, row, change)
@@ -132,13 +144,13 @@ def _forget_signals(
             lead = min(age, max(lead_age(history, row, change, rules.lead), normal))
     old, first = signals_before(signals, edge), first_alarm(signals)
     at_lead, at_change = signals_before(signals, lead), signals_before(signals, age)
-    answer = min(early_alarm(signals, lead, age), next_answer(signals, at_change))
-    if rules.lead:  # a pinned change's lead starts at 0, so these must come before that
-        for at in range(at_lead):
-            signals[at, 0] = min(signals[at, 0], signal_at(-1, code_of(signals[at, 0])))
+    answer = min(alarm_between(signals, lead, age), next_answer(signals, at_change))
+    if rules.lead:  # A pinned change's lead starts at 0, so earlier signals must move before 0.
+        for index in range(at_lead):
+            signals[index, 0] = min(signals[index, 0], signal_at(-1, code_of(signals[index, 0])))
     kept = 0
-    for at in range(old):
-        if at in (first, at_lead - 1, at_change - 1, answer - 1, answer, old - 1):
-            signals[kept, 0] = signals[at, 0]
+    for index in range(old):
+        if index in (first, at_lead - 1, at_change - 1, answer - 1, answer, old - 1):
+            signals[kept, 0] = signals[index, 0]
             kept += 1
     cut(history.signals, row * history.detectors + detector, kept, old)

@@ -1,7 +1,10 @@
-"""What each stream remembers, as arrays, and the look-ups and edits on them.
+"""What each stream remembers, as arrays, and the compiled look-ups and edits on them.
 
 A *position* is a tick of the stream's clock. An *age* is the number of ticks watched before it:
 missing samples and outages move the position but not the age. The run rules see only ages.
+
+A stream's history has three sorted lists of integer records: its spans, its labels, and the signals
+of each detector.
 """
 
 from typing import NamedTuple
@@ -9,61 +12,104 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream.compiled import Bools, Ints, inlined, kernel, view
-from kmstream.runs.clock import NEVER, span_ticks
+from kmstream.compiled import Bools, Ints, Whole, inlined, kernel, view
+from kmstream.runs.clock import NEVER, length_ticks
 from kmstream.runs.ragged import Lists, count_below, items
-from kmstream.runs.records import (
-    AGE,
-    FORGOTTEN,
-    KEY,
-    PINNED,
-    START,
-    UNPINNED,
-    age_of,
-    alarmed,
-    code_of,
-    is_change,
-    label_key,
-    position_of,
-    signal_at,
-)
-from kmstream.signals import PAUSE, RAISE, RESUME
+from kmstream.signals import ALARM, PAUSE, RAISE, RESUME
+
+# These are a span's columns. A span was watched without a break, up to the next span's age.
+START, AGE = range(2)
+
+# These are a label's columns. Its age is looked up in the spans, and is pinned in the record only
+# when those spans are about to be forgotten.
+KEY, KIND, PINNED = range(3)
+UNPINNED = -1
+
+# This pause before all ages stands in for a detector's forgotten signals, whose runs stay counted.
+FORGOTTEN = -2 << 2 | PAUSE
 
 STREAM = np.dtype(
     [
         ("first", np.int64),  # the first sample's position
         ("next", np.int64),  # the position after the last sample
         ("before", np.int64),  # what `next` was before that sample, or 0 if it is not known
-        ("watched", np.int64),  # the age there
+        ("watched", np.int64),  # the age at `next`
         ("unwatched", np.int64),  # position minus age, in the last span
-        ("counted", np.int64),  # the tally holds the runs as of this age; watched + 1 is the end
-        ("floor", np.int64),  # what came before this age has been forgotten
+        ("counted", np.int64),  # the age as of which the tally has the runs; the end is watched + 1
+        ("floor", np.int64),  # the age before which everything has been forgotten
         ("joined", np.int64),  # the age from which all the detectors have watched
         ("group", np.int64),
-        ("serial", np.int64),  # which no other stream has had; 0 until one is asked for
+        ("serial", np.int64),  # a number that no other stream has had; 0 until one is asked for
         ("ended", np.bool_),
-        ("changed", np.bool_),  # a change has been counted
+        ("changed", np.bool_),  # whether a change has been counted
     ],
     align=True,
 )
 
-SPANS_PER_ALARM = 10
-_LEAP = span_ticks(1800, timed=True)  # less than a wrong time zone
+SPANS_PER_ALARM = 10  # A stream keeps this many times more spans than signals.
+# A time that leaps further ahead is not believed at once. A wrong time zone leaps further.
+_LEAP = length_ticks(1800, timed=True)
 
 
 class History(NamedTuple):
     streams: NDArray[np.void]
     spans: Lists
     labels: Lists
-    signals: Lists  # list number row * detectors + detector
+    signals: Lists  # A detector's list has the number row * detectors + detector.
     detectors: int
-    # A memo, by row and detector, that spares most streams the rules most of the time. Since age a,
-    # one clean run has been open (a + 1) or no run at all (~a). A signal or an edit resets it to 0.
+    # This memo, by row and detector, spares most streams the rules most of the time. It is a + 1 if
+    # one clean run has been open since the age a, and ~a if no run has. A signal or an edit resets
+    # it to 0.
     lulls: Ints
 
 
 @inlined
+def label_key(position: Whole, change: Whole) -> Whole:
+    """Keys sort by position, and at one position a recovery comes before a change."""
+    return position << 1 | change
+
+
+@inlined
+def position_of(label: Whole) -> Whole:
+    return label >> 1
+
+
+@inlined
+def is_change(label: Whole) -> Whole:
+    return label & 1
+
+
+@inlined
+def signal_at(age: Whole, code: Whole | int) -> Whole:
+    """Signals sort by age. A clear is kept as a RESUME, at the age after the clearing sample."""
+    return age << 2 | code
+
+
+@inlined
+def age_of(signal: Whole) -> Whole:
+    return signal >> 2
+
+
+@inlined
+def code_of(signal: Whole) -> Whole:
+    return signal & 3
+
+
+@inlined
+def alarmed(signal: Whole) -> Whole:
+    """Is 1 for ALARM and RAISE, and otherwise 0."""
+    return code_of(signal) // ALARM
+
+
+@inlined
+def age_after(signal: Whole) -> Whole:
+    """The age at which a signal takes effect. An alarm does so after its sample."""
+    return age_of(signal) + alarmed(signal)
+
+
+@inlined
 def age_at(spans: Ints, watched: int, position: int) -> int:
+    """The age at a position. One that lies in a gap has the age at which the next span starts."""
     after = count_below(spans, START, position + 1)
     limit: int = spans[after, AGE] if after < len(spans) else watched
     if after == 0:
@@ -84,7 +130,7 @@ def label_age(history: History, row: int, index: int) -> int:
 
 @inlined
 def lead_age(history: History, row: int, index: int, lead: int) -> int:
-    """Where a label's lead starts. A pinned label's has been forgotten, and starts at 0."""
+    """The age at which a label's lead starts. If the label is pinned, that is taken to be 0."""
     labels = items(history.labels, row)
     if index >= len(labels):
         return NEVER
@@ -150,18 +196,19 @@ def detector_floor(signals: Ints) -> int:
     """The age before which these signals have been forgotten."""
     if len(signals) < 2 or signals[0, 0] != FORGOTTEN:
         return 0
-    return int(age_of(signals[1, 0]) + alarmed(signals[1, 0]))
+    return int(age_after(signals[1, 0]))
 
 
 @kernel
 def find_floors(history: History, rows: Ints, detector: int, floors: Ints) -> None:
     for index, row in enumerate(rows):
-        own = detector_floor(signals_of(history, row, detector))
-        floors[index] = max(own, history.streams[row]["floor"])
+        floor = detector_floor(signals_of(history, row, detector))
+        floors[index] = max(floor, history.streams[row]["floor"])
 
 
 @inlined
 def first_alarm(signals: Ints) -> int:
+    """The index of the first alarm, or the index past the last signal."""
     index = 0
     while index < len(signals) and not alarmed(signals[index, 0]):
         index += 1
@@ -227,7 +274,7 @@ def advance(
 
 @kernel
 def find_leaps(earliest: Ints, rows: Ints, ticks: Ints, spacing: int, leaps: Ints) -> None:
-    """How far each sample is past the earliest tick allowed it, which it then moves on."""
+    """Writes how far each sample lies past its stream's `earliest` tick, and moves that on."""
     for index, row in enumerate(rows):
         leaps[index] = ticks[index] - earliest[row]
         earliest[row] = max(earliest[row], ticks[index] + spacing)
@@ -235,6 +282,7 @@ def find_leaps(earliest: Ints, rows: Ints, ticks: Ints, spacing: int, leaps: Int
 
 @kernel
 def count_pending_alarms(history: History, rows: Ints, by_group: Ints) -> None:
+    """Counts the alarms that `label_delay` still holds back, by group and detector."""
     for row in rows:
         stream = history.streams[row]
         for detector in range(history.detectors):
@@ -246,11 +294,11 @@ def count_pending_alarms(history: History, rows: Ints, by_group: Ints) -> None:
 @kernel
 def find_behind(streams: NDArray[np.void], rows: Ints) -> int:
     """Writes the rows that hold something not yet counted, and returns how many."""
-    found = 0
+    count = 0
     for row in range(len(streams)):
-        rows[found], stream = row, streams[row]
-        found += stream["counted"] < stream["watched"] + stream["ended"]
-    return found
+        rows[count], stream = row, streams[row]
+        count += stream["counted"] < stream["watched"] + stream["ended"]
+    return count
 
 
 @kernel
@@ -263,17 +311,21 @@ def count_open(streams: NDArray[np.void]) -> int:
 
 @kernel
 def count_unsettled(history: History, rows: Ints) -> tuple[int, int, float]:
-    """Labels that wait for samples, open streams in an incident with no end, and ticks in such."""
+    """Returns the labels that wait for samples, the open streams that are in an incident with no
+    end, and the ticks that were watched in such incidents.
+    """
     waiting, incidents, ticks = 0, 0, 0.0
     for row in rows:
         labels, stream = items(history.labels, row), history.streams[row]
-        passed, first = count_below(labels, KEY, label_key(stream["next"], 0)), len(labels)
-        while first and is_change(labels[first - 1, KEY]):
-            first -= 1
-        if first < passed:
-            ticks += stream["watched"] - label_age(history, row, first)
+        passed = count_below(labels, KEY, label_key(stream["next"], 0))
+        unended = len(labels)  # This becomes the first of the changes after the last recovery.
+        while unended and is_change(labels[unended - 1, KEY]):
+            unended -= 1
+        if unended < passed:
+            ticks += stream["watched"] - label_age(history, row, unended)
         if not stream["ended"]:
-            waiting, incidents = waiting + len(labels) - passed, incidents + (first < passed)
+            waiting += len(labels) - passed
+            incidents += unended < passed
     return waiting, incidents, ticks
 
 

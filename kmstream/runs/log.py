@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Ints, Whole
 from kmstream.runs import history
-from kmstream.runs.history import STREAM, History
+from kmstream.runs.history import AGE, STREAM, History, code_of, signal_at
 from kmstream.runs.ragged import Ragged, grown
-from kmstream.runs.records import AGE, code_of, signal_at
 from kmstream.signals import ALARM, CLEAR, PAUSE, RESUME, is_alarm
 
-Signals = tuple[Ints, Ints, Ints]  # the index of a sample in its batch, a detector, a signal
+Signals = tuple[
+    Ints, Ints, Ints
+]  # three columns: a sample's index in its batch, a detector, a code
 
 
 class OwnedSignals(NamedTuple):
@@ -38,9 +39,11 @@ class OwnedSignals(NamedTuple):
 
 
 class Log:
+    """Owns the arrays that compiled code sees as a `History`."""
+
     def __init__(self, detectors: int) -> None:
         self.detectors = detectors
-        self.absent: set[int] = set()  # the detectors that are paused (see `attendance`)
+        self.absent: set[int] = set()  # the detectors that are paused on every stream
         self.streams: NDArray[np.void] = np.zeros(0, STREAM)
         self.latest: Ints = np.zeros(0, np.int64)  # the time of the last sample
         self.lulls: Ints = np.zeros((0, detectors), np.int64)
@@ -95,31 +98,39 @@ class Log:
         signals: Signals,
         keep: int,
     ) -> tuple[Ints, int, Ints]:
-        """Logs samples. Returns `advance`'s steps, the ticks watched, and the rows to trim."""
-        steps, spans = np.empty((len(rows), 3), np.int64), np.empty((len(rows), 2), np.int64)
-        span_rows = np.empty(len(rows), np.int64)
-        new, watched = history.advance(
+        """Logs samples and their signals. `history.advance` explains most of the arguments.
+
+        Returns its steps, the ticks watched, and the rows that now hold well over `keep` records.
+        """
+        steps = np.empty((len(rows), 3), np.int64)
+        span_rows, spans = np.empty(len(rows), np.int64), np.empty((len(rows), 2), np.int64)
+        opened, watched = history.advance(
             self.streams, rows, present, ticks, max_gap, now, steps, span_rows, spans
         )
-        full = self.spans.put(span_rows[:new], spans[:new], keep * history.SPANS_PER_ALARM)
-        index, detector, code = signals
-        if self.absent:
-            absent, starting = np.array([*self.absent]), span_rows[:new][spans[:new, AGE] == 0]
-            paused = self.signal_list(starting[:, None], absent).ravel()
+        span_rows, spans = span_rows[:opened], spans[:opened]
+        overfull = self.spans.put(span_rows, spans, keep * history.SPANS_PER_ALARM)
+
+        samples, detectors, codes = signals
+        if (
+            self.absent
+        ):  # These detectors start each new stream paused, and their signals are dropped.
+            absent, new_rows = np.array([*self.absent]), span_rows[spans[:, AGE] == 0]
+            paused = self.signal_list(new_rows[:, None], absent).ravel()
             self.put_signals(paused, np.full(len(paused), signal_at(0, PAUSE)), keep)
             is_heard = np.ones(self.detectors, bool)
             is_heard[absent] = False
-            index, detector, code = (column[is_heard[detector]] for column in signals)
-        if len(index):
-            before, after, clears = steps[index, 1], steps[index, 2], code == CLEAR
-            ages = np.where(is_alarm(code), after - 1, np.where(clears, after, before))
-            records = signal_at(ages, np.where(clears, RESUME, code))
-            long = self.put_signals(self.signal_list(rows[index], detector), records, keep)
-            full = np.union1d(full, long) if len(long) else full
-        return steps, watched, full
+            samples, detectors, codes = (column[is_heard[detectors]] for column in signals)
+        if len(samples):
+            before, after, clears = steps[samples, 1], steps[samples, 2], codes == CLEAR
+            ages = np.where(is_alarm(codes), after - 1, np.where(clears, after, before))
+            records = signal_at(ages, np.where(clears, RESUME, codes))
+            noisy = self.put_signals(self.signal_list(rows[samples], detectors), records, keep)
+            if len(noisy):
+                overfull = np.union1d(overfull, noisy)
+        return steps, watched, overfull
 
     def put_signals(self, lists: Ints, signals: Ints, keep: int) -> Ints:
-        """Returns the rows that now hold well over `keep`."""
+        """Returns the rows that now hold well over `keep` signals of one detector."""
         self.lulls.reshape(-1)[lists] = 0
         return self.signals.put(lists, signals[:, None], keep) // self.detectors
 

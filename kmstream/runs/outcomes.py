@@ -25,7 +25,7 @@ CLEAN, PLAIN_CHANGE = range(2)
 # The last two hold normal time under a standing alarm, and the changes detected in their lead.
 STANDING, EARLY = 62, 63
 
-_DURATION, _KIND, _GROUP, _DETECTOR = 2, 40, 46, 53  # the lowest bit of each
+_DURATION, _KIND, _GROUP, _DETECTOR = 2, 40, 46, 53  # the lowest bit of each field of a key
 
 _EXACT_SAMPLES, _EXACT_MICROSECONDS = 10**11, 10**4
 _POWERS = 10 ** np.arange(19)
@@ -33,6 +33,7 @@ _POWERS = 10 ** np.arange(19)
 
 @inlined
 def cell_of(detector: int, group: int) -> int:
+    """The part of a key that says whose run it is."""
     return detector << _DETECTOR | group << _GROUP
 
 
@@ -64,19 +65,19 @@ def outcome_of(key: Whole) -> Whole:
 
 @inlined
 def table_of(key: Whole) -> Whole:
-    """The same for all runs of one detector, group and kind."""
+    """A number that all runs of one detector, group and kind share."""
     return key >> _KIND
 
 
 @inlined
 def column_of(key: Whole) -> Whole:
-    """The same for all runs of one table and duration, and next in line for the next duration."""
+    """A number that all runs of one table and duration share. The next duration has the next."""
     return key >> _DURATION
 
 
 @inlined
 def encode(ticks: int, timed: bool, down: bool) -> int:
-    """A duration's code, in the same order as durations. It is rounded to nearest, or `down`."""
+    """A duration's code. Codes sort as durations do. It is rounded to the nearest, or `down`."""
     exact = _EXACT_MICROSECONDS if timed else _EXACT_SAMPLES
     units = ticks
     if timed:
@@ -92,7 +93,7 @@ def encode(ticks: int, timed: bool, down: bool) -> int:
 
 @inlined
 def duration_of(key: int, timed: bool) -> int:
-    """In samples or microseconds."""
+    """A run's duration in samples or microseconds."""
     code = (key & (1 << _KIND) - 1) >> _DURATION
     exact = _EXACT_MICROSECONDS if timed else _EXACT_SAMPLES
     if code < exact:
@@ -101,10 +102,10 @@ def duration_of(key: int, timed: bool) -> int:
 
 
 def durations(keys: Ints, timed: bool) -> Floats:
-    """In samples or seconds."""
-    found = np.empty(len(keys))
-    _durations(keys, timed, found)
-    return found
+    """The runs' durations in samples or seconds."""
+    lengths = np.empty(len(keys))
+    _durations(keys, timed, lengths)
+    return lengths
 
 
 @kernel
@@ -115,7 +116,10 @@ def _durations(keys: Ints, timed: bool, durations: Floats) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Runs by duration. In a recent window, a negative open count is runs that entered there."""
+    """Counts of runs by duration and outcome.
+
+    In a recent window, a negative count of open runs stands for runs that entered at that duration.
+    """
 
     durations: Floats
     counts: Ints  # one row for each outcome
@@ -129,7 +133,7 @@ class Outcomes:
 
     @property
     def length(self) -> float:
-        """All the durations together."""
+        """The sum of all the runs' durations."""
         return float(self.counts.sum(axis=0) @ self.durations)
 
     @staticmethod
@@ -144,7 +148,7 @@ class Outcomes:
 
     @staticmethod
     def gather(durations: Floats, counts: Ints) -> "Outcomes":
-        """Sums columns that come in any order."""
+        """Makes a table from columns whose durations may repeat, and come in any order."""
         distinct, column = np.unique(durations, return_inverse=True)
         sums = np.array([np.bincount(column, row, len(distinct)) for row in counts], np.int64)
         used = sums.any(axis=0)
@@ -158,7 +162,10 @@ NO_RUNS = Outcomes(np.zeros(0), np.zeros((4, 0), np.int64))
 def _tabulate(
     keys: Ints, counts: Ints, timed: bool, durations: Floats, table: Ints, cells: Ints
 ) -> int:
-    """`cells` takes each table's last key and the column after its last. Returns their number."""
+    """Writes all the tables side by side, and returns how many there are.
+
+    For each table, `cells` takes one of its keys and the column after its last.
+    """
     column = cell = -1
     previous = -1
     for index, key in enumerate(keys):
@@ -178,9 +185,9 @@ def tabulate(keys: Ints, counts: Ints, timed: bool) -> dict[tuple[int, int, int]
     """Splits sorted keys into a table for each detector, group and kind."""
     durations, table = np.empty(len(keys)), np.empty((4, len(keys)), np.int64)
     cells = np.empty((len(keys), 2), np.int64)
-    found = _tabulate(keys, counts, timed, durations, table, cells)
+    count = _tabulate(keys, counts, timed, durations, table, cells)
     tables, start = {}, 0
-    for key, stop in cells[:found].tolist():
+    for key, stop in cells[:count].tolist():
         cell = detector_of(key), group_of(key), kind_of(key)
         tables[cell] = Outcomes(durations[start:stop], table[:, start:stop])
         start = stop

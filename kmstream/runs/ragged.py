@@ -14,7 +14,7 @@ from kmstream.compiled import Ints, inlined, kernel, view
 
 
 class Lists(NamedTuple):
-    extents: NDArray[np.uint32]  # start and length, by list
+    extents: NDArray[np.uint32]  # each list's start in the pool, and its length
     pool: Ints
 
 
@@ -57,7 +57,7 @@ def cut(lists: Lists, index: int, start: int, stop: int) -> None:
 
 @kernel
 def _put(lists: Lists, used: int, indices: Ints, new: Ints, in_order: bool) -> tuple[int, int, int]:
-    """Returns how many records fitted, the pool's new use, and the longest list that grew."""
+    """Returns how many records fitted, how much of the pool is used, and the longest new length."""
     longest = 0
     for done, index in enumerate(indices):
         records = items(lists, index)
@@ -65,7 +65,7 @@ def _put(lists: Lists, used: int, indices: Ints, new: Ints, in_order: bool) -> t
         if in_order:
             at = count_below(records, 0, new[done, 0])
         if at == length or records[at, 0] != new[done, 0]:
-            if length & (length - 1) == 0:
+            if length & (length - 1) == 0:  # The list is full, so it moves to the pool's end.
                 if used + max(1, 2 * length) > len(lists.pool):
                     return done, used, longest
                 move(records, 0, lists.pool, used, length)
@@ -88,16 +88,17 @@ def _copy(source: Lists, target: Lists) -> None:
 
 
 def _laid_out(lengths: NDArray[Any], rooms: NDArray[Any], size: int, width: int) -> Lists:
+    """Lists of these lengths, each with its room in a new pool that is not filled yet."""
     if size >= 2**32:
         raise MemoryError("the streams' histories hold too many records; lower `history`")
-    extents = np.zeros((len(lengths), 2), np.uint32)  # filled in place: there may be many millions
+    extents = np.zeros((len(lengths), 2), np.uint32)  # It is filled in place, as it can be huge.
     np.cumsum(rooms[:-1], dtype=np.uint32, out=extents[1:, 0])
     extents[:, 1] = lengths
     return Lists(extents, np.empty((size, width), np.int64))
 
 
 def grown(array: NDArray[Any], length: int) -> NDArray[Any]:
-    """A longer copy, with zeros in the new rows. A shorter one is a view, and takes no memory."""
+    """Returns a longer copy with zeros in the new rows, or a shorter view, which cannot fail."""
     if length <= len(array):
         return array[:length]
     longer = np.zeros((length, *array.shape[1:]), array.dtype)
@@ -129,7 +130,7 @@ class Ragged:
         return self.lists.extents[:, 1]
 
     def from_end(self, indices: Ints, back: int, default: int) -> Ints:
-        """Of each list's last record, or the one before with a `back` of 2, the first number."""
+        """The first number of each list's last record; with a `back` of 2, of the one before."""
         starts, lengths = self.lists.extents[indices].astype(np.int64).T
         return np.where(lengths >= back, self.lists.pool[starts + lengths - back, 0], default)
 
@@ -165,7 +166,8 @@ class Ragged:
         rooms, long = lengths.copy(), lengths > 2
         rooms[long] = np.int64(1) << np.frexp(lengths[long] - 1.0)[1]
         used = int(rooms.sum())
-        # The spare room pays for the next packing, which reads every extent. Untouched, it is free.
+        # Packing reads every extent, so there must be enough spare room to make it rare. Room that
+        # is never touched takes no memory.
         size = 2 * used + wanted + len(lengths) + 64
         target = _laid_out(lengths, rooms, size, self.lists.pool.shape[1])
         if used:

@@ -1,4 +1,4 @@
-"""The run rules. Every interface gets its runs from `episode`.
+"""The run rules. Every interface gets its runs from `write_episode`.
 
 1. A clean run starts with the stream, after a false alarm, or on a return to normal. Its duration
    includes the alarmed sample.
@@ -11,7 +11,7 @@
 6. The `settle` samples after a return to normal count for nothing, and so do a stream's first
    `skip`, with any change among them.
 7. With `runs="first"`, a detector's stream ends at its first alarm.
-8. Missing samples add nothing to any duration: all here is in ages (see `history`).
+8. Missing samples add nothing to any duration: everything here is in ages (see `history`).
 9. At one position a recovery comes before a change. Alone, a recovery does nothing.
 10. Of an alarm that stands, only the raise is an alarm. Normal time until it has cleared is not
     clean, but is counted as standing. A change under it is detected only by a new raise.
@@ -24,8 +24,17 @@ An *episode* lasts from one change to the next; the first starts with the stream
 from typing import NamedTuple
 
 from kmstream.compiled import Ints, inlined
-from kmstream.runs.clock import NEVER, span_ticks
-from kmstream.runs.history import code_before, first_alarm, next_answer, signals_before
+from kmstream.runs.clock import NEVER, length_ticks
+from kmstream.runs.history import (
+    age_after,
+    age_of,
+    alarmed,
+    code_before,
+    code_of,
+    first_alarm,
+    next_answer,
+    signals_before,
+)
 from kmstream.runs.outcomes import (
     ALARMED,
     CLEAN,
@@ -37,15 +46,14 @@ from kmstream.runs.outcomes import (
     encode,
     key_of,
 )
-from kmstream.runs.records import age_of, alarmed, code_of
 from kmstream.runs.settings import Settings
 from kmstream.signals import PAUSE, RAISE
 
-UNDECIDED = -1
+UNDECIDED = -1  # see `write_episode`
 
 
 class RunRules(NamedTuple):
-    """The settings, with lengths in ticks."""
+    """The settings as compiled code takes them, with lengths in ticks."""
 
     timed: bool = False
     shifts: bool = False
@@ -54,19 +62,19 @@ class RunRules(NamedTuple):
     settle: int = 0
     lead: int = 0
     skip: int = 0
-    shared: bool = False  # count only from where the last detector joined each stream
+    shared: bool = False  # whether to count only from where the last detector joined each stream
 
 
 def rules_of(settings: Settings) -> RunRules:
     timed, max_delay = settings.timed, settings.max_delay
     return RunRules(
-        timed,
-        settings.changes == "shift",
-        settings.runs == "first",
-        NEVER if max_delay is None else span_ticks(max_delay, timed),
-        span_ticks(settings.settle, timed),
-        span_ticks(settings.lead, timed),
-        span_ticks(settings.skip, timed),
+        timed=timed,
+        shifts=settings.changes == "shift",
+        first_only=settings.runs == "first",
+        max_delay=NEVER if max_delay is None else length_ticks(max_delay, timed),
+        settle=length_ticks(settings.settle, timed),
+        lead=length_ticks(settings.lead, timed),
+        skip=length_ticks(settings.skip, timed),
     )
 
 
@@ -80,29 +88,31 @@ class Episode(NamedTuple):
     recovery: int  # NEVER if there is none
     next_lead: int  # NEVER until the next change's lead has begun
     end: int
-    changed: bool  # another change ended it
-    ended: bool  # the stream has ended
-    counted_from: int  # nothing before this age is scored
+    changed: bool  # whether another change ended the episode
+    ended: bool  # whether the stream has ended
+    counted_from: int  # Nothing before this age is scored.
 
 
 class Delay(NamedTuple):
+    """What became of an episode's change, for one detector."""
+
     outcome: int
-    stop: int  # the age after its last sample
-    normal: int  # where normal time resumes
-    early: bool  # an alarm in the lead decided it, and `stop` is the age after that alarm
+    stop: int  # the age after the delay's last sample
+    normal: int  # the age at which normal time resumes
+    early: bool  # An alarm in the lead detected the change, and `stop` is the age after that alarm.
 
 
 class Written(NamedTuple):
-    """Where runs are written. Only a trace wants their `places`; otherwise that is empty."""
+    """The runs that the rules write. Only a trace needs `places`, which is otherwise empty."""
 
     keys: Ints
-    places: Ints  # by run: the ages at which it starts and stops, and its episode's label
+    places: Ints  # for each run: the ages at which it starts and stops, and its episode's label
 
 
 @inlined
-def episode(
+def write_episode(
     signals: Ints,
-    it: Episode,
+    episode: Episode,
     normal: int,
     since: int,
     rules: RunRules,
@@ -110,52 +120,65 @@ def episode(
     out: Written,
     count: int,
 ) -> tuple[int, int, int]:
-    """Writes one detector's runs, but for those over before `since`.
+    """Writes one detector's runs in an episode, except those that were over before `since`.
 
-    `normal` is where normal time resumed in the episode before. Returns the new count, the same
-    for this episode, and where the open clean run started: NEVER if none can come without a new
-    signal or label, and UNDECIDED while something else is still growing older.
+    `normal` is the age at which normal time resumed in the episode before, and `count` is the
+    number of runs in `out`. Returns the new count, this episode's `normal`, and the age at which
+    the open clean run started. That age is NEVER if no clean run can start without a new signal or
+    label, and UNDECIDED while a delay or a standing alarm is still growing older.
     """
-    end = it.end
-    first = first_alarm(signals) if rules.first_only else len(signals)
-    if first < len(signals):
-        end = min(end, age_of(signals[first, 0]) + 1)
-    found = Delay(ALARMED, 0, rules.skip, False)
-    if it.kind != CLEAN:
-        found = delay(signals, it, normal, end, rules)
-        if found.stop >= since and it.change >= it.counted_from:
-            count = _write_delay(found, it, rules, cell, out, count)
-    start, stop = max(found.normal, it.counted_from), min(end, it.next_lead)
-    count, start = _write_normal_time(signals, it, start, stop, since, rules, cell, out, count)
-    start = NEVER if first < len(signals) else UNDECIDED if found.outcome == OPEN else start
-    return count, found.normal, start
+    end = episode.end
+    final_alarm = first_alarm(signals) if rules.first_only else len(signals)
+    if final_alarm < len(signals):
+        end = min(end, age_of(signals[final_alarm, 0]) + 1)
+
+    delay = Delay(ALARMED, 0, rules.skip, False)  # The first episode has no change to wait for.
+    if episode.kind != CLEAN:
+        delay = delay_in(signals, episode, normal, end, rules)
+        if delay.stop >= since and episode.change >= episode.counted_from:
+            count = _write_delay(delay, episode, rules, cell, out, count)
+
+    start, stop = max(delay.normal, episode.counted_from), min(end, episode.next_lead)
+    count, start = _write_normal_time(signals, episode, start, stop, since, rules, cell, out, count)
+    if final_alarm < len(signals):
+        start = NEVER
+    elif delay.outcome == OPEN:
+        start = UNDECIDED
+    return count, delay.normal, start
 
 
 @inlined
-def delay(signals: Ints, it: Episode, normal: int, end: int, rules: RunRules) -> Delay:
-    """What became of an episode's change, in a detector's signals up to the age `end`."""
-    stop = min(it.recovery, it.change + rules.max_delay + 1)
-    outcome = CUT if it.changed or stop <= end else ENDED if it.ended else OPEN
+def delay_in(signals: Ints, episode: Episode, normal: int, end: int, rules: RunRules) -> Delay:
+    """Finds what became of an episode's change, in a detector's signals up to the age `end`."""
+    # This is the outcome if no signal answers the change.
+    stop = min(episode.recovery, episode.change + rules.max_delay + 1)
+    if episode.changed or stop <= end:
+        outcome = CUT
+    elif episode.ended:
+        outcome = ENDED
+    else:
+        outcome = OPEN
     stop = min(stop, end)
+
     early = len(signals)
     if rules.lead:
-        early = early_alarm(signals, max(it.lead, normal), min(it.change, end))
-    before = signals_before(signals, it.change)
-    answer = next_answer(signals, before)
+        early = alarm_between(signals, max(episode.lead, normal), min(episode.change, end))
+    at_change = signals_before(signals, episode.change)
+    answer = next_answer(signals, at_change)
     if early < len(signals):
         outcome, stop = ALARMED, age_of(signals[early, 0]) + 1
-    elif code_before(signals, before) == PAUSE:
-        outcome, stop = OPEN, it.change
+    elif code_before(signals, at_change) == PAUSE:
+        outcome, stop = OPEN, episode.change
     elif answer < len(signals) and age_of(signals[answer, 0]) < stop:
-        detected = alarmed(signals[answer, 0])
-        outcome = ALARMED if detected else OPEN
-        stop = age_of(signals[answer, 0]) + detected
-    over = max(stop, it.change) if rules.shifts else it.recovery
+        outcome = ALARMED if alarmed(signals[answer, 0]) else OPEN
+        stop = age_after(signals[answer, 0])
+
+    over = max(stop, episode.change) if rules.shifts else episode.recovery
     return Delay(outcome, stop, max(over + rules.settle, rules.skip), early < len(signals))
 
 
 @inlined
-def early_alarm(signals: Ints, start: int, stop: int) -> int:
+def alarm_between(signals: Ints, start: int, stop: int) -> int:
     """The index of the first alarm between these ages, or the index past the last signal."""
     index = next_answer(signals, signals_before(signals, start)) if start < stop else len(signals)
     while index < len(signals) and age_of(signals[index, 0]) < stop:
@@ -167,23 +190,24 @@ def early_alarm(signals: Ints, start: int, stop: int) -> int:
 
 @inlined
 def _write_delay(
-    found: Delay, it: Episode, rules: RunRules, cell: int, out: Written, count: int
+    delay: Delay, episode: Episode, rules: RunRules, cell: int, out: Written, count: int
 ) -> int:
-    if found.early:
-        count = _write(out, count, key_of(cell, it.kind, 0, ALARMED), it.change, found.stop, it)
-        return _write(out, count, key_of(cell, EARLY, 0, ALARMED), it.change, found.stop, it)
-    if found.stop <= it.change:
+    start, stop, label = episode.change, delay.stop, episode.label
+    if delay.early:
+        count = _write(out, count, key_of(cell, episode.kind, 0, ALARMED), start, stop, label)
+        return _write(out, count, key_of(cell, EARLY, 0, ALARMED), start, stop, label)
+    if stop <= start:
         return count
-    # Rounded down, a miss is not at risk at the very time of the recovery that ended it.
-    duration = encode(found.stop - 1 - it.change, rules.timed, found.outcome != ALARMED)
-    key = key_of(cell, it.kind, duration, found.outcome)
-    return _write(out, count, key, it.change, found.stop, it)
+    # A miss is rounded down, so that it is not at risk at the very time of its recovery.
+    duration = encode(stop - 1 - start, rules.timed, delay.outcome != ALARMED)
+    key = key_of(cell, episode.kind, duration, delay.outcome)
+    return _write(out, count, key, start, stop, label)
 
 
 @inlined
 def _write_normal_time(
     signals: Ints,
-    it: Episode,
+    episode: Episode,
     start: int,
     stop: int,
     since: int,
@@ -192,32 +216,41 @@ def _write_normal_time(
     out: Written,
     count: int,
 ) -> tuple[int, int]:
-    """Each signal cuts it, and says whether what follows is clean, standing or not watched."""
+    """Writes the normal time from `start` to `stop`, cut into runs at the signals.
+
+    Each signal says whether the time after it is clean, standing or not watched. Returns the new
+    count, and the start of the open clean run as `write_episode` describes it.
+    """
     index = signals_before(signals, max(start, since))
-    state = code_before(signals, index)
+    code = code_before(signals, index)
     if index:
-        start = max(start, age_of(signals[index - 1, 0]) + alarmed(signals[index - 1, 0]))
+        start = max(start, age_after(signals[index - 1, 0]))
     while True:
         is_last = index == len(signals) or age_of(signals[index, 0]) >= stop
         if is_last:
-            until, outcome = stop, CUT if it.next_lead < NEVER else OPEN
+            until = stop
+            outcome = CUT if episode.next_lead < NEVER else OPEN
         else:
-            until = age_of(signals[index, 0]) + alarmed(signals[index, 0])
+            until = age_after(signals[index, 0])
             outcome = ALARMED if alarmed(signals[index, 0]) else OPEN
-        if until > start and state != PAUSE:
-            kind, outcome = (STANDING, OPEN) if state == RAISE else (CLEAN, outcome)
+        if until > start and code != PAUSE:
+            kind = CLEAN
+            if code == RAISE:
+                kind, outcome = STANDING, OPEN
             key = key_of(cell, kind, encode(until - start, rules.timed, False), outcome)
-            count = _write(out, count, key, start, until, it)
+            count = _write(out, count, key, start, until, episode.label)
         if is_last:
-            is_quiet = state == PAUSE or start >= NEVER
-            return count, NEVER if is_quiet else UNDECIDED if state == RAISE else start
-        start, state = until, code_of(signals[index, 0])
+            break
+        start, code = until, code_of(signals[index, 0])
         index += 1
+    if code == PAUSE or start >= NEVER:
+        return count, NEVER
+    return count, UNDECIDED if code == RAISE else start
 
 
 @inlined
-def _write(out: Written, count: int, key: int, start: int, stop: int, it: Episode) -> int:
+def _write(out: Written, count: int, key: int, start: int, stop: int, label: int) -> int:
     out.keys[count] = key
     if len(out.places):
-        out.places[count, 0], out.places[count, 1], out.places[count, 2] = start, stop, it.label
+        out.places[count, 0], out.places[count, 1], out.places[count, 2] = start, stop, label
     return count + 1

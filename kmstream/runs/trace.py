@@ -1,6 +1,6 @@
 """One detector's history as tables: what became of each alarm, each change and all normal time.
 
-A `stream` is a number, so that a name that was used again is two. Positions (`at`, `cleared`,
+A `stream` is a number, since two streams may have had the same name. Positions (`at`, `cleared`,
 `recovery`) are sample indices or epoch seconds. Ages and durations are samples or seconds watched,
 without the missing samples and the outages. What is not known is NaN.
 """
@@ -13,13 +13,13 @@ import numpy as np
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.runs import outcomes, queries
 from kmstream.runs.clock import epoch_seconds
+from kmstream.runs.history import KEY, age_after, age_of, alarmed, code_of, is_change, position_of
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import ALARMED, CLEAN, CUT, EARLY, STANDING, kind_of, outcome_of
-from kmstream.runs.records import KEY, age_of, alarmed, code_of, is_change, position_of
 from kmstream.runs.stretches import stretches_of
 from kmstream.signals import RAISE
 
-IGNORED, FALSE, DETECTING = range(3)  # an alarm's verdict
+IGNORED, FALSE, DETECTING = range(3)  # an alarm's effect on the scores
 
 
 class Watched(NamedTuple):
@@ -28,21 +28,25 @@ class Watched(NamedTuple):
     stream: Ints
     start: Floats
     stop: Floats
-    joined: Floats  # every detector has watched from this age on
+    joined: Floats  # the age from which every detector has watched
 
 
 class TracedAlarms(NamedTuple):
     stream: Ints
     at: Floats
     age: Floats  # after the alarmed sample, like the `stop` of the clean run that it ends
-    verdict: Ints
+    effect: Ints
     stands: Bools  # false for a pulse
     cleared: Floats  # `at` for a pulse, and NaN while the alarm stands
-    stood: Floats  # so far, in faults too
+    stood: Floats  # for how long the alarm has stood so far, in faults too
+
+    @property
+    def verdict(self) -> Ints:  # OLD API
+        return self.effect
 
 
 class TracedChanges(NamedTuple):
-    """Those whose delay the detector watched."""
+    """The changes whose delay the detector watched."""
 
     stream: Ints
     at: Floats
@@ -82,7 +86,7 @@ class Trace(NamedTuple):
     """Each table is in order of stream, and then of time."""
 
     unit: str
-    names: Mapping[int, str | int]  # of the streams
+    names: Mapping[int, str | int]  # each stream's name, by its number
     watched: Watched
     alarms: TracedAlarms
     changes: TracedChanges
@@ -115,99 +119,110 @@ class Trace(NamedTuple):
         return list(map(Miss, names, places, [changes.kind[change] for change in missed]))
 
 
-class _Placed(NamedTuple):
+class _PlacedRuns(NamedTuple):
+    """Runs as the rules write them, with the ages at which they start and stop."""
+
     rows: Ints
     keys: Ints
     starts: Ints
     stops: Ints
-    labels: Ints
+    labels: Ints  # the number of the change that began each run's episode
 
-    def where(self, chosen: Bools) -> "_Placed":
-        return _Placed(*(column[chosen] for column in self))
+    def where(self, chosen: Bools) -> "_PlacedRuns":
+        return _PlacedRuns(*(column[chosen] for column in self))
 
 
 def trace(
     ledger: Ledger, detector: int, rows: Ints, names: Mapping[int, str | int], pending: bool = False
 ) -> Trace:
-    """`rows` are in rising order. With `pending`, it goes on past what `label_delay` holds back."""
+    """`rows` must be in rising order. With `pending`, what `label_delay` holds back is included."""
     ledger.catch_up(rows)
     streams = ledger.log.streams[rows]
     stops = streams["watched"] + streams["ended"] if pending else streams["counted"]
     floors = ledger.log.remembered_from(rows, detector)
-    placed = _runs(ledger, stretches_of(rows, floors, stops, detector))
-    kinds, events = kind_of(placed.keys), placed.where(outcome_of(placed.keys) == ALARMED)
-    ages = floors, np.minimum(stops, streams["watched"]), streams["joined"]
+    runs = _runs(ledger, stretches_of(rows, floors, stops, detector))
+    kinds, events = kind_of(runs.keys), runs.where(outcome_of(runs.keys) == ALARMED)
+    bounds = floors, np.minimum(stops, streams["watched"]), streams["joined"]
     return Trace(
         ledger.settings.unit,
         names,
-        Watched(rows, *(queries.lengths(ledger, it) for it in ages)),
+        Watched(rows, *(queries.lengths(ledger, ages) for ages in bounds)),
         _alarms(ledger, detector, rows, floors, stops, events),
-        _changes(ledger, placed.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))),
-        _normal_time(ledger, placed.where(kinds == CLEAN)),
-        _normal_time(ledger, placed.where(kinds == STANDING)),
+        _changes(ledger, runs.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))),
+        _normal_time(ledger, runs.where(kinds == CLEAN)),
+        _normal_time(ledger, runs.where(kinds == STANDING)),
     )
 
 
-def _runs(ledger: Ledger, stretches: Ints) -> _Placed:
+def _runs(ledger: Ledger, stretches: Ints) -> _PlacedRuns:
     """The runs that end in the stretches, or are open at their ends."""
     parts = [np.zeros((5, 0), np.int64)]
     for part, out, bounds in ledger.runs_in(stretches, ledger.rules, with_places=True):
         rows = np.repeat(part[:, 0], np.diff(bounds[:, 1], prepend=0))
         parts.append(np.vstack([rows, out.keys, out.places.T])[:, out.keys >= 0])
-    return _Placed(*np.concatenate(parts, axis=1))
+    return _PlacedRuns(*np.concatenate(parts, axis=1))
 
 
 def _alarms(
-    ledger: Ledger, detector: int, rows: Ints, floors: Ints, stops: Ints, events: _Placed
+    ledger: Ledger, detector: int, rows: Ints, floors: Ints, stops: Ints, events: _PlacedRuns
 ) -> TracedAlarms:
     log = ledger.log
-    lengths, records = log.signals.packed(log.signal_list(rows, detector))
-    owners, signals = np.repeat(rows, lengths), records[:, 0]
-    ages, streams = age_of(signals), log.streams[owners]
+    places, signals = log.owned_signals(rows, detector)
+    owners, ages = rows[places], age_of(signals)
+    # An alarm that stands does so until the stream's next signal, or until now if there is none.
     is_last = np.diff(owners, append=-1) != 0
-    until = np.where(is_last, streams["watched"], np.roll(ages + alarmed(signals), -1))
-    chosen = (floors.repeat(lengths) <= ages) & (ages < stops.repeat(lengths))
-    chosen &= alarmed(signals) == 1
-    owners, ages, is_last, until = (it[chosen] for it in (owners, ages, is_last, until))
+    until = np.where(is_last, log.streams["watched"][owners], np.roll(age_after(signals), -1))
+
+    chosen = (alarmed(signals) == 1) & (floors[places] <= ages) & (ages < stops[places])
+    owners, ages, is_last, until = (column[chosen] for column in (owners, ages, is_last, until))
     stands = code_of(signals[chosen]) == RAISE
     until = np.where(stands, until, ages + 1)
     cleared = _positions(ledger, log.positions(owners, until - 1))
     cleared[stands & is_last] = np.nan
-
-    # An event stops just after its alarm. Ranked, an age fits in one number with its row.
     events = events.where(events.stops > floors[rows.searchsorted(events.rows)])
-    ranks = np.unique(np.append(ages, events.stops - 1), return_inverse=True)[1]
-    places = np.append(owners, events.rows) * (len(ranks) + 1) + ranks
-    verdicts = np.full(len(ages), IGNORED)
-    decided = places[: len(ages)].searchsorted(places[len(ages) :])
-    verdicts[decided] = np.where(kind_of(events.keys) == CLEAN, FALSE, DETECTING)
-    at = _positions(ledger, log.positions(owners, ages))
-    stood = queries.lengths(ledger, until - ages - 1)
     return TracedAlarms(
-        owners, at, queries.lengths(ledger, ages + 1), verdicts, stands, cleared, stood
+        stream=owners,
+        at=_positions(ledger, log.positions(owners, ages)),
+        age=queries.lengths(ledger, ages + 1),
+        effect=_effects(owners, ages, events),
+        stands=stands,
+        cleared=cleared,
+        stood=queries.lengths(ledger, until - ages - 1),
     )
 
 
-def _changes(ledger: Ledger, delays: _Placed) -> TracedChanges:
-    lengths, labels = ledger.log.labels.packed(rows := np.unique(delays.rows))
-    stream = rows.searchsorted(delays.rows)
-    own = (np.cumsum(lengths) - lengths)[stream] + delays.labels
-    following = np.append(labels[:, KEY], 0)[own + 1]
-    recovers = (delays.labels + 1 < lengths[stream]) & (is_change(following) == 0)
+def _effects(rows: Ints, ages: Ints, events: _PlacedRuns) -> Ints:
+    """Matches alarms with the runs that they ended, each of which stops just after its alarm."""
+    # An age would not fit in one number with its row, but its rank does.
+    ranks = np.unique(np.append(ages, events.stops - 1), return_inverse=True)[1]
+    places = np.append(rows, events.rows) * (len(ranks) + 1) + ranks
+    ending = places[: len(ages)].searchsorted(places[len(ages) :])
+    effects = np.full(len(ages), IGNORED)
+    effects[ending] = np.where(kind_of(events.keys) == CLEAN, FALSE, DETECTING)
+    return effects
+
+
+def _changes(ledger: Ledger, delays: _PlacedRuns) -> TracedChanges:
+    rows = np.unique(delays.rows)
+    lengths, labels = ledger.log.labels.packed(rows)
+    streams = rows.searchsorted(delays.rows)
+    changes = (np.cumsum(lengths) - lengths)[streams] + delays.labels  # indices into `labels`
+    following = np.append(labels[:, KEY], 0)[changes + 1]
+    recovers = (delays.labels + 1 < lengths[streams]) & (is_change(following) == 0)
     names = queries.kind_names(ledger)
     return TracedChanges(
-        delays.rows,
-        _positions(ledger, position_of(labels[own, KEY])),
-        queries.lengths(ledger, delays.starts),
-        [names[kind] for kind in kind_of(delays.keys).tolist()],
-        np.where(recovers, _positions(ledger, position_of(following)), np.nan),
-        outcomes.durations(delays.keys, ledger.rules.timed),
-        outcome_of(delays.keys),
-        delays.stops <= delays.starts,
+        stream=delays.rows,
+        at=_positions(ledger, position_of(labels[changes, KEY])),
+        age=queries.lengths(ledger, delays.starts),
+        kind=[names[kind] for kind in kind_of(delays.keys).tolist()],
+        recovery=np.where(recovers, _positions(ledger, position_of(following)), np.nan),
+        delay=outcomes.durations(delays.keys, ledger.rules.timed),
+        outcome=outcome_of(delays.keys),
+        early=delays.stops <= delays.starts,
     )
 
 
-def _normal_time(ledger: Ledger, runs: _Placed) -> TracedRuns:
+def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
     ends = queries.lengths(ledger, runs.starts), queries.lengths(ledger, runs.stops)
     durations = outcomes.durations(runs.keys, ledger.rules.timed)
     return TracedRuns(runs.rows, *ends, durations, outcome_of(runs.keys))
