@@ -1,1 +1,8 @@
-"""Reading people's files and data frames, in batches, through DuckDB."""
+"""People's files, data frames and servers, read as samples, incidents and alarms.
+
+A file goes this way. `origins` finds it, and `reader` opens it as one of the `tables`, `grids` or
+`json_tables`. The reader then has DuckDB turn its cells into typed arrays, with the SQL of
+`spellings`. From those arrays come `samples` and their `survey`, `incidents`, and `alarms`.
+
+A daemon's `state` folder and Prometheus' `history` are written as Parquet, and then go that way.
+"""

@@ -1,28 +1,31 @@
-"""A control system's alarm log: a row for each alarm, or a row for each raise and each clear."""
+"""Alarms that were raised elsewhere: a control system's log, or each sequence's first alarm.
+
+A log has a row for each alarm, or a row for each raise and each clear.
+"""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from kmstream.compiled import Bools, Ints
+from kmstream.compiled import Bools, Floats, Ints
 from kmstream.inputs import spellings
-from kmstream.inputs.columns import Notation
 from kmstream.inputs.names import Keywords, Names, folded
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
-from kmstream.inputs.reader import Reader
-from kmstream.inputs.scan import Cells, Wanted
-from kmstream.inputs.spellings import NO_TIME
+from kmstream.inputs.reader import Cells, Reader, Wanted
+from kmstream.inputs.spellings import NO_TIME, OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 
 log = logging.getLogger(__name__)
 
-STANDS, PULSE = NO_TIME, NO_TIME + 1  # in place of the time of a clear
-_OTHER, _RAISE, _CLEAR, _UNKNOWN = range(4)  # what a row says
+# In place of the time of its clear, an alarm may still stand, or be a pulse that never stood.
+STANDS, PULSE = NO_TIME, NO_TIME + 1
+_OTHER, _RAISE, _CLEAR, _UNKNOWN = range(4)  # the meanings of a row's state
 
 _USUAL_NAMES = {
     "time": ("time", "timestamp", "start"),
@@ -30,7 +33,7 @@ _USUAL_NAMES = {
     "end": ("end",),
     "state": ("state", "event"),
 }
-# In this order: "alarm cleared" is a clear, and "alarm acknowledged" is no new alarm.
+# The order matters: "alarm cleared" is a clear, and "alarm acknowledged" is no new alarm.
 _WORDS = {
     _CLEAR: "clear cleared rtn return returned normal ok inactive resolved off out false 0",
     _OTHER: "ack acked acknowledge acknowledged",
@@ -41,22 +44,22 @@ _FILLERS = "to of unack unacked unacknowledged"
 
 @dataclass(frozen=True)
 class LogColumns:
-    """Where none is named, one with a usual name is taken. An empty name says there is none."""
+    """Where none is named, a column with a usual name is taken. The name "" says there is none."""
 
     time: Sequence[str] = ()
     stream: Sequence[str] = ()
     end: Sequence[str] = ()
     state: Sequence[str] = ()
-    name: Sequence[str] = ()  # tells one stream's alarms apart
-    raised: Sequence[str] = ()  # states, besides the usual words
+    name: Sequence[str] = ()  # This tells one stream's alarms apart.
+    raised: Sequence[str] = ()  # These states raise an alarm, as the usual words do.
     cleared: Sequence[str] = ()
 
 
 class LoggedAlarms(NamedTuple):
-    """In order of stream. Times are microseconds. A raise from before the log is NO_TIME."""
+    """The alarms in order of stream, with times in epoch microseconds."""
 
     streams: Ints
-    raised: Ints
+    raised: Ints  # or NO_TIME, for a raise from before the log
     cleared: Ints  # or STANDS or PULSE
 
 
@@ -70,73 +73,68 @@ class AlarmLog(NamedTuple):
 def read_log(
     origins: Sequence[Origin], columns: LogColumns, notation: Notation, reader: Reader
 ) -> AlarmLog:
-    streams, names, states, parts = Names(), Names(), Keywords(), []
-    named = [it for it in (*columns.time, *columns.stream, *columns.end, *columns.state) if it]
+    stream_names, alarm_names, states = Names(), Names(), Keywords()
+
+    def numbered(cells: Cells) -> Ints:
+        read, zeros = cells.columns, np.zeros(len(cells.rows), np.int64)
+        ends = read.get("end", zeros + PULSE)
+        cells.refuse((ends > PULSE) & (ends < read["time"]), "end", "it clears before it is raised")
+        streams = stream_names.number(read["stream"]) if "stream" in read else zeros
+        names = alarm_names.number(read["name"]) if "name" in read else zeros
+        meanings = _meanings(cells, states, columns) if "state" in read else zeros + _RAISE
+        return np.array([read["time"], ends, streams, names, meanings])
+
+    named = list(filter(None, [*columns.time, *columns.stream, *columns.end, *columns.state]))
     wanted: dict[str, Wanted] = {}
+    parts = []
     for origin in origins:
         table = reader.open(origin, named or [*_USUAL_NAMES["time"], *_USUAL_NAMES["stream"]])
         wanted = wanted or _wanted(table, columns, notation)
-        own = [np.zeros((5, 0), np.int64)]
-        for cells in reader.read(table, wanted):
-            read, zeros = cells.columns, np.zeros(len(cells.rows), np.int64)
-            ends = read.get("end", zeros + PULSE)
-            cells.refuse(
-                (ends > PULSE) & (ends < read["time"]), "end", "it clears before it is raised"
-            )
-            own.append(
-                np.array(
-                    [
-                        streams.number(read["stream"]) if "stream" in read else zeros,
-                        names.number(read["name"]) if "name" in read else zeros,
-                        read["time"],
-                        ends,
-                        _meanings(cells, states, columns) if "state" in read else zeros + _RAISE,
-                    ]
-                )
-            )
-        rows = np.hstack(own)
+        part = np.hstack([np.zeros((5, 0), np.int64), *map(numbered, reader.read(table, wanted))])
         # Many logs have the newest row first, and their order decides among equal times.
-        parts.append(rows[:, ::-1] if np.sign(np.diff(rows[2])).sum() < 0 else rows)
-    rows = np.hstack(parts)
-    if not rows.size:
+        is_newest_first = np.sign(np.diff(part[0])).sum() < 0
+        parts.append(part[:, ::-1] if is_newest_first else part)
+    times, ends, streams, names, meanings = np.hstack(parts)
+    if not len(times):
         raise ValueError(f"{origins[0].name} has no rows")
-    owners, keys, times, ends, meanings = rows[:, np.lexsort(rows[2::-1])]
+    order = np.lexsort([times, names, streams])
     if "state" in wanted:
-        kept = meanings != _OTHER
-        alarms = _paired(owners[kept], keys[kept], times[kept], meanings[kept] == _RAISE)
+        order = order[meanings[order] != _OTHER]
+        alarms = _paired(streams[order], names[order], times[order], meanings[order] == _RAISE)
     else:
-        alarms = LoggedAlarms(owners, times, ends)
-    last = int(max(times.max(), ends.max()))
-    return AlarmLog(list(streams) or [origins[0].name], alarms, int(times.min()), last)
+        alarms = LoggedAlarms(streams[order], times[order], ends[order])
+    first, last = int(times.min()), int(max(times.max(), ends.max()))
+    return AlarmLog(list(stream_names) or [origins[0].name], alarms, first, last)
 
 
 def _wanted(table: InputTable, columns: LogColumns, notation: Notation) -> dict[str, Wanted]:
-    found = {key: getattr(columns, key) for key in ("time", "stream", "end", "state", "name")}
-    for key, usual in _USUAL_NAMES.items():
-        present = [name for name in usual if table.find(name) is not None]
-        is_settled = found[key] or (key in ("end", "state") and (found["end"] or found["state"]))
-        found[key] = found[key] if is_settled else present[:1]
-    if not found["time"]:
+    names = {role: getattr(columns, role) for role in ("time", "stream", "end", "state", "name")}
+    for role, usual in _USUAL_NAMES.items():
+        tells_clears = names["end"] or names["state"]
+        if not names[role] and not (role in ("end", "state") and tells_clears):
+            names[role] = list(filter(table.has, usual))[:1]
+    if not names["time"]:
         table.require("time", f". Name the alarms' time with {option('time')}")
-    # Read without the column that tells them, clears would count as alarms, and tags as one.
-    has_more = sum(map(bool, table.names)) > sum(map(len, found.values()))
-    if has_more and not found["stream"]:
-        none = f"or give {option('stream', '')} if all are of one stream"
-        table.require("stream", f". Name the alarms' tag with {option('stream')}, {none}")
-    if has_more and not (found["end"] or found["state"]):
+    # If such a column went unread, all tags would count as one stream, or clears as alarms.
+    has_unread_columns = sum(map(bool, table.names)) > sum(map(len, names.values()))
+    if has_unread_columns and not names["stream"]:
+        otherwise = f"or give {option('stream', '')} if all are of one stream"
+        table.require("stream", f". Name the alarms' tag with {option('stream')}, {otherwise}")
+    if has_unread_columns and not (names["end"] or names["state"]):
         table.require(
             "state",
             f". Name the column that tells a raise from a clear with {option('alarm_state')}, or "
             f"the time of each alarm's clear with {option('alarm_end')}; if the log has no "
             f"clears, give {option('alarm_end', '')}",
         )
-    text = spellings.names(optional=True)
-    contents = notation.times(), spellings.names(), notation.times(optional=True), text, text
-    return {
-        key: Wanted(names, content)
-        for (key, names), content in zip(found.items(), contents, strict=True)
-        if any(names)
+    contents = {
+        "time": spellings.times(notation.time_format, notation.timezone),
+        "stream": spellings.NAMES,
+        "end": spellings.times(notation.time_format, notation.timezone, optional=True),
+        "state": OPTIONAL_NAMES,
+        "name": OPTIONAL_NAMES,
     }
+    return {role: Wanted(names[role], contents[role]) for role in names if any(names[role])}
 
 
 def _meanings(cells: Cells, states: Keywords, columns: LogColumns) -> Ints:
@@ -144,20 +142,20 @@ def _meanings(cells: Cells, states: Keywords, columns: LogColumns) -> Ints:
     texts = [*states, ""]
     meanings: Ints = np.array([_meaning(text, columns) for text in texts])[numbers]
     unknown = meanings == _UNKNOWN
-    cells.refuse(
-        unknown,
-        "state",
+    problem = (
         f"{texts[numbers[unknown.argmax()]][:60]!r} is no known state. Give the states that raise "
         f"with {option('raised')} and those that clear with {option('cleared')}; others are then "
-        "passed over",
+        "passed over"
     )
+    cells.refuse(unknown, "state", problem)
     return meanings
 
 
 def _meaning(state: str, columns: LogColumns) -> int:
-    for meaning, given in ((_RAISE, columns.raised), (_CLEAR, columns.cleared)):
-        if folded(state) in map(folded, given):
-            return meaning
+    if folded(state) in map(folded, columns.raised):
+        return _RAISE
+    if folded(state) in map(folded, columns.cleared):
+        return _CLEAR
     if columns.raised and columns.cleared:
         return _OTHER
     words = set(re.findall(r"[^\W_]+", folded(state).removesuffix(".0")))
@@ -168,24 +166,51 @@ def _meaning(state: str, columns: LogColumns) -> int:
     return _UNKNOWN
 
 
-def _paired(streams: Ints, keys: Ints, times: Ints, raises: Bools) -> LoggedAlarms:
-    """From raises and clears in order of stream, key and time. A key is one alarm of a stream."""
+def _paired(streams: Ints, names: Ints, times: Ints, raises: Bools) -> LoggedAlarms:
+    """Pairs raises with clears. The rows are in order of stream, alarm name and time."""
     if not raises.any():
         raise ValueError(f"no row of the log raises an alarm; see {option('raised')}")
-    opens = (np.diff(streams, prepend=-1) != 0) | (np.diff(keys, prepend=-2) != 0)
-    which = np.cumsum(opens) - 1
+    is_first = (np.diff(streams, prepend=-1) != 0) | (np.diff(names, prepend=-2) != 0)
+    alarms = np.cumsum(is_first) - 1
     # An alarm that is raised again and again, and never clears, is a message with no state.
-    pulses = ((np.bincount(which, ~raises) == 0) & (np.bincount(which) > 1))[which]
-    repeats = ~opens & (raises == np.roll(raises, 1)) & ~pulses
+    pulses = ((np.bincount(alarms, ~raises) == 0) & (np.bincount(alarms) > 1))[alarms]
+    repeats = ~is_first & (raises == np.roll(raises, 1)) & ~pulses
     if again := np.count_nonzero(repeats & raises):
         log.warning(
             f"{again:,} raises came while their alarm stood, and are not counted. If a stream has "
             f"several alarms, name the column that tells them apart with {option('alarm_name')}"
         )
-    streams, times, raises, opens, pulses = (
-        it[~repeats] for it in (streams, times, raises, opens, pulses)
+    streams, times, raises, is_first, pulses = (
+        array[~repeats] for array in (streams, times, raises, is_first, pulses)
     )
-    is_last = np.append(opens[1:], True)
+    is_last = np.append(is_first[1:], True)
     cleared = np.select([~raises, pulses, is_last], [times, PULSE, STANDS], np.roll(times, -1))
-    kept = raises | opens
+    kept = raises | is_first  # A clear that comes first ends an alarm from before the log.
     return LoggedAlarms(streams[kept], np.where(raises, times, NO_TIME)[kept], cleared[kept])
+
+
+def read_outcomes(path: Path, by: Sequence[str], reader: Reader) -> Iterator[tuple[str, Floats]]:
+    """Yields arrays of first alarms, changes and lengths, named by their cells in columns `by`."""
+    index = spellings.whole_numbers("a sample index, or empty for none", 0, optional=True)
+    wanted = {
+        "alarm": Wanted(["alarm"], index),
+        "change": Wanted(["change"], index),
+        "length": Wanted(["length"], spellings.whole_numbers("a number of samples, from 1 up", 1)),
+    } | {f"by {i}": Wanted([name], OPTIONAL_NAMES) for i, name in enumerate(by)}
+    table = reader.open(Origin(str(path), path), [column.name for column in wanted.values()])
+    keywords = [Keywords() for _ in by]
+    for cells in reader.read(table, wanted):
+        alarms, changes, lengths, *keys = cells.columns.values()
+        late = alarms >= lengths
+        problem = f"{alarms[late.argmax()]} is past the last index, {lengths[late.argmax()] - 1}"
+        cells.refuse(late, "alarm", problem)
+        outcomes = np.array([alarms, changes, lengths], np.float64)
+        if not by:
+            yield path.stem, outcomes
+            continue
+        numbers = np.array([known.number(key) for known, key in zip(keywords, keys, strict=True)])
+        texts = [[*known, ""] for known in keywords]
+        order = np.lexsort(numbers[::-1])
+        for rows in np.split(order, np.flatnonzero(np.diff(numbers[:, order]).any(axis=0)) + 1):
+            pairs = (f"{name}={texts[i][numbers[i, rows[0]]]}" for i, name in enumerate(by))
+            yield ", ".join(pairs), outcomes[:, rows]

@@ -1,28 +1,39 @@
-"""A table of incidents: each one's start, and optionally its end, stream, kind and id."""
+"""From a table of incidents to labels: reading it, and finding the streams that each one means."""
 
+import itertools
 import json
 import logging
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from kmstream.capacity import MAX_KINDS
 from kmstream.compiled import Bools, Ints
 from kmstream.inputs import spellings
-from kmstream.inputs.columns import Notation
-from kmstream.inputs.names import Names, letters
+from kmstream.inputs.names import Keywords, folded, is_pattern, letters, matching, plain
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
-from kmstream.inputs.reader import Reader
-from kmstream.inputs.scan import Wanted
-from kmstream.inputs.spellings import NO_TIME
+from kmstream.inputs.reader import Reader, TableRows, Wanted
+from kmstream.inputs.samples import CHANGED, NORMAL, Labels
+from kmstream.inputs.spellings import NO_TIME, OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
+from kmstream.runs.clock import NEVER
+from kmstream.runs.overlap import recoveries
 
 log = logging.getLogger(__name__)
 
 EVERY_STREAM = "*"
+# An incident's reach is the number of streams in whose data it lies, or else one of these.
+STRANGE = -2  # It names no stream of the data.
+_NO_LENGTH = -1  # It is a fault that ends where it starts.
 
-# What other tools call an incident's start and end, and then its stream.
+# Other tools have these names for an incident's start, its end, and then its stream.
 _EXPORTS = [
     ("time", "timeEnd", "tags"),
     ("opened_at", "resolved_at", "cmdb_ci"),
@@ -31,22 +42,23 @@ _EXPORTS = [
     ("created", "resolved"),
     ("fields.created", "fields.resolutiondate"),
 ]
+_SERIES_LABEL = re.compile(r'[{,]\s*([^\s{},="]+)\s*=\s*("(?:[^"\\]|\\["\\nrt]|\\u[\da-f]{4})*")')
 
 
 @dataclass(frozen=True)
 class IncidentColumns:
-    """Where none is named, the column has the field's own name, if the table has such a one."""
+    """Where no column is named, the one with the field's own name is taken, if there is one."""
 
     start: Sequence[str] = ()
     end: Sequence[str] = ()
-    stream: Sequence[str] = ()  # or EVERY_STREAM, in place of a column
+    stream: Sequence[str] = ()  # This may be EVERY_STREAM in place of a column.
     kind: Sequence[str] = ()
     id: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
-class IncidentRows:
-    """Times are microseconds. Where a cell or its column is absent, a text is empty."""
+class IncidentRows(TableRows):
+    """Places are indices or epoch microseconds. A text is empty if its cell or column is absent."""
 
     starts: Ints
     ends: Ints
@@ -54,13 +66,6 @@ class IncidentRows:
     streams: list[str]
     kinds: list[str]
     ids: list[str]
-    rows: Ints
-    table: InputTable
-    wanted: dict[str, Wanted]
-
-    def refuse(self, bad: Bools, key: str, problem: str) -> None:
-        if bad.any():
-            raise self.table.error(self.rows[bad.argmax()], self.wanted[key].name, problem)
 
 
 def read_incidents(
@@ -70,37 +75,45 @@ def read_incidents(
     reader: Reader,
     stream_aliases: Sequence[str] = (),
 ) -> IncidentRows:
-    """Starts and ends are times in this `notation`, or with none, sample indices."""
-    usual = [] if columns.start else [name for it in _EXPORTS for name in it[:2]]
-    named = [*(columns.start or ["start"]), *(columns.end or ["end"])]
-    table = reader.open(origin, list(dict.fromkeys(named + usual)))
-    if not columns.start and table.find("start") is None:
-        columns = _recognised(table, columns)
+    """Starts and ends are times in this `notation`. Without one they are sample indices."""
+    sought = [*(columns.start or ["start"]), *(columns.end or ["end"])]
+    if not columns.start:
+        sought += [name for export in _EXPORTS for name in export[:2]]
+    table = reader.open(origin, list(dict.fromkeys(sought)))
+    if not columns.start and not table.has("start"):
+        columns = _recognise_export(table, columns)
     wanted = _wanted(table, columns, notation, stream_aliases)
-    texts = ["kind", "id", "stream", *(key for key in wanted if key.startswith("stream "))]
-    names, parts = Names(), [np.zeros((3 + len(texts), 0), np.int64)]
-    for cells in reader.read(table, wanted):
-        read, none = cells.columns, np.full(len(cells.rows), -1)
-        numbers = [names.number(read[key]) if key in read else none for key in texts]
-        parts.append(np.array([cells.rows, read["start"], read.get("end", none), *numbers]))
-    rows, starts, ends, *numbers = np.concatenate(parts, axis=1)
-    kinds, ids, *tags = np.array([*names, ""], object)[np.array(numbers)].tolist()
-    streams = list(map(_joined, zip(*tags, strict=True)))
+    batches = list(reader.read(table, wanted))
+    rows = _concatenated(cells.rows for cells in batches)
+
+    def texts(role: str) -> list[str]:
+        if role not in wanted:
+            return [""] * len(rows)
+        return [plain(text) for cells in batches for text in cells.columns[role].to_pylist()]
+
+    starts = _concatenated(cells.columns["start"] for cells in batches)
+    ends, ended = np.full(len(rows), -1), np.zeros(len(rows), bool)
+    if "end" in wanted:
+        ends = _concatenated(cells.columns["end"] for cells in batches)
+        ended = ends != (NO_TIME if notation else -1)
+    if list(columns.end) == ["timeEnd"]:  # Grafana may leave out the end of a moment.
+        ends, ended = np.where(ended, ends, starts), np.ones_like(ended)
+    streams = texts("stream")
     if list(columns.stream) == [EVERY_STREAM]:
         streams = [EVERY_STREAM] * len(rows)
-    ended = (ends != (NO_TIME if notation else -1)) & ("end" in wanted)
-    if list(columns.end) == ["timeEnd"]:  # Grafana may leave it out of a moment.
-        ends, ended = np.where(ended, ends, starts), np.ones_like(ended)
-    return IncidentRows(starts, ends, ended, streams, kinds, ids, rows, table, wanted)
+    elif more_tags := [texts(role) for role in wanted if role.startswith("stream ")]:
+        streams = list(map(_as_one_cell, zip(streams, *more_tags, strict=True)))
+    kinds, ids = texts("kind"), texts("id")
+    return IncidentRows(table, wanted, rows, starts, ends, ended, streams, kinds, ids)
 
 
-def _recognised(table: InputTable, columns: IncidentColumns) -> IncidentColumns:
-    """By their letters alone, since `created_on` may be headed "Created On"."""
+def _recognise_export(table: InputTable, columns: IncidentColumns) -> IncidentColumns:
+    """Names are compared by their letters alone, since `created_on` may be headed "Created On"."""
     present = {letters(name): name for name in reversed(table.names)}
-    for usual in _EXPORTS:
-        start, end, *streams = (present.get(letters(name)) for name in usual)
-        if start and (ends := columns.end or ([end] if end else [])):
-            stream = columns.stream or list(filter(None, streams))[:1]
+    for export in _EXPORTS:
+        start, end, *streams = (present.get(letters(name), "") for name in export)
+        if start and (columns.end or end):
+            ends, stream = columns.end or [end], columns.stream or list(filter(None, streams))[:1]
             where = f", on the streams in {stream[0]!r}" if stream else ""
             log.info("%s: incidents last from %r to %r%s", table.title, start, ends[0], where)
             return replace(columns, start=[start], end=ends, stream=stream)
@@ -112,24 +125,240 @@ def _wanted(
     table: InputTable, columns: IncidentColumns, notation: Notation | None, aliases: Sequence[str]
 ) -> dict[str, Wanted]:
     if notation:
-        start, end = notation.times(), notation.times(optional=True)
+        start = spellings.times(notation.time_format, notation.timezone)
+        end = spellings.times(notation.time_format, notation.timezone, optional=True)
     else:
         index = f"a sample index (for times, give {option('time')})"
-        start, end = (spellings.whole_numbers(index, 0, or_none=x) for x in (False, True))
-    text, wanted = spellings.names(optional=True), {}
-    # A ticket's labels may each have a column, all with one name.
-    for name in table.set_apart(columns.stream[0]) if len(columns.stream) == 1 else ():
-        wanted[f"stream {name}"] = Wanted([name], text)
-    contents = {"start": start, "end": end, "stream": text, "kind": text, "id": text}
-    for key, content in contents.items():
-        guesses = [[key], aliases] if key == "stream" else [[key]]
-        present = [it for it in guesses if it and all(table.find(x) is not None for x in it)]
-        if (named := getattr(columns, key) or (present and present[0])) and [*named] != [
-            EVERY_STREAM
-        ]:
-            wanted[key] = Wanted(named, content)
+        start = spellings.whole_numbers(index, 0)
+        end = spellings.whole_numbers(index, 0, optional=True)
+    wanted = {}
+    if len(columns.stream) == 1:  # A ticket's tags may each have a column, all with one name.
+        for name in table.rename_repeats(columns.stream[0]):
+            wanted[f"stream {name}"] = Wanted([name], OPTIONAL_NAMES)
+    for role in "start", "end", "stream", "kind", "id":
+        names = getattr(columns, role)
+        if not names and table.has(role):
+            names = [role]
+        if not names and role == "stream" and all(map(table.has, aliases)):
+            names = aliases
+        if names and list(names) != [EVERY_STREAM]:
+            wanted[role] = Wanted(names, {"start": start, "end": end}.get(role, OPTIONAL_NAMES))
     return wanted
 
 
-def _joined(tags: tuple[str, ...]) -> str:
-    return json.dumps([it for it in tags if it]) if any(tags[1:]) else tags[0]
+def _concatenated(arrays: Iterable[Ints]) -> Ints:
+    return np.concatenate([np.zeros(0, np.int64), *arrays])
+
+
+def _as_one_cell(tags: tuple[str, ...]) -> str:
+    return json.dumps([tag for tag in tags if tag]) if any(tags[1:]) else tags[0]
+
+
+class StreamFinder:
+    """With `are_files`, a stream also answers to the end of its path, with or without extension.
+
+    A series such as `up{job="api"}` answers to `api`, `job=api`, `job:api` and `{job="api"}`.
+    """
+
+    def __init__(self, streams: Sequence[str], are_files: bool) -> None:
+        self.streams, self._are_files = streams, are_files
+        self._exact = {plain(name): number for number, name in enumerate(streams)}
+
+    def find(self, name: str) -> list[int]:
+        """Takes a name, a pattern, or a JSON list of those. A name in doubt raises ValueError."""
+        if name in self._exact:
+            return [self._exact[name]]
+        if streams := self._by_name.get(folded(name)):
+            if len(streams) > 1:
+                example = f"names look like {self.streams[streams[0]]!r}"
+                raise ValueError(f"several streams answer to this name; {example}")
+            return streams
+        if streams := self._by_label.get(folded(name)):
+            return streams
+        if (tags := _tags_in(name)) is not None:
+            hits = Counter(stream for tag in tags for stream in self.find(plain(str(tag))))
+            # Among series, ["prod", "pump-7"] is one pump, and not all that run in production.
+            least = max(hits.values(), default=0) if self._by_label else 1
+            return sorted(stream for stream, count in hits.items() if count >= least)
+        if self._by_label and (pairs := _series_labels(name)):
+            if metric := name.partition("{")[0].strip():
+                pairs.append(("__name__", metric))
+            fitting = (self._by_label.get(folded(f"{key}={value}"), ()) for key, value in pairs)
+            return sorted(set.intersection(*map(set, fitting)))
+        if is_pattern(name):
+            by_alias = self._by_name | self._by_label
+            aliases = list(by_alias)
+            fitting = (by_alias[aliases[i]] for i in matching(name, aliases))
+            return sorted(set().union(*fitting))
+        if near := self._by_letters.get(letters(name)):
+            raise ValueError(f"the data has no such stream; did you mean {near!r}?")
+        return []
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        aliases_of = _path_ends if self._are_files else lambda name: {name}
+        return _by_alias(self._exact.items(), aliases_of)
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[int]]:
+        return _by_alias(((name, i) for i, name in enumerate(self.streams)), _series_aliases)
+
+    @cached_property
+    def _by_letters(self) -> dict[str, str]:
+        """A name that differs only in its punctuation is suggested, but is not taken."""
+        meant = {alias: self.streams[streams[0]] for alias, streams in self._by_name.items()}
+        meant |= {alias: alias for alias in self._by_label}
+        return {key: name for alias, name in meant.items() if (key := letters(alias))}
+
+
+def _by_alias(
+    streams: Iterable[tuple[str, int]], aliases_of: Callable[[str], set[str]]
+) -> dict[str, list[int]]:
+    index = defaultdict(list)
+    for name, stream in streams:
+        for alias in set(map(folded, aliases_of(name))):
+            index[alias].append(stream)
+    return dict(index)
+
+
+def _path_ends(name: str) -> set[str]:
+    path, ends = Path(name).absolute(), {name}
+    for parts in path.parts, path.with_suffix("").parts:
+        ends |= {Path(*parts[i:]).as_posix() for i in range(len(parts))}
+    return ends
+
+
+def _series_aliases(name: str) -> set[str]:
+    pairs = _series_labels(name)
+    if not pairs:
+        return set()
+    pairs += [(key, re.sub(r":\d+$", "", value)) for key, value in pairs if key == "instance"]
+    aliases = {f"__name__={name.partition('{')[0]}"}
+    for key, value in pairs:
+        aliases |= {value, f"{key}={value}", f"{key}:{value}"}
+    return set(filter(folded, aliases))
+
+
+def _series_labels(name: str) -> list[tuple[str, str]]:
+    """
+    >>> _series_labels('flow{id="7", job="pumps"}')
+    [('id', '7'), ('job', 'pumps')]
+    """
+    pairs = _SERIES_LABEL.findall(name) if name.endswith("}") else []
+    return [(key, json.loads(value, strict=False)) for key, value in pairs]
+
+
+def _tags_in(cell: str) -> list[object] | None:
+    with suppress(ValueError, RecursionError):
+        if cell.startswith("["):
+            return list(json.loads(cell))
+    return None
+
+
+def _streams_of(incidents: IncidentRows, finder: StreamFinder) -> list[list[int]]:
+    if "stream" not in incidents.wanted and not any(incidents.streams):
+        if len(finder.streams) > 1 and len(incidents.rows):
+            raise ValueError(
+                f"{incidents.table.title} needs a column 'stream', since the data has "
+                f"{len(finder.streams):,} streams; name it with {option('incident_stream')}, or "
+                f"give {option('incident_stream', '*')} if each incident is on them all"
+            )
+        return [[0]] * len(incidents.rows)
+    by_name = {}
+    for name in dict.fromkeys(incidents.streams):
+        try:
+            by_name[name] = finder.find(name)
+        except ValueError as error:
+            incidents.refuse(np.array(incidents.streams) == name, "stream", str(error))
+    return [by_name[name] for name in incidents.streams]
+
+
+def strangers(incidents: IncidentRows, finder: StreamFinder) -> list[str]:
+    """Lists the plain names that no stream answers to, provided that some name is known."""
+    meant = _streams_of(incidents, finder)
+    unknown = {
+        folded(name): name
+        for name, streams in zip(incidents.streams, meant, strict=True)
+        if name and not streams and not is_pattern(name) and _tags_in(name) is None
+    }
+    return list(unknown.values()) if any(meant) else []
+
+
+def labels_of(
+    incidents: IncidentRows,
+    finder: StreamFinder,
+    span: tuple[Ints, Ints],
+    kinds: Keywords,
+    moments: bool,
+) -> Labels:
+    """Does `placed` and then `account_for`, for incidents that have just one set of streams."""
+    labels, reach = placed(incidents, finder, span, kinds, moments)
+    account_for(incidents, reach, finder.streams[0], moments)
+    return labels
+
+
+def placed(
+    incidents: IncidentRows,
+    finder: StreamFinder,
+    span: tuple[Ints, Ints],
+    kinds: Keywords,
+    moments: bool,
+) -> tuple[Labels, Ints]:
+    """Returns the labels, and each incident's reach. `span` has each stream's first and last place.
+
+    With `moments`, an incident that has no end, or ends where it starts, is a change alone.
+    """
+    starts, ends, meant = incidents.starts, incidents.ends, _streams_of(incidents, finder)
+    counts = np.array(list(map(len, meant)), np.int64)
+    known, ended = counts > 0, incidents.ended & ~(moments & (ends == starts))
+    problem = "the end (the first normal sample) must follow the start"
+    incidents.refuse(known & ended & (ends < starts), "end", problem)
+    usable = known & ~(ended & (ends == starts))
+    kind_numbers = kinds.numbers(np.where(usable, np.array(incidents.kinds, object), "").tolist())
+    incidents.refuse(kind_numbers >= MAX_KINDS, "kind", f"there can be at most {MAX_KINDS} kinds")
+
+    # From here on, the arrays have an entry for each stream of each usable incident.
+    which = np.repeat(np.arange(len(meant)), counts)
+    streams = np.fromiter(itertools.chain(*meant), np.int64)[usable[which]]
+    which = which[usable[which]]
+    starts, ends, ended = starts[which], ends[which], ended[which]
+    first, last = span
+    inside = (starts <= last[streams]) & ~(ended & (ends <= first[streams]))
+    reached = np.bincount(which[inside], minlength=len(meant))
+    reach = np.select([usable, known], [reached, _NO_LENGTH], STRANGE)
+
+    lasting, ends = ended | (not moments), np.where(ended, ends, NEVER)
+    recovered, at = recoveries(streams[lasting], starts[lasting], ends[lasting])
+    states = np.append(np.full(len(at), NORMAL), CHANGED + 1 + kind_numbers[which])
+    return Labels(np.append(recovered, streams), np.append(at, starts), states).in_order(), reach
+
+
+def account_for(incidents: IncidentRows, reach: Ints, example: str, moments: bool) -> None:
+    """Warns of incidents that found no place, or fails if none did. `example` names a stream."""
+    title, strange, outside = incidents.table.title, reach == STRANGE, reach == 0
+    if strange.all():
+        problem = f"the data has no such stream; names look like {example!r}. If each incident "
+        problem += f"is on all streams, give {option('incident_stream', '*')}"
+        incidents.refuse(strange, "stream", problem)
+    if strange.any():
+        names = list(map(repr, dict.fromkeys(itertools.compress(incidents.streams, strange))))
+        log.warning(
+            f"{strange.sum():,} of {len(reach):,} incidents are left out, as the data has no "
+            f"stream named {', '.join(names[:10])}{', …' if len(names) > 10 else ''}"
+        )
+    if (brief := reach == _NO_LENGTH).any():
+        advice = f"for changes that are moments, give {option('changes', 'shift')}"
+        if reach.max() < 0:
+            incidents.refuse(brief, "end", f"the end must follow the start; {advice}")
+        log.warning(f"{brief.sum():,} incidents end where they start, and are left out; {advice}")
+    if len(reach) and reach.max() < 1:
+        timed = incidents.wanted["start"].content.native == "time"
+        places = "times" if timed else f"sample indices, or give {option('time')}"
+        raise ValueError(
+            f"{title}: every incident lies outside the data; start and end are {places}"
+        )
+    if outside.any():
+        log.warning(f"{outside.sum():,} of {np.sum(~strange):,} incidents lie outside the data")
+    if "end" not in incidents.wanted and not moments:
+        advice = f"{option('incident_end')} names one"
+        log.warning(f"{title} has no column 'end', so no stream recovers; {advice}")

@@ -2,7 +2,6 @@
 
 import fnmatch
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -19,11 +18,10 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f\xad\u034f\u061c\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff]"
 )
-_LABEL = re.compile(r'[{,]\s*([^\s{},="]+)\s*=\s*("(?:[^"\\]|\\["\\nrt]|\\u[\da-f]{4})*")')
 
 
 def plain(name: str) -> str:
-    """A name without what people do not see in it.
+    """Returns a name without what people cannot see in it.
 
     >>> plain(" pump\\u00a0 7\\u200b")
     'pump 7'
@@ -45,28 +43,18 @@ def is_pattern(name: str) -> bool:
 
 
 def matching(pattern: str, names: Sequence[str]) -> list[int]:
-    """Where the names are that fit a pattern of * and ?. Brackets are text, as in "flow [l/s]"."""
+    """Finds the names that fit a pattern of * and ?. Brackets are text, as in "flow [l/s]"."""
     fits = re.compile(fnmatch.translate(folded(pattern).replace("[", "[[]"))).match
     return [i for i, name in enumerate(names) if fits(folded(name))]
 
 
-def labels_in(name: str) -> list[tuple[str, str]]:
-    """Of a name that is written as PromQL writes a series.
-
-    >>> labels_in('flow{id="7", job="pumps"}')
-    [('id', '7'), ('job', 'pumps')]
-    """
-    pairs = _LABEL.findall(name) if name.endswith("}") else []
-    return [(key, json.loads(value, strict=False)) for key, value in pairs]
-
-
 def twins(names: Sequence[str]) -> tuple[str, str] | None:
-    """Two names that differ only in letter case."""
-    if "".join(names).islower() or len(set(map(str.lower, names))) == len(names):
-        return None
+    """Finds two names that differ only in letter case."""
     firsts: dict[str, str] = {}
-    pairs = ((firsts.setdefault(name.lower(), name), name) for name in names)
-    return next((first, name) for first, name in pairs if first != name)
+    for name in names:
+        if (first := firsts.setdefault(name.lower(), name)) != name:
+            return first, name
+    return None
 
 
 class Names:
@@ -85,14 +73,14 @@ class Names:
 
     def numbers(self, names: list[str]) -> Ints:
         known = self._numbers
-        return np.array(
-            [known.setdefault(it, len(known) - 1) for it in self._spelled(names)], np.int64
-        )
+        numbers = [known.setdefault(name, len(known) - 1) for name in self._spelled(names)]
+        return np.array(numbers, np.int64)
 
     def _spelled(self, names: list[str]) -> Iterator[str]:
+        # A batch may have thousands of names, and for most `strip` does all that `plain` would.
         together = "".join(names)
-        simple = together.isascii() and together.isprintable() and "  " not in together
-        return map(str.strip if simple else plain, names)
+        is_simple = together.isascii() and together.isprintable() and "  " not in together
+        return map(str.strip if is_simple else plain, names)
 
 
 class Keywords(Names):

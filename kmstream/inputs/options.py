@@ -16,11 +16,10 @@ def option(name: str, value: str | int | None = None) -> str:
     ...     option("time_format", "dmy")
     '--time-format dmy'
     """
-    if _FLAGS.get():
-        return f"--{name.replace('_', '-')}" + (
-            "" if value is None else f" {shlex.quote(str(value))}"
-        )
-    return f"{name}=" + ("…" if value is None else repr(value))
+    if not _FLAGS.get():
+        return f"{name}=…" if value is None else f"{name}={value!r}"
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value is None else f"{flag} {shlex.quote(str(value))}"
 
 
 @contextmanager

@@ -1,18 +1,12 @@
-"""What a user gives as data, and the table that each part of it opens as."""
+"""Finds the files, data frames and URLs in what a user gives as data."""
 
 import glob
+import json
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
-
-import pyarrow as pa
-
-from kmstream.inputs.grafana import annotations
-from kmstream.inputs.grids import Csv, Workbook
-from kmstream.inputs.objects import JsonTable
-from kmstream.inputs.tables import Frame, InputTable, Parquet, Workspace
+from urllib.parse import parse_qsl, urlencode
 
 if TYPE_CHECKING:
     from narwhals.typing import IntoFrame
@@ -22,42 +16,19 @@ Data: TypeAlias = (
     "PathOrFrame | Sequence[PathOrFrame] | Iterator[PathOrFrame] | Mapping[str, PathOrFrame]"
 )
 
+_GRAFANA_PATH = "/api/annotations"
+_MOST_ANNOTATIONS = 50_000  # Unless it is given a limit, Grafana silently sends the newest 100.
+
 
 class Origin(NamedTuple):
-    """A file, a URL or a data frame. Without a column of streams, `name` is its stream's."""
+    """A file, a URL or a data frame. If no column names streams, `name` names its one stream."""
 
     name: str
     content: "Path | str | IntoFrame"
 
-    def open(self, wanted: Sequence[str], workspace: Workspace) -> InputTable:
-        """Tells a file's format from its first bytes, and finds the header with these names."""
-        if isinstance(self.content, str):
-            table = JsonTable(annotations(self.content, workspace.scratch), wanted, workspace)
-            table.title = self.name
-            return table
-        if not isinstance(path := self.content, Path):
-            return Frame(self.name, path, wanted, workspace.connection)
-        if not path.is_file():
-            book, _, sheet = path.name.partition("#")
-            if book and sheet and path.with_name(book).is_file():
-                return Workbook(path.with_name(book), sheet, wanted, workspace)
-            path.stat()
-            # A pipe could not be read a second time, after its header.
-            raise ValueError(f"{path} is not a regular file; name CSV, Parquet or JSON lines files")
-        with pa.input_stream(path) as stream:
-            start = stream.read(4096)
-        if start.startswith(b"PAR1"):
-            return Parquet(path, workspace.connection)
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            return Workbook(path, None, wanted, workspace)
-        suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-        if re.match(rb"(\[\s*)?{", start.lstrip()) or suffixes & {".json", ".jsonl", ".ndjson"}:
-            return JsonTable(path, wanted, workspace)
-        return Csv(path, wanted, workspace)
-
     @property
     def identity(self) -> Path | str:
-        """The same for two names of one file."""
+        """Two names of one file have the same identity."""
         return self.content.resolve() if isinstance(self.content, Path) else self.name
 
 
@@ -71,25 +42,56 @@ def origin(given: PathOrFrame, title: str) -> Origin:
 
 
 def origins(data: Data, title: str) -> list[Origin]:
-    """One for each table, with patterns such as "pumps/*.csv" expanded."""
+    """Returns an origin for each table, with patterns such as "pumps/*.csv" expanded."""
     if isinstance(data, Mapping):
-        if any(isinstance(it, list) for it in data.values()):
+        if any(isinstance(table, list) for table in data.values()):
             raise TypeError(f"{title} is a dict of columns; make it a data frame")
-        found = [Origin(str(name), origin(it, title).content) for name, it in data.items()]
+        tables = [Origin(str(name), origin(table, title).content) for name, table in data.items()]
     elif isinstance(data, Sequence | Iterator) and not isinstance(data, str):
-        found = [x for i, it in enumerate(data) for x in _matches(origin(it, f"{title}[{i}]"))]
+        given = (origin(table, f"{title}[{i}]") for i, table in enumerate(data))
+        tables = [table for pattern in given for table in _expanded(pattern)]
     else:
-        found = _matches(origin(data, title))
-    if not found:
+        tables = _expanded(origin(data, title))
+    if not tables:
         raise ValueError(f"{title} holds no file or table")
     unique: dict[Path | str, Origin] = {}
-    for each in found:  # patterns that overlap must not count a file twice
-        unique.setdefault(each.identity, each)
+    for table in tables:  # Patterns that overlap must not count a file twice.
+        unique.setdefault(table.identity, table)
     return list(unique.values())
 
 
-def _matches(given: Origin) -> list[Origin]:
-    if not isinstance(given.content, Path) or given.content.exists():
-        return [given]
-    paths = sorted(glob.glob(given.name, recursive=True))  # noqa: PTH207 (it may be absolute)
-    return [origin(path, path) for path in paths] or [given]
+def _expanded(pattern: Origin) -> list[Origin]:
+    if not isinstance(pattern.content, Path) or pattern.content.exists():
+        return [pattern]
+    paths = sorted(glob.glob(pattern.name, recursive=True))  # noqa: PTH207 (it may be absolute)
+    return [origin(path, path) for path in paths] or [pattern]
+
+
+def download_annotations(url: str, folder: Path) -> Path:
+    """Saves the annotations that people made in Grafana, and that pass the URL's own filters."""
+    from kmstream.remote.access import authorization, secret
+    from kmstream.remote.http import Endpoint
+
+    address, _, query = url.partition("?")
+    if not address.endswith(_GRAFANA_PATH):
+        raise ValueError(
+            f"the only URL that can be read is Grafana's, which ends in {_GRAFANA_PATH}"
+        )
+    filters = [(key, value) for key, value in parse_qsl(query) if key not in ("limit", "type")]
+    query = urlencode([*filters, ("type", "annotation"), ("limit", _MOST_ANNOTATIONS)])
+    reply = Endpoint(address, authorization(secret("KMSTREAM_GRAFANA_TOKEN"))).request(f"?{query}")
+    if reply.status != 200:
+        advice = "; put a token in KMSTREAM_GRAFANA_TOKEN" if reply.status in (401, 403) else ""
+        raise ValueError(f"Grafana answers HTTP {reply.status}{advice}")
+    try:
+        annotations = json.loads(reply.body)
+    except (ValueError, RecursionError):
+        annotations = None
+    if not isinstance(annotations, list):
+        raise ValueError("the URL does not answer as Grafana does")
+    if not 0 < len(annotations) < _MOST_ANNOTATIONS:
+        amount = f"{_MOST_ANNOTATIONS:,} or more annotations" if annotations else "no annotation"
+        raise ValueError(f"Grafana has {amount} that pass the URL's tags, from and to")
+    path = folder / "annotations.json"
+    path.write_text(json.dumps(annotations), "ascii")
+    return path

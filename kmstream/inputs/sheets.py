@@ -12,23 +12,24 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-_MEMORY, _MEMORY_PER_BYTE = 2**28, 200  # bytes, and so many more for each byte of the file
-_SECONDS, _SECONDS_PER_BYTE = 10, 5e-6  # of the processor
+# The child's bounds are a base, and so much more for each byte of the file.
+_MEMORY, _MEMORY_PER_BYTE = 2**28, 200
+_SECONDS, _SECONDS_PER_BYTE = 10, 5e-6
 _MOST_SHEETS_LEFT_OUT = 8
-_BATCH = 2**14  # cells
-_REFUSED = 3  # the child's exit code
-# As Python, Rust and calamine say it.
+_BATCH_CELLS = 2**14
+_REFUSED = 3  # The child exits with this code after it has printed why.
+# Python, Rust and calamine each have their own words for a lack of memory.
 _OUT_OF_MEMORY = "MemoryError", "memory allocation of", "Cell limit exceeded"
 
 
 class Sheet(NamedTuple):
     name: str
-    copy: Path | None  # of its rows; None if it is too large
+    copy: Path | None  # This file has its rows, unless the sheet is too large.
 
     def rows(self) -> Iterator[list[str]]:
         assert self.copy
@@ -38,9 +39,9 @@ class Sheet(NamedTuple):
 
 
 def read_sheets(path: Path, only: str | None, head: int, scratch: Path) -> list[Sheet]:
-    """The sheet that is named, or else all. If there are several, just `head` rows of each."""
+    """Reads the sheet that is named, or else all. Of several, it reads only `head` rows each."""
     folder, sheets = Path(tempfile.mkdtemp(dir=scratch)), list[Sheet]()
-    while True:
+    while True:  # If a sheet is too large, a new child goes on with the next.
         has_ended = _run_child(path, only, head, len(sheets), folder)
         if not (folder / "names").exists():
             raise too_large(path, "the workbook")
@@ -109,7 +110,7 @@ def _bound_this_process(path: Path) -> None:
 
 
 def _copy_sheets(path: Path, only: str | None, head: int, first: int, folder: Path) -> None:
-    """Writes the sheets' names, and then each one's rows to a file that is named once whole."""
+    """Writes the sheets' names, and then their rows. A file gets its name once it is whole."""
     import python_calamine as calamine
 
     _bound_this_process(path)
@@ -121,16 +122,15 @@ def _copy_sheets(path: Path, only: str | None, head: int, first: int, folder: Pa
         (folder / "names").write_bytes(pickle.dumps(names))
         for number, name in enumerate(names[first:], first):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-            every = sheet.iter_rows(preserve_errors=True) if sheet.start else ()
-            rows: Iterator[Sequence[object]] = itertools.islice(
-                every, head if len(names) > 1 else None
-            )
-            size = 1 + _BATCH // (sheet.width + 1)
+            rows: Iterable[Sequence[object]]
+            rows = sheet.iter_rows(preserve_errors=True) if sheet.start else ()
+            rows = itertools.islice(rows, head if len(names) > 1 else None)
+            size = 1 + _BATCH_CELLS // (sheet.width + 1)
             with (folder / "part").open("wb") as file:
                 while batch := [list(map(_text, row)) for row in itertools.islice(rows, size)]:
                     pickle.dump(batch, file)
             (folder / "part").rename(folder / str(number))
-            del sheet, every, rows  # to make room for the next
+            del sheet, rows  # The next sheet may need this one's memory.
 
 
 def _text(cell: object) -> str:

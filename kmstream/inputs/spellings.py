@@ -5,89 +5,130 @@ one both read a cell, they agree, so the reader may start with the first and cha
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from kmstream.inputs.options import option
 from kmstream.inputs.sql import literal
+from kmstream.runs.clock import parse_length
 
+Moment = str | datetime | timedelta
+
+NO_READING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none")
+NO_TIME = -(2**62)
+
+# All SQL here is a template, in which the reader puts a column's name for {cell}.
 _TEXT = "CAST({cell} AS VARCHAR)"
-_EXACT_TIMES = "TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS", "INTERVAL"  # they need no zone
+_WORD = f"lower(trim({_TEXT}))"
+_DOUBLE = "try_cast({cell} AS DOUBLE)"
+BLANK = f"({{cell}} IS NULL OR trim({_TEXT}) = '')"
+
+_ZONED_TYPES = "TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS", "INTERVAL"
 _WITH_UNIT = re.compile(
     r"([$€£])?\s*[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*((?:[^\W\d]|[°%€])[^\s\\]*)?"
 )
-_WORD = f"lower(trim({_TEXT}))"
-NO_READING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none")
-BLANK = f"({{cell}} IS NULL OR trim({_TEXT}) = '')"
 
 
-def _text(text: str) -> str:
-    """As an SQL literal in a template."""
+@dataclass(frozen=True)
+class Notation:
+    """What the user has said about how cells are written, since a table cannot always tell."""
+
+    decimal: str | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+    missing: Sequence[str] = ()  # cells that mean no reading
+    normal: Sequence[str] = ()  # labels that mean normal
+
+    def moment(self, keyword: str, given: Moment, now: int) -> int:
+        """Reads an option as epoch microseconds. It is a time, or a length before `now`."""
+        try:
+            at = datetime.fromisoformat(str(given))
+        except ValueError:
+            with suppress(ValueError):
+                if isinstance(given, timedelta) or not str(given).replace(".", "").isdecimal():
+                    return now - round(parse_length(given, "time") * 1e6)
+            example = "such as 2024-03-01 or '2024-03-01 08:00', or a length such as 30d"
+            raise ValueError(f"{option(keyword)} needs a time {example}, not {given!r}") from None
+        try:
+            zone = at.tzinfo or (ZoneInfo(self.timezone) if self.timezone else UTC)
+        except KeyError:
+            raise ValueError(f"{option('timezone', self.timezone)} names no zone") from None
+        return round(at.replace(tzinfo=zone).timestamp() * 1e6)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    sql: str  # This reads a cell, or gives NULL.
+    choice: str = ""  # An option picks the spelling by this, where a file could mean another.
+    zoned: bool = False  # If so, its times are absolute and not local.
+    unit: str = ""  # This stands beside each of its numbers.
+
+
+def _quoted(text: str) -> str:
     return literal(text).replace("{", "{{").replace("}", "}}")
 
 
 def _among(words: Sequence[str]) -> str:
-    return f"{_WORD} IN ({', '.join(_text(word.strip().lower()) for word in words)})"
+    return f"{_WORD} IN ({', '.join(_quoted(word.strip().lower()) for word in words)})"
 
 
 def _empty(missing: Sequence[str] = ()) -> str:
     return f"({{cell}} IS NULL OR {_among([*NO_READING, *missing])})"
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """`sql` reads `{cell}`, or gives NULL. `choice` picks it where a file could mean another."""
-
-    sql: str
-    choice: str = ""
-    zoned: bool = False  # for times: whether they are fixed without a zone being given
-    unit: str = ""  # for numbers: what stands beside each
+def _matches(pattern: str) -> str:
+    return f"regexp_full_match({_TEXT}, {_quoted(pattern)})"
 
 
 @dataclass(frozen=True)
 class Content:
-    """What a column holds. An empty cell gives the SQL `default`; without one it is an error."""
+    """What a column holds, and the spellings that it may have."""
 
-    expected: str
+    expected: str  # An error says that a cell "is not" this.
     spellings: tuple[Spelling, ...]
-    default: str | None = None
-    empty: str = _empty()
-    native: Literal["number", "time", None] = None
-    option: str = ""  # the one that chooses among the spellings
-    advice: Callable[[str], str] = lambda cell: ""  # for a cell that cannot be read
+    default: str | None = None  # An empty cell gives this SQL. With None it is an error.
+    empty: str = _empty()  # This SQL tells whether a cell is empty.
+    native: Literal["number", "time", None] = None  # A typed table may hold these as they are.
+    option: str = ""  # This option chooses among the spellings.
+    advice: Callable[[str], str] = lambda cell: ""  # This ends the error about a bad cell.
 
     def spellings_for(self, sql_type: str) -> tuple[Spelling, ...]:
-        """A typed table's own numbers and times need no reading."""
+        """A typed table's own numbers and times need no parsing."""
         if self.native == "number" and sql_type in ("DOUBLE", "FLOAT", "BIGINT", "INTEGER"):
             return (Spelling("CAST({cell} AS DOUBLE)"),)
-        if self.native == "time" and sql_type in _EXACT_TIMES:
+        if self.native == "time" and sql_type in _ZONED_TYPES:
             cell = "{cell}::TIMESTAMPTZ" if sql_type == "TIMESTAMPTZ_NS" else "{cell}"
             return (Spelling(_microseconds(cell), zoned=True),)
         return self.spellings
 
     def with_unit_of(self, cell: str) -> list[Spelling]:
-        """For numbers that all have this cell's unit: 1.2 s is not read beside 900 ms."""
-        if self.native != "number" or not (found := _WITH_UNIT.fullmatch(cell.strip())):
+        """These spellings need this cell's unit in every cell, as 1.2 s is not below 900 ms."""
+        match = _WITH_UNIT.fullmatch(cell.strip())
+        if self.native != "number" or not match or not any(match.groups()):
             return []
-        before, after = found.groups("")
-        pattern = (
-            rf"^\s*{re.escape(before)}\s*([-+]?[\d.,]+(?:[eE][-+]?\d+)?)[\s\pZ]*\Q{after}\E\s*$"
-        )
-        bare = f"nullif(regexp_extract({_TEXT}, {_text(pattern)}, 1), '')"
-        spellings = self.spellings if before or after else ()
+        before, after = match.groups("")
+        number = r"([-+]?[\d.,]+(?:[eE][-+]?\d+)?)"
+        pattern = rf"^\s*{re.escape(before)}\s*{number}[\s\pZ]*\Q{after}\E\s*$"
+        bare = f"nullif(regexp_extract({_TEXT}, {_quoted(pattern)}, 1), '')"
         return [
-            replace(it, sql=it.sql.replace("{cell}", bare), unit=before + after) for it in spellings
+            replace(spelling, sql=spelling.sql.replace("{cell}", bare), unit=before + after)
+            for spelling in self.spellings
         ]
 
 
-def _matches(pattern: str) -> str:
-    return f"regexp_full_match({_TEXT}, {_text(pattern)})"
+def _decimal_comma(decimals: str) -> Spelling:
+    """`decimals` is the pattern that must follow thousands that are parted by points."""
+    fits = _matches(r"[^.]*|\s*[-+]?[1-9]\d{0,2}(\.\d{3})+" + decimals + r"\s*")
+    pointed = f"translate({_TEXT}, ',.\u00a0\u202f', '.')"
+    return Spelling(f"CASE WHEN {fits} THEN try_cast({pointed} AS DOUBLE) END", "comma")
 
 
-_DOUBLE = "try_cast({cell} AS DOUBLE)"
+# True and false are numbers too, since binary detectors take them.
 _DECIMAL_POINT = Spelling(
-    # Binary detectors take true and false.
     f"coalesce({_DOUBLE}, CASE {_WORD} WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
 )
 _GROUPED = _matches(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*")
@@ -95,61 +136,48 @@ _THOUSANDS_COMMAS = Spelling(
     f"try_cast(CASE WHEN {_GROUPED} THEN replace({_TEXT}, ',', '') ELSE {_TEXT} END AS DOUBLE)",
     "point",
 )
-
-
-def _decimal_comma(decimals: str) -> Spelling:
-    """`decimals` is what must follow thousands that are parted by points."""
-    fits = _matches(r"[^.]*|\s*[-+]?[1-9]\d{0,2}(\.\d{3})+" + decimals + r"\s*")
-    pointed = f"translate({_TEXT}, ',.\u00a0\u202f', '.')"
-    return Spelling(f"CASE WHEN {fits} THEN try_cast({pointed} AS DOUBLE) END", "comma")
-
-
-# Unasked, a bare 1.234 is refused: beside decimal commas it could be either.
+# This refuses a bare 1.234, which beside decimal commas could be 1234 or a stray decimal point.
 _DECIMAL_COMMA = _decimal_comma(r",\d*")
+_NUMBERS = {  # by the option `decimal`
+    None: (_DECIMAL_POINT, _THOUSANDS_COMMAS, _DECIMAL_COMMA),
+    "point": (_DECIMAL_POINT, _THOUSANDS_COMMAS),
+    "comma": (_decimal_comma(r"(,\d*)?"),),
+}
 
 
 def numbers(decimal: str | None = None, missing: Sequence[str] = ()) -> Content:
-    spellings = {
-        None: (_DECIMAL_POINT, _THOUSANDS_COMMAS, _DECIMAL_COMMA),
-        "point": (_DECIMAL_POINT, _THOUSANDS_COMMAS),
-        "comma": (_decimal_comma(r"(,\d*)?"),),
-    }
-    if decimal not in spellings:
+    """An empty cell is read as NaN."""
+    if decimal not in _NUMBERS:
         raise ValueError(f"{option('decimal')} must be 'point' or 'comma', not {decimal!r}")
-
-    def advice(cell: str) -> str:
-        is_word = cell.strip() and not any(map(str.isdigit, cell.replace("/0", "")))
-        if re.fullmatch(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*", cell):
-            return f"; if its point parts thousands, give {option('decimal', 'comma')}"
-        return f"; if it means no reading, give {option('missing', cell)}" if is_word else ""
-
-    nan = "'NaN'::DOUBLE"
-    return Content(
-        "a number", spellings[decimal], nan, _empty(missing), "number", "decimal", advice
-    )
+    spellings, nan = _NUMBERS[decimal], "'NaN'::DOUBLE"
+    return Content("a number", spellings, nan, _empty(missing), "number", "decimal", _number_advice)
 
 
-def whole_numbers(expected: str, least: int, *, or_none: bool = False) -> Content:
-    """With `or_none`, an empty cell, -1 and infinity are all -1."""
-    ungrouped = _THOUSANDS_COMMAS.sql
-    spellings = tuple(
-        Spelling(
-            f"CASE WHEN {x} BETWEEN {least} AND 9e15 AND {x} = floor({x}) THEN {x}::BIGINT "
-            + (f"WHEN {x} IN (-1, 'inf'::DOUBLE) THEN -1 END" if or_none else "END")
-        )
-        for x in (_DOUBLE, ungrouped)
-    )
-    return Content(expected, spellings, "-1" if or_none else None)
+def _number_advice(cell: str) -> str:
+    if re.fullmatch(r"\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*", cell):
+        return f"; if its point parts thousands, give {option('decimal', 'comma')}"
+    is_word = cell.strip() and not any(map(str.isdigit, cell.replace("/0", "")))  # as #DIV/0! is
+    return f"; if it means no reading, give {option('missing', cell)}" if is_word else ""
+
+
+def whole_numbers(expected: str, least: int, *, optional: bool = False) -> Content:
+    """If they are optional, then an empty cell, -1 and infinity are all read as -1."""
+    spellings = []
+    for number in (_DOUBLE, _THOUSANDS_COMMAS.sql):
+        is_whole = f"{number} BETWEEN {least} AND 9e15 AND {number} = floor({number})"
+        none = f"WHEN {number} IN (-1, 'inf'::DOUBLE) THEN -1" if optional else ""
+        spellings.append(Spelling(f"CASE WHEN {is_whole} THEN {number}::BIGINT {none} END"))
+    return Content(expected, tuple(spellings), "-1" if optional else None)
 
 
 def labels(normal: Sequence[str] = (), missing: Sequence[str] = ()) -> Content:
-    """1 while changed, 0 while normal, and -1 for an empty cell."""
+    """A label is read as 1 while changed, as 0 while normal, and as -1 if its cell is empty."""
     sql = f"""coalesce(
         CASE {_DOUBLE} WHEN 0 THEN 0 WHEN 1 THEN 1 END,
         CASE WHEN {_WORD} IN ('true', 't', 'yes', 'y', 'on', '1,0', '1,00') THEN 1
              WHEN {_WORD} IN ('false', 'f', 'no', 'n', 'off', '0,0', '0,00') THEN 0 END)"""
     if normal:
-        numbers = ", ".join(f"try_cast({_text(word)} AS DOUBLE)" for word in normal)
+        numbers = ", ".join(f"try_cast({_quoted(word)} AS DOUBLE)" for word in normal)
         is_normal = f"{_among(normal)} OR {_DECIMAL_POINT.sql} IN ({numbers})"
         sql = f"CASE WHEN {is_normal} THEN 0 WHEN NOT {_empty(missing)} THEN 1 END"
     return Content(
@@ -161,12 +189,9 @@ def labels(normal: Sequence[str] = (), missing: Sequence[str] = ()) -> Content:
     )
 
 
-def names(*, optional: bool = False) -> Content:
-    sql = _TEXT if optional else f"nullif({_TEXT}, '')"
-    return Content("a name", (Spelling(sql),), "''" if optional else None, BLANK)
+NAMES = Content("a name", (Spelling(f"nullif({_TEXT}, '')"),), None, BLANK)
+OPTIONAL_NAMES = Content("a name", (Spelling(_TEXT),), "''", BLANK)
 
-
-NO_TIME = -(2**62)
 _HOURS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S"]
 _DATES = {
     "dmy": [f"%d{mark}%m{mark}{year}" for year in ("%y", "%Y") for mark in "/.-"],
@@ -174,15 +199,85 @@ _DATES = {
     "ymd": ["%Y.%m.%d", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"]
     + [f"%d{mark}%b{mark}{year}" for year in ("%y", "%Y") for mark in " -/"],
 }
-# Microseconds in a unit, and the numbers that are taken for it unasked.
-_UNITS = {
+# Each unit of epoch time has its microseconds, and the range of numbers that suggests it.
+_EPOCH_UNITS = {
     "s": (1e6, -1e10, 1e10),
     "ms": (1e3, 1e11, 1e13),
     "us": (1, 1e14, 1e16),
     "ns": (1e-3, 1e17, 1e19),
 }
-_FORMS = (*_DATES, *_UNITS, "spreadsheet")
-_SPREADSHEET_DAYS = (36526, 51136)  # the years 2000 to 2039
+_FORMS = (*_DATES, *_EPOCH_UNITS, "spreadsheet")
+_SPREADSHEET_DAYS = "36526 AND 51136"  # the years 2000 to 2039
+
+# A cast to TIMESTAMP would silently drop an offset. LIKE spares most cells the slow regex.
+_HAS_ZONE = (
+    "(CASE WHEN typeof({cell}) != 'VARCHAR' THEN false "
+    f"WHEN {_TEXT} LIKE '_____________:__:__' THEN false "
+    f"ELSE regexp_matches({_TEXT}, ':[0-9.]+ ?[-+A-Za-z]') END)"
+)
+
+
+def times(form: str | None = None, zone: str | None = None, *, optional: bool = False) -> Content:
+    """Times are read as epoch microseconds. `form` and `zone` settle what a file leaves open."""
+    if form not in (None, *_FORMS) and "%" not in str(form):
+        known = f"{', '.join(_FORMS)} or a strptime pattern"
+        raise ValueError(f"{option('time_format')} must be {known}, not {form!r}")
+    example = option("time_format", "%d.%m.%Y %H:%M")
+    return Content(
+        "a time",
+        (*_written_times(form, zone), *_counted_times(form, zone)),
+        f"{NO_TIME}::BIGINT" if optional else None,
+        native="time",
+        option="time_format",
+        advice=lambda cell: f"; give its pattern, as in {example}" if cell.strip() else "",
+    )
+
+
+def _written_times(form: str | None, zone: str | None) -> Iterator[Spelling]:
+    if form and "%" in form:
+        moment = f"try_strptime(trim({_TEXT}), {_quoted(form)})"
+        if "%z" in form.lower():
+            yield Spelling(_microseconds(moment), form, zoned=True)
+        else:
+            yield _local(moment, zone, form)
+    yield _local("try_cast({cell} AS TIMESTAMP)", zone, "", f"NOT {_HAS_ZONE}")
+    with_zone = _microseconds(f"try_cast({_TEXT} AS TIMESTAMPTZ)")
+    yield Spelling(f"CASE WHEN {_HAS_ZONE} THEN {with_zone} END", zoned=True)
+    for order, dates in _DATES.items():
+        if form in (None, order) or order == "ymd":
+            yield _local(_date_and_hour(dates), zone, order)
+    if form in (None, "ymd"):
+        yield _local(_date_and_hour(["%y-%m-%d"]), zone, "ymd")
+        digits = f"try_strptime({_TEXT}, ['%Y%m%d', '%Y%m%d%H%M%S'])"
+        yield _local(digits, zone, "ymd", _matches(r"(19|20)\d{6}(\d{6})?"))
+
+
+def _counted_times(form: str | None, zone: str | None) -> Iterator[Spelling]:
+    """Yields the spellings of times that are numbers: epoch times, and a spreadsheet's days."""
+    # Whole numbers fit both ways to write decimals, and the first of two that agree is taken.
+    for number in (_DOUBLE, _DECIMAL_COMMA.sql):
+        for unit, (size, low, high) in _EPOCH_UNITS.items():
+            count = _in_range(f"try_cast({number} * {size} AS BIGINT)")
+            if form == unit:
+                yield Spelling(count, unit, zoned=True)
+            elif form not in (*_EPOCH_UNITS, "spreadsheet"):
+                # A form for dates leaves numbers open: the incidents may be written another way.
+                fits = f"{number} BETWEEN {max(low, 1e9) if form else low} AND {high}"
+                yield Spelling(f"CASE WHEN {fits} THEN {count} END", unit, zoned=True)
+        if form in (None, "spreadsheet"):
+            # Spreadsheets keep times to the millisecond, and count days from 30 December 1899.
+            moment = f"try(epoch_ms(try_cast(({number} - 25569) * 864e5 AS BIGINT)))"
+            fits = "true" if form else f"{number} BETWEEN {_SPREADSHEET_DAYS}"
+            yield _local(moment, zone, "spreadsheet", fits)
+
+
+def _date_and_hour(dates: Sequence[str]) -> str:
+    return f"try_strptime(trim({_TEXT}), {[date + hour for date in dates for hour in _HOURS]})"
+
+
+def _local(moment: str, zone: str | None, choice: str, fits: str = "true") -> Spelling:
+    placed = f"timezone({literal(zone)}, {moment})" if zone else moment
+    return Spelling(f"CASE WHEN {fits} THEN {_microseconds(placed)} END", choice, zone is not None)
 
 
 def _microseconds(moment: str) -> str:
@@ -190,69 +285,5 @@ def _microseconds(moment: str) -> str:
 
 
 def _in_range(count: str) -> str:
-    """NULL outside about the years 1650 to 2280. BETWEEN would work `count` out three times."""
+    """Gives NULL outside about the years 1650 to 2280. BETWEEN would compute `count` thrice."""
     return f"try_cast({count} AS DECIMAL(16, 0))::BIGINT"
-
-
-def times(form: str | None = None, zone: str | None = None, *, optional: bool = False) -> Content:
-    """Microseconds since 1970. `form` settles what a file leaves open, and `zone` local times."""
-
-    if form not in (None, *_FORMS) and "%" not in str(form):
-        known = f"{', '.join(_FORMS)} or a strptime pattern"
-        raise ValueError(f"{option('time_format')} must be {known}, not {form!r}")
-
-    def local(moment: str, choice: str, when: str = "true") -> Spelling:
-        placed = f"timezone({literal(zone)}, {moment})" if zone else moment
-        sql = f"CASE WHEN {when} THEN {_microseconds(placed)} END"
-        return Spelling(sql, choice, zoned=zone is not None)
-
-    # A cast to TIMESTAMP would drop an offset without a word. LIKE is the quick way out.
-    has_zone = (
-        "(CASE WHEN typeof({cell}) != 'VARCHAR' THEN false "
-        f"WHEN {_TEXT} LIKE '_____________:__:__' THEN false "
-        f"ELSE regexp_matches({_TEXT}, ':[0-9.]+ ?[-+A-Za-z]') END)"
-    )
-    spellings = [
-        local("try_cast({cell} AS TIMESTAMP)", "", f"NOT {has_zone}"),
-        Spelling(
-            f"CASE WHEN {has_zone} THEN {_microseconds(f'try_cast({_TEXT} AS TIMESTAMPTZ)')} END",
-            zoned=True,
-        ),
-    ]
-    if form and "%" in form:
-        moment = f"try_strptime(trim({_TEXT}), {_text(form)})"
-        zoned = Spelling(_microseconds(moment), form, zoned=True)
-        spellings.insert(0, zoned if "%z" in form.lower() else local(moment, form))
-    for order, dates in _DATES.items():
-        if form in (None, order) or order == "ymd":
-            formats = [date + hour for date in dates for hour in _HOURS]
-            spellings.append(local(f"try_strptime(trim({_TEXT}), {formats})", order))
-    if form in (None, "ymd"):
-        formats = ["%y-%m-%d" + hour for hour in _HOURS]
-        spellings.append(local(f"try_strptime(trim({_TEXT}), {formats})", "ymd"))
-        digits = f"try_strptime({_TEXT}, ['%Y%m%d', '%Y%m%d%H%M%S'])"
-        spellings.append(local(digits, "ymd", _matches(r"(19|20)\d{6}(\d{6})?")))
-    for number in (_DOUBLE, _DECIMAL_COMMA.sql):
-        # Whole numbers fit both, and the first of two spellings that agree is taken.
-        for unit, (size, low, high) in _UNITS.items():
-            count = _in_range(f"try_cast({number} * {size} AS BIGINT)")
-            # A form for dates leaves numbers open: the incidents may be written another way.
-            when = f"{number} BETWEEN {max(low, 1e9) if form else low} AND {high}"
-            if form == unit or form not in (*_UNITS, "spreadsheet"):
-                sql = count if form == unit else f"CASE WHEN {when} THEN {count} END"
-                spellings.append(Spelling(sql, unit, zoned=True))
-        if form in (None, "spreadsheet"):
-            # Spreadsheets keep times to the millisecond, and count days from 30 December 1899.
-            moment = f"try(epoch_ms(try_cast(({number} - 25569) * 864e5 AS BIGINT)))"
-            when = "{} BETWEEN {} AND {}".format(number, *_SPREADSHEET_DAYS)
-            spellings.append(local(moment, "spreadsheet", "true" if form else when))
-    default = f"{NO_TIME}::BIGINT" if optional else None
-    example = option("time_format", "%d.%m.%Y %H:%M")
-    return Content(
-        "a time",
-        tuple(spellings),
-        default,
-        native="time",
-        option="time_format",
-        advice=lambda cell: f"; give its pattern, as in {example}" if cell.strip() else "",
-    )

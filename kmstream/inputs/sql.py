@@ -26,7 +26,7 @@ def connect(scratch: Path) -> Connection:
             "autoinstall_known_extensions": False,
         }
     )
-    connection.execute("SET streaming_buffer_size = '32MB'")  # to read ahead of Python
+    connection.execute("SET streaming_buffer_size = '32MB'")  # DuckDB can then read ahead.
     with suppress(duckdb.InvalidInputException):  # A notebook with no ipywidgets refuses this.
         connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return connection
@@ -34,24 +34,24 @@ def connect(scratch: Path) -> Connection:
 
 @contextmanager
 def spilling(connection: Connection, width: int) -> Iterator[None]:
-    """Makes a sort of this many columns go to disk early. Reading holds only what it must."""
+    """Makes a sort of this many columns go to disk early. Plain reading needs no such limit."""
     connection.execute(f"SET memory_limit = '{_THREADS * (192 + 2 * width)}MB'")
     yield
     connection.execute("RESET memory_limit")
 
 
-def records(connection: Connection, query: str, width: int) -> Iterator[pa.RecordBatch]:
-    """The query's rows as Arrow batches, of a size that suits this many columns."""
+def batches(connection: Connection, query: str, width: int) -> Iterator[pa.RecordBatch]:
+    """Yields the query's rows, in batches of a size that suits this many columns."""
     size = min(max(2**20 // width, 2**12), MOST_ROWS)
-    with connection.sql(query).to_arrow_reader(size) as batches:
-        yield from batches
+    with connection.sql(query).to_arrow_reader(size) as reader:
+        yield from reader
 
 
 def to_numpy(column: pa.Array) -> Any:
-    """Text stays in Arrow."""
+    """Converts a column of numbers. A column of text stays in Arrow."""
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
         return column
-    return np.from_dlpack(column)  # to_numpy would import pandas, where that is installed
+    return np.from_dlpack(column)  # Arrow's own to_numpy would import pandas, which is slow.
 
 
 def literal(text: str) -> str:

@@ -1,10 +1,17 @@
-"""What the reader needs of a table, and the tables that have types: Parquet and data frames."""
+"""What the reader needs of a table, and the three sorts of table.
 
+A Parquet file has types, and DuckDB reads it. A data frame is in memory. A `ParsedTable` is text
+or a workbook, which Python must parse wherever DuckDB cannot.
+"""
+
+import io
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +21,16 @@ from kmstream.compiled import Ints
 from kmstream.inputs.names import folded, is_pattern, plain
 from kmstream.inputs.sql import Connection, location
 
-SMALL_FILE, _SMALL_FRAME = 2**17, 2**12  # bytes; rows
+HEAD_LINES = 100  # A table's column names are sought in this many of its first lines.
+LONGEST_LINE = 2**24
+_SMALL_FILE_BYTES, _SMALL_FRAME_ROWS = 2**17, 2**12
+_BATCH_CELLS = 2**20
+
+Row = tuple[int, list[str]]  # the number by which a person finds the row, and its cells
 
 
 class Workspace(NamedTuple):
-    """What opening a table takes. An `encoding` of None is UTF-8."""
+    """What a table needs in order to be read. An `encoding` of None means UTF-8."""
 
     connection: Connection
     scratch: Path
@@ -29,30 +41,38 @@ class CellError(ValueError):
     row: int
 
 
-@lru_cache(8)
-def _indices(names: tuple[str, ...]) -> list[dict[str, list[int]]]:
-    """By plain name, and by folded name. Many files share a header, which may be very wide."""
-    found: list[dict[str, list[int]]] = [{}, {}]
+@lru_cache(8)  # Many files share a header, which may be very wide.
+def _indices_by_name(names: tuple[str, ...]) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
+    by_plain: dict[str, list[int]] = {}
+    by_folded: dict[str, list[int]] = {}
     for i, name in enumerate(names):
-        found[0].setdefault(plain(name), []).append(i)
-        found[1].setdefault(folded(name), []).append(i)
-    return found
+        by_plain.setdefault(plain(name), []).append(i)
+        by_folded.setdefault(folded(name), []).append(i)
+    return by_plain, by_folded
 
 
 class InputTable(ABC):
-    title: str  # how messages name it
+    title: str  # Messages name the table by this.
     names: list[str]  # of its columns
-    parts = 1  # tables that it was joined from
-    small = False  # whether a query of its own would cost more than its rows
-    note = ""  # on how it is read, if the user may not expect it
+    workspace: Workspace
+    parts = 1  # the number of tables that it was joined from
+    is_small = False  # If so, a query of its own would cost more than its rows.
+    note = ""  # This tells how the table is read, if the user may not expect it.
 
     def find(self, name: str) -> int | None:
-        """The column of that name, whatever its letter case unless that is all that differs."""
-        exact, loose = _indices(tuple(self.names))
-        found = exact.get(plain(name)) or loose.get(folded(name), [])
-        if len(found) > 1:
-            raise ValueError(f"{self.title} has {len(found)} columns named {name!r}")
-        return found[0] if found else None
+        """Finds a column. Letter case counts only among columns that differ in nothing else."""
+        by_plain, by_folded = _indices_by_name(tuple(self.names))
+        indices = by_plain.get(plain(name)) or by_folded.get(folded(name), [])
+        if len(indices) > 1:
+            raise ValueError(f"{self.title} has {len(indices)} columns named {name!r}")
+        return indices[0] if indices else None
+
+    def has(self, name: str) -> bool:
+        return self.find(name) is not None
+
+    def has_all(self, names: Iterable[str]) -> bool:
+        """Patterns are passed over."""
+        return all(self.has(name) or is_pattern(name) for name in names)
 
     def require(self, name: str, advice: str = "") -> int:
         index = self.find(name)
@@ -61,16 +81,13 @@ class InputTable(ABC):
             raise ValueError(f"{self.title} has no column {name!r}; it has {known}{advice}")
         return index
 
-    def set_apart(self, name: str) -> list[str]:
-        """Gives the second and later columns of this name new ones, and returns those."""
-        later = _indices(tuple(self.names))[1].get(folded(name), [])[1:]
-        self.names = [
-            f"{it} (column {i + 1})" if i in later else it for i, it in enumerate(self.names)
-        ]
-        return [self.names[i] for i in later]
-
-    def part_of(self, rows: Ints) -> Ints:
-        return np.zeros(len(rows), np.int64)
+    def rename_repeats(self, name: str) -> list[str]:
+        """Gives the second and later columns of this name new names, and returns those."""
+        _, by_folded = _indices_by_name(tuple(self.names))
+        repeats, self.names = by_folded.get(folded(name), [])[1:], list(self.names)
+        for i in repeats:
+            self.names[i] += f" (column {i + 1})"
+        return [self.names[i] for i in repeats]
 
     def cell(self, row: int, column: str) -> str:
         return f"{self.locate(int(row))}, column {column!r}"
@@ -80,21 +97,25 @@ class InputTable(ABC):
         error.row = int(row)
         return error
 
-    def type_of(self, column: int) -> str:
-        """In SQL."""
-        return "VARCHAR"
-
-    @abstractmethod
-    def select(self, columns: Sequence[int]) -> str:
-        """A query for these columns, in the table's order of rows. Column i is named `ci`."""
-
-    @abstractmethod
-    def locate(self, row: int) -> str:
-        """The table's title, and where in it a person finds the query's row of that index."""
+    def part_of(self, rows: Ints) -> Ints:
+        """Tells which of the joined tables each row is from."""
+        return np.zeros(len(rows), np.int64)
 
     @abstractmethod
     def arrow(self, columns: Sequence[int]) -> pa.Table:
-        """What `select` gives, in memory."""
+        """Reads these columns into memory, in the table's order of rows. Column i is named `ci`."""
+
+    def select(self, columns: Sequence[int]) -> str:
+        """Returns a query for what `arrow` gives. A file's query does not hold it all in memory."""
+        self.workspace.connection.register("frame", self.arrow(columns))
+        return "FROM frame"
+
+    def sql_type(self, column: int) -> str:
+        return str(self.workspace.connection.sql(self.select([column])).types[0])
+
+    @abstractmethod
+    def locate(self, row: int) -> str:
+        """Returns the table's title, and where a person finds the query's row of that index."""
 
     def adapt(self, bad_row: int | None) -> bool:
         """Switches to a slower way of reading, if that may get past a bad row or DuckDB's error."""
@@ -102,19 +123,11 @@ class InputTable(ABC):
 
 
 class Parquet(InputTable):
-    def __init__(self, path: Path, connection: Connection) -> None:
-        self.title, self.small = str(path), path.stat().st_size <= SMALL_FILE
-        self._path, self._connection = path, connection
-        self._table = f"read_parquet({location(path)}, hive_partitioning = false)"
-        with pq.ParquetFile(path) as file:  # ten times as quick as asking DuckDB
+    def __init__(self, path: Path, workspace: Workspace) -> None:
+        self.title, self.workspace, self._path = str(path), workspace, path
+        self.is_small = path.stat().st_size <= _SMALL_FILE_BYTES
+        with pq.ParquetFile(path) as file:  # This is ten times as quick as asking DuckDB.
             self.names = file.schema_arrow.names
-
-    def type_of(self, column: int) -> str:
-        return str(self._types[column])
-
-    @cached_property
-    def _types(self) -> Sequence[object]:
-        return self._connection.sql(f"FROM {self._table}").types
 
     def arrow(self, columns: Sequence[int]) -> pa.Table:
         with pq.ParquetFile(self._path, pre_buffer=False) as file:
@@ -122,31 +135,67 @@ class Parquet(InputTable):
         return table.select(columns).rename_columns([f"c{i}" for i in columns])
 
     def select(self, columns: Sequence[int]) -> str:
-        return f"SELECT {', '.join(f'#{i + 1} AS c{i}' for i in columns)} FROM {self._table}"
+        return f"SELECT {', '.join(f'#{i + 1} AS c{i}' for i in columns)} {_from(self._path)}"
+
+    def sql_type(self, column: int) -> str:
+        return str(self._types[column])
+
+    @cached_property
+    def _types(self) -> Sequence[object]:
+        return self.workspace.connection.sql(_from(self._path)).types
 
     def locate(self, row: int) -> str:
         return f"{self.title}, row {row + 1}"
 
 
-class _InMemory(InputTable):
-    _connection: Connection
-
-    def type_of(self, column: int) -> str:
-        return str(self._connection.sql(self.select([column])).types[0])
-
-    def select(self, columns: Sequence[int]) -> str:
-        self._connection.register("frame", self.arrow(columns))
-        return "FROM frame"
+def _from(parquet: Path) -> str:
+    return f"FROM read_parquet({location(parquet)}, hive_partitioning = false)"
 
 
-class Joined(_InMemory):
-    """These columns of tables with one header, one table after another."""
+class Frame(InputTable):
+    """A pandas, polars or Arrow table. A pandas index counts as columns where one is wanted."""
 
     def __init__(
-        self, tables: Sequence[InputTable], columns: Sequence[int], connection: Connection
+        self, title: str, native: object, wanted: Sequence[str], workspace: Workspace
     ) -> None:
-        self.title, self.names, self.parts = tables[0].title, tables[0].names, len(tables)
-        self._tables, self._connection = tables, connection
+        import narwhals as nw
+
+        frame = nw.from_native(native, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            frame = frame.collect()
+        if not isinstance(frame, nw.DataFrame):
+            tables = "a path or a pandas, polars or Arrow table"
+            raise TypeError(f"{title} must be {tables}, not {type(native).__name__}")
+        self.title, self.workspace, self.names = title, workspace, list(map(str, frame.columns))
+        if nw.maybe_get_index(frame) is not None and not self.has_all(wanted):
+            frame = nw.from_native(frame.to_native().reset_index(allow_duplicates=True))
+            self.names = list(map(str, frame.columns))
+        self.is_small = len(frame) <= _SMALL_FRAME_ROWS
+        self._series = list(frame.iter_columns())
+        self._arrays: dict[int, pa.Array] = {}
+
+    def arrow(self, columns: Sequence[int]) -> pa.Table:
+        # Only what is read is converted: the other columns may be large, or hold anything.
+        for column in set(columns) - self._arrays.keys():
+            series = self._series[column]
+            try:
+                self._arrays[column] = series.to_arrow()
+            except pa.ArrowException:  # The column holds Python objects of several types.
+                texts = list(map(str, series.to_list()))
+                self._arrays[column] = pa.array(texts, mask=series.is_null().to_numpy())
+        return pa.table({f"c{i}": self._arrays[i] for i in columns})
+
+    def locate(self, row: int) -> str:
+        return f"{self.title}, row {row} (from 0)"
+
+
+class Joined(InputTable):
+    """Some columns of small tables that have the same header, one table after another."""
+
+    def __init__(self, tables: Sequence[InputTable], columns: Sequence[int]) -> None:
+        first = tables[0]
+        self.title, self.names, self.workspace = first.title, first.names, first.workspace
+        self._tables, self.parts = tables, len(tables)
         arrows = [table.arrow(columns) for table in tables]
         self._starts = np.cumsum([0, *map(len, arrows)])
         self._arrow = pa.concat_tables(arrows).combine_chunks()
@@ -158,49 +207,82 @@ class Joined(_InMemory):
         return np.searchsorted(self._starts, rows, "right") - 1
 
     def locate(self, row: int) -> str:
-        part = self.part_of(np.array([row]))[0]
-        return self._tables[int(part)].locate(row - self._starts[part])
+        part = int(self.part_of(np.array([row]))[0])
+        return self._tables[part].locate(row - self._starts[part])
 
 
-class Frame(_InMemory):
-    """A pandas, polars or Arrow table. A pandas index counts as columns where one is wanted."""
+class ParsedTable(InputTable):
+    """DuckDB reads the file directly while it can, and otherwise reads a copy of `rows`.
 
-    def __init__(
-        self, title: str, native: object, wanted: Sequence[str], connection: Connection
-    ) -> None:
-        import narwhals as nw
+    Python's parsing is slower than DuckDB's, but it accepts far more, and knows line numbers.
+    """
 
-        frame = nw.from_native(native, pass_through=True)
-        if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
-            kind = type(native).__name__
-            raise TypeError(
-                f"{title} must be a path or a pandas, polars or Arrow table, not {kind}"
-            )
-        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-        self.title, self.names = title, [str(name) for name in frame.columns]
-        if nw.maybe_get_index(frame) is not None and any(
-            self.find(name) is None and not is_pattern(name) for name in wanted
-        ):
-            frame = nw.from_native(frame.to_native().reset_index(allow_duplicates=True))
-            self.names = [str(name) for name in frame.columns]
-        self._series, self._connection = list(frame.iter_columns()), connection
-        self._arrays: dict[int, pa.Array] = {}
-        self.small = len(frame) <= _SMALL_FRAME
+    place = "line"  # This is what a person calls a row of the file.
+
+    def __init__(self, path: Path, workspace: Workspace) -> None:
+        self.path, self.title, self.workspace = path, str(path), workspace
+        self.is_small = path.stat().st_size <= _SMALL_FILE_BYTES
+        self.is_direct = workspace.encoding is None
+        self._copied: set[int] = set()
+
+    @abstractmethod
+    def rows(self, columns: Sequence[int]) -> Iterator[Row]:
+        """Yields these columns' cells, for the same rows that `direct_query` gives."""
+
+    def direct_query(self, columns: Sequence[int]) -> str | None:
+        """Returns a query on the file itself, if DuckDB can read these columns from it."""
+        return None
 
     def arrow(self, columns: Sequence[int]) -> pa.Table:
-        # Only what is read is converted: the other columns may be large, or hold anything.
-        return pa.table({f"c{i}": self._array(i) for i in columns})
+        return _arrow(self.rows(columns), columns)
 
-    def _array(self, column: int) -> pa.Array:
-        if column not in self._arrays:
-            series = self._series[column]
-            try:
-                self._arrays[column] = series.to_arrow()
-            except pa.ArrowException:  # Python objects of several types
-                self._arrays[column] = pa.array(
-                    [str(x) for x in series.to_list()], mask=series.is_null().to_numpy()
-                )
-        return self._arrays[column]
+    def select(self, columns: Sequence[int]) -> str:
+        if self.is_direct and (query := self.direct_query(columns)):
+            return query
+        self.is_direct = False
+        copy = self.workspace.scratch / "copy.parquet"
+        if not self._copied.issuperset(columns):
+            rows, size = self.rows(columns), _BATCH_CELLS // (len(columns) + 8)
+            with pq.ParquetWriter(copy, _arrow([], columns).schema, compression="none") as writer:
+                while batch := list(itertools.islice(rows, size)):
+                    writer.write_table(_arrow(batch, columns))
+            self._copied = set(columns)
+        return f"SELECT {', '.join(f'c{i}' for i in columns)} {_from(copy)}"
+
+    def sql_type(self, column: int) -> str:
+        return "VARCHAR"
 
     def locate(self, row: int) -> str:
-        return f"{self.title}, row {row} (from 0)"
+        numbers = (number for number, _ in self.rows([]))
+        last = deque(itertools.islice(numbers, row + 1), maxlen=1)
+        return f"{self.title}, {self.place} {last[0]}" if last else self.title
+
+    def adapt(self, bad_row: int | None) -> bool:
+        if not self.is_direct or bad_row is not None:
+            return False
+        self.is_direct = False
+        return True
+
+    def row_error(self, number: int, problem: str) -> ValueError:
+        return ValueError(f"{self.title}, {self.place} {number}: {problem}")
+
+    def text(self) -> TextIO:
+        encoding = self.workspace.encoding or "utf-8-sig"
+        return io.TextIOWrapper(pa.input_stream(self.path), encoding=encoding)
+
+    def lines(self) -> Iterator[str]:
+        with self.text() as text:
+            for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE + 1), ""), 1):
+                if len(line) > LONGEST_LINE:
+                    limit = f"a line can have at most {LONGEST_LINE:,} characters"
+                    raise self.row_error(number, limit)
+                if number == 1 and "\0" in line:
+                    raise UnicodeError("the text is probably UTF-16")
+                # Files that were put end to end have byte order marks in the middle.
+                yield line.removeprefix("\ufeff")
+
+
+def _arrow(rows: Iterable[Row], columns: Sequence[int]) -> pa.Table:
+    texts = list(zip(*(cells for _, cells in rows), strict=True)) or [() for _ in columns]
+    arrays = [pa.array(column, pa.string()) for column in texts]
+    return pa.Table.from_arrays(arrays, [f"c{i}" for i in columns])

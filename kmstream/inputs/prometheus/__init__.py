@@ -1,1 +1,1 @@
-"""Prometheus as an input: its history, and its alerting rules."""
+from kmstream.inputs import history  # noqa: F401 FORWARD
