@@ -17,16 +17,15 @@ from kmstream.inputs.names import plain
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import Columns
 from kmstream.inputs.spellings import Moment, Notation
-from kmstream.remote.access import secret
-from kmstream.remote.lookback import without_repeats
-from kmstream.remote.prometheus import PrometheusApi, QueryError, Series
+from kmstream.remote.http import secret
+from kmstream.remote.prometheus import PrometheusApi, QueryError, Series, without_repeats
 from kmstream.remote.promql import check_size
 from kmstream.runs.clock import Length, read_length
 
 USUAL_PERIOD = "30d"
 USUAL_STEP = 60_000  # Prometheus' default evaluation interval
 _MOST_STEPS, _SAMPLES_A_PAGE = 4000, 500_000  # A query may have 11,000 steps.
-# No query is only a comment, so the column of values, which is named by its query, is none of these.
+# The column of values is named by its query, and no query is only a comment, as these names are.
 _SERIES, _GROUP, _TIME = "#series", "#group", "#time"
 
 Tick = Callable[[float], None]

@@ -1,3 +1,5 @@
-from kmstream.inputs.samples import CHANGED  # noqa: F401 FORWARD
-from kmstream.inputs.samples import NORMAL  # noqa: F401 FORWARD
-from kmstream.inputs.samples import Labels  # noqa: F401 FORWARD
+from kmstream.inputs.samples import (
+    CHANGED,  # noqa: F401 FORWARD
+    NORMAL,  # noqa: F401 FORWARD
+    Labels,  # noqa: F401 FORWARD
+)

@@ -1,6 +1,8 @@
-from kmstream.inputs.incidents import STRANGE  # noqa: F401 FORWARD
-from kmstream.inputs.incidents import StreamFinder  # noqa: F401 FORWARD
-from kmstream.inputs.incidents import account_for  # noqa: F401 FORWARD
-from kmstream.inputs.incidents import labels_of  # noqa: F401 FORWARD
-from kmstream.inputs.incidents import placed  # noqa: F401 FORWARD
-from kmstream.inputs.incidents import strangers  # noqa: F401 FORWARD
+from kmstream.inputs.incidents import (
+    STRANGE,  # noqa: F401 FORWARD
+    StreamFinder,  # noqa: F401 FORWARD
+    account_for,  # noqa: F401 FORWARD
+    labels_of,  # noqa: F401 FORWARD
+    placed,  # noqa: F401 FORWARD
+    strangers,  # noqa: F401 FORWARD
+)

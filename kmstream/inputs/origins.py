@@ -69,8 +69,7 @@ def _expanded(pattern: Origin) -> list[Origin]:
 
 def download_annotations(url: str, folder: Path) -> Path:
     """Saves the annotations that people made in Grafana, and that pass the URL's own filters."""
-    from kmstream.remote.access import authorization, secret
-    from kmstream.remote.http import Endpoint
+    from kmstream.remote.http import Endpoint, authorization, secret
 
     address, _, query = url.partition("?")
     if not address.endswith(_GRAFANA_PATH):

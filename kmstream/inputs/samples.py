@@ -228,7 +228,9 @@ class Samples:
                 arrays = [chunk.streams, chunk.times, *chunk.values.reshape(-1, width).T]
                 if self.columns.label:
                     arrays.append(chunk.states)
-                connection.register("chunk", pa.table(arrays, [f"c{i}" for i in range(len(arrays))]))
+                connection.register(
+                    "chunk", pa.table(arrays, [f"c{i}" for i in range(len(arrays))])
+                )
                 into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
                 connection.execute(f"{into} FROM chunk")
             ordered = sql.batches(connection, "FROM samples ORDER BY c1, rowid", width)

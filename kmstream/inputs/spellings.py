@@ -6,7 +6,6 @@ one both read a cell, they agree, so the reader may start with the first and cha
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -14,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from kmstream.inputs.options import option
 from kmstream.inputs.sql import literal
-from kmstream.runs.clock import parse_length
+from kmstream.runs.clock import is_length_of_time, read_length, written_time
 
 Moment = str | datetime | timedelta
 
@@ -45,14 +44,15 @@ class Notation:
 
     def moment(self, keyword: str, given: Moment, now: int) -> int:
         """Reads an option as epoch microseconds. It is a time, or a length before `now`."""
+        if is_length_of_time(given):
+            return now - round(read_length(given, "seconds") * 1e6)
         try:
-            at = datetime.fromisoformat(str(given))
+            at = written_time(str(given))
         except ValueError:
-            with suppress(ValueError):
-                if isinstance(given, timedelta) or not str(given).replace(".", "").isdecimal():
-                    return now - round(parse_length(given, "time") * 1e6)
+            at = None
+        if not isinstance(at, datetime):  # A bare number could be a time or a length.
             example = "such as 2024-03-01 or '2024-03-01 08:00', or a length such as 30d"
-            raise ValueError(f"{option(keyword)} needs a time {example}, not {given!r}") from None
+            raise ValueError(f"{option(keyword)} needs a time {example}, not {given!r}")
         try:
             zone = at.tzinfo or (ZoneInfo(self.timezone) if self.timezone else UTC)
         except KeyError:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kmstream.inputs.matching import StreamFinder
+from kmstream.inputs.incidents import StreamFinder
 from tests.servers import answering, reply
 
 FLAGS = (

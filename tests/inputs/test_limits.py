@@ -9,8 +9,7 @@ import zipfile
 import pytest
 import xlsxwriter
 
-from kmstream.inputs.prometheus.conditions import condition_of
-from kmstream.inputs.prometheus.rules import RuleFile
+from kmstream.inputs.rules import RuleFile, condition_of
 from kmstream.remote.promql import MAX_OPERATORS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's RLIMIT_AS")
@@ -19,9 +18,10 @@ CAPPED = """
 import json, resource, sys
 from pathlib import Path
 from kmstream.inputs.origins import origin
-from kmstream.inputs.prometheus.rules import RuleFile
+from kmstream.inputs.reader import open_table
+from kmstream.inputs.rules import RuleFile
 from kmstream.inputs.tables import Workspace
-from kmstream.remote.lookback import without_repeats
+from kmstream.remote.prometheus import without_repeats
 
 def rules(path):
     file = RuleFile(path)
@@ -31,7 +31,7 @@ def query(path):
     return without_repeats(None, path.read_text(), [None], 0, 0, 1)
 
 def workbook(path):
-    table = origin(path, "data").open(["x"], Workspace(None, path.parent, None))
+    table = open_table(origin(path, "data"), ["x"], Workspace(None, path.parent, None))
     return [cell for _, (cell,) in table.rows([0]) if cell], table.note
 
 taken = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()

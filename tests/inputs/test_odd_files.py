@@ -13,10 +13,10 @@ import xlsxwriter
 
 import kmstream as km
 from kmstream.inputs import sql
-from kmstream.inputs.columns import Columns, Notation
 from kmstream.inputs.origins import origins
 from kmstream.inputs.reader import reading
-from kmstream.inputs.samples import Samples
+from kmstream.inputs.samples import Columns, Samples
+from kmstream.inputs.spellings import Notation
 from tests import oracle
 
 NAN = float("nan")

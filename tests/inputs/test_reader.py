@@ -9,8 +9,7 @@ import pytest
 from kmstream.inputs import spellings
 from kmstream.inputs.options import as_flags
 from kmstream.inputs.origins import origin
-from kmstream.inputs.reader import Reader
-from kmstream.inputs.scan import Wanted
+from kmstream.inputs.reader import Reader, Wanted
 
 NAN = float("nan")
 

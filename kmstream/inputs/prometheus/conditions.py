@@ -1,2 +1,4 @@
-from kmstream.inputs.rules import Condition  # noqa: F401 FORWARD
-from kmstream.inputs.rules import shown  # noqa: F401 FORWARD
+from kmstream.inputs.rules import (
+    Condition,  # noqa: F401 FORWARD
+    shown,  # noqa: F401 FORWARD
+)
