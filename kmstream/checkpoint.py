@@ -6,8 +6,8 @@ or the new one, whenever the writer dies.
 
 import io
 import os
+import secrets
 import sqlite3
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -16,7 +16,7 @@ from pathlib import Path
 
 FORMAT = 1
 _APPLICATION = int.from_bytes(b"kmsC")
-_PIECE = 2**20  # SQLite takes no blob above 1 GB, and copies each one that it is handed
+_PIECE = 2**20  # Parts are cut up, since SQLite copies each blob, and takes none above 1 GB.
 _SCHEMA = f"""
     PRAGMA page_size = 16384;
     PRAGMA journal_mode = OFF;
@@ -27,7 +27,7 @@ _SCHEMA = f"""
     CREATE TABLE seal (checksum INTEGER NOT NULL);
 """
 
-Parts = Iterable[tuple[str, bytes]]  # each with its name
+Parts = Iterable[tuple[str, bytes]]  # names and contents
 
 
 class CheckpointError(ValueError):
@@ -35,7 +35,7 @@ class CheckpointError(ValueError):
 
 
 def write(path: str | os.PathLike[str], parts: Parts) -> None:
-    """Replace the file at `path`, durably. Only its owner can read it. Raises OSError."""
+    """Replaces the file at `path`, durably. Only its owner can read it. Raises OSError."""
     try:
         with replacing(Path(path)) as draft, closing(sqlite3.connect(draft)) as database:
             _fill(database, parts)
@@ -44,16 +44,20 @@ def write(path: str | os.PathLike[str], parts: Parts) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[str]:
-    """Gives the name of a private, empty file, which then takes the place of `path`, durably."""
-    descriptor, draft = tempfile.mkstemp(".tmp", f".{path.name}.", path.parent)
+def replacing(path: Path, private: bool = True) -> Iterator[str]:
+    """Gives the name of an empty file, which then takes the place of `path`, whole and durably.
+
+    Only its owner can read a private file. Any other gets the usual mode.
+    """
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(8)}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
     try:
         with os.fdopen(descriptor, "wb") as file:
-            yield draft
+            yield str(draft)
             os.fsync(file)
-        Path(draft).replace(path)
+        draft.replace(path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
@@ -65,16 +69,16 @@ def unwritable(path: Path, cause: sqlite3.Error) -> OSError:
 
 @contextmanager
 def opened(path: str | os.PathLike[str]) -> Iterator[Mapping[str, bytes]]:
-    """The parts that were written, each read when it is asked for.
+    """Gives the parts that were written, and reads each when it is asked for.
 
     Raises CheckpointError, or OSError if there is no such file.
     """
     path = Path(path)
-    path.open("rb").close()  # SQLite's own error does not say why a file cannot be opened
+    path.open("rb").close()  # SQLite's own error does not say why a file cannot be opened.
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as database:
         try:
             check_format(database, path, "checkpoint", _APPLICATION, FORMAT)
-            parts = _Stored(database)
+            parts = _StoredParts(database)
             is_whole = database.execute("SELECT checksum FROM seal").fetchall() == [parts.seal()]
         except (sqlite3.DatabaseError, TypeError, UnicodeError) as error:
             raise CheckpointError(f"{path} is damaged, or is no checkpoint: {error}") from error
@@ -83,15 +87,15 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Mapping[str, bytes]]:
         yield parts
 
 
-class _Stored(Mapping[str, bytes]):
+class _StoredParts(Mapping[str, bytes]):
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._rows: dict[str, dict[int, int]] = {}  # of each part's pieces, with their sizes
+        self._rows: dict[str, dict[int, int]] = {}  # each part's rows, with their sizes
         for row, name, size in database.execute("SELECT rowid, name, length(data) FROM parts"):
             self._rows.setdefault(name, {})[row] = size
 
     def __getitem__(self, name: str) -> bytes:
-        whole = io.BytesIO()  # `join` would hold it twice
+        whole = io.BytesIO()  # `join` would hold the part in memory twice.
         whole.writelines(self._pieces(name))
         return whole.getvalue()
 
@@ -112,9 +116,8 @@ class _Stored(Mapping[str, bytes]):
 
     def _pieces(self, name: str) -> Iterator[bytes]:
         for row in self._rows[name]:
-            yield self._database.execute(
-                "SELECT data FROM parts WHERE rowid = ?", [row]
-            ).fetchone()[0]
+            cursor = self._database.execute("SELECT data FROM parts WHERE rowid = ?", [row])
+            yield cursor.fetchone()[0]
 
 
 def check_format(
@@ -122,19 +125,21 @@ def check_format(
 ) -> None:
     if database.execute("PRAGMA application_id").fetchone() != (application,):
         raise CheckpointError(f"{path} is damaged, or is no kmstream {what}")
-    (found,) = database.execute("PRAGMA user_version").fetchone()
-    if found != version:
-        raise CheckpointError(f"{path} has format {found}, and this release reads format {version}")
+    (stored,) = database.execute("PRAGMA user_version").fetchone()
+    if stored != version:
+        raise CheckpointError(
+            f"{path} has format {stored}, and this release reads format {version}"
+        )
 
 
 def remove_drafts(path: Path) -> None:
-    """Delete what writers left behind when they were killed. None may be at work."""
+    """Deletes what writers left behind when they were killed. None may be at work."""
     for draft in path.parent.glob(f".{path.name}.*.tmp"):
         draft.unlink()
 
 
 def sync_folder(folder: Path) -> None:
-    """Make a new name in this folder survive a power cut."""
+    """Makes a new name in this folder survive a power cut."""
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -145,14 +150,12 @@ def sync_folder(folder: Path) -> None:
 
 def _fill(database: sqlite3.Connection, parts: Parts) -> None:
     database.executescript(_SCHEMA)
-    checksum = 0
+    insert, checksum = "INSERT INTO parts VALUES (?, ?)", 0
     for name, data in parts:
         for start in range(0, len(data) or 1, _PIECE):
-            database.execute(
-                "INSERT INTO parts VALUES (?, ?)", (name, data[start : start + _PIECE])
-            )
+            database.execute(insert, (name, data[start : start + _PIECE]))
         checksum = _checksum(checksum, name, len(data), [data])
-        del data  # before the next is made
+        del data  # A part may be large, so it is freed before the next is made.
     database.execute("INSERT INTO seal VALUES (?)", [checksum])
     database.commit()
 

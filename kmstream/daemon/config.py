@@ -1,20 +1,22 @@
 """The daemon's settings, from a TOML file and flags. A mistake in them names its key."""
 
-import difflib
+import dataclasses
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
 
 from kmstream.detectors.specs import anchored
-from kmstream.remote.access import split_url
+from kmstream.export.questions import Questions
+from kmstream.formatting import nearest_names
+from kmstream.remote.http import split_url
 from kmstream.remote.promql import check_size
-from kmstream.runs.clock import parse_length
-from kmstream.runs.settings import Settings
+from kmstream.runs import clock
+from kmstream.runs.settings import LENGTH_RULES, RuleKeywords, Settings
 
 T = TypeVar("T", str, int)
 Length = float | str
@@ -23,45 +25,52 @@ Texts = Text | Annotated[list[Text], Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1, le=2**53)]
 
 _MAX_FILE = 2**20
-_OPEN_TABLES = ("kafka.options.", "kafka.secret_files.")  # whose own keys hold dots
+_OPEN_TABLES = ("kafka.options.", "kafka.secret_files.")  # The keys in these may hold dots.
+# The library's types, as TOML can write them.
+_WRITTEN_TYPES: dict[object, object] = {
+    clock.Length: Length | None,
+    clock.Length | None: Length | None,
+    int: Count | None,
+    str | None: Text | None,
+}
 
 
 class _Table(Struct, forbid_unknown_fields=True, kw_only=True):
     pass
 
 
-class Rules(_Table):
-    """The arguments of `Monitor`. One that is None keeps its default there."""
+def _table_like(model: type, annotations: Mapping[str, object]) -> Any:
+    """Makes a table with the fields of a dataclass of the library, so that they are listed once."""
+    keys: list[Any] = []
+    for field in dataclasses.fields(model):
+        kind = annotations[field.name]
+        kind = str if get_origin(kind) is Literal else _WRITTEN_TYPES.get(kind, kind)
+        keys.append((field.name, kind, field.default))
+    return msgspec.defstruct(model.__name__, keys, bases=(_Table,))
 
-    clock: str = "sample"
-    max_gap: Length | None = None
-    changes: str | None = None
-    runs: str | None = None
-    max_delay: Length | None = None
-    settle: Length | None = None
-    history: Count | None = None
-    window: Length | None = None
-    label_delay: Length | None = None
-    lead: Length | None = None
-    skip: Length | None = None
+
+class Rules(_table_like(Settings, get_type_hints(RuleKeywords))):  # type: ignore[misc]
+    """The keywords of `Monitor`. One that is None keeps its default there."""
 
     def __post_init__(self) -> None:
-        self.clock = self.clock.lower()
-        self.changes, self.runs = (it and it.lower() for it in (self.changes, self.runs))
+        for name, value in msgspec.structs.asdict(self).items():
+            if isinstance(value, str) and name not in LENGTH_RULES:
+                setattr(self, name, value.lower())
         self.settings()
 
     def settings(self) -> Settings:
         given = msgspec.structs.asdict(self).items()
-        return Settings(**{key: value for key, value in given if value is not None})
+        return Settings(**{name: value for name, value in given if value is not None})
 
 
-class Targets(_Table):
-    min_arl: Length | None = None
-    max_add: Length | None = None
-    fleet: bool = False
-    deadline: Length | None = None
-    tau: float | None = None
-    in_use: Text | None = None
+class Targets(_table_like(Questions, get_type_hints(Questions))):  # type: ignore[misc]
+    """The fields of `Questions`."""
+
+    def questions(self, unit: str) -> Questions:
+        try:
+            return Questions(**msgspec.structs.asdict(self)).in_unit(unit)
+        except ValueError as error:
+            raise ValueError(f"targets: {error}") from None
 
 
 class Limits(_Table):
@@ -129,7 +138,7 @@ class Kafka(_Login, kw_only=True):
     partitions: int | Annotated[list[int], Meta(min_length=1)] | None = None
     field: Text | None = None
     options: dict[str, str | int | bool] = {}
-    secret_files: dict[str, Path] = {}  # for options that are secrets
+    secret_files: dict[str, Path] = {}  # the options that are secrets, by their files
 
     def __post_init__(self) -> None:
         for key in self.options:
@@ -164,7 +173,7 @@ class Config(_Table):
     state: Path = Path("kmstream-state")
     token_file: Path | None = None
     detectors: Text | list[Text] = []
-    external: Text | list[Text] | None = None  # with None, those that the state has
+    external: Text | list[Text] | None = None  # None keeps those that the state has.
     idle: Length = "7d"
     lateness: Length = 0
     checkpoint_every: Length = "1m"
@@ -197,25 +206,17 @@ class Config(_Table):
             )
 
     def address(self) -> tuple[str, int]:
-        found = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", self.listen, re.ASCII)
-        if not found or int(found[3]) > 65535:
+        match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]+)):([0-9]{1,5})", self.listen, re.ASCII)
+        if not match or int(match[3]) > 65535:
             raise ValueError("listen: expected HOST:PORT, such as 127.0.0.1:9750")
-        return found[1] or found[2], int(found[3])
+        return match[1] or match[2], int(match[3])
 
 
 def load(path: Path | None, overrides: Mapping[str, object] = {}) -> Config:
     """`overrides` has dotted keys. A path in the file is relative to the file."""
     document = _read(path) if path else {}
     for key, value in overrides.items():
-        depth = 3 if key.startswith("devices.") else 2 if key.startswith(_OPEN_TABLES) else 1
-        *tables, name = key.split(".", depth)
-        table = document
-        for part in tables:
-            table = table.setdefault(part, {})
-            if not isinstance(table, dict):
-                raise ValueError(f"{key}: {part} is not a table")
-        is_path = re.search(r"^state$|_file$|_files\.", key)
-        table[name] = Path(value).absolute() if is_path and isinstance(value, str) else value
+        _override(document, key, value)
 
     def to_path(_: type, value: object) -> Path:
         if not isinstance(value, str | Path) or "\0" in str(value):
@@ -228,9 +229,26 @@ def load(path: Path | None, overrides: Mapping[str, object] = {}) -> Config:
     except msgspec.ValidationError as error:
         raise ValueError(f"{path}: {_explain(error)}" if path else _explain(error)) from None
     if path and "detectors" not in overrides:
-        specs = [anchored(it, path.parent.resolve()) for it in listed(config.detectors)]
+        specs = [anchored(spec, path.parent.resolve()) for spec in listed(config.detectors)]
         return msgspec.structs.replace(config, detectors=specs)
     return config
+
+
+def _override(document: dict[str, Any], key: str, value: object) -> None:
+    depth = 1
+    if key.startswith("devices."):
+        depth = 3
+    elif key.startswith(_OPEN_TABLES):
+        depth = 2
+    *tables, name = key.split(".", depth)
+    table = document
+    for part in tables:
+        table = table.setdefault(part, {})
+        if not isinstance(table, dict):
+            raise ValueError(f"{key}: {part} is not a table")
+    if isinstance(value, str) and re.search(r"^state$|_file$|_files\.", key):
+        value = Path(value).absolute()  # A flag's path is not relative to the file.
+    table[name] = value
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -244,19 +262,23 @@ def _read(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: msgspec.ValidationError) -> str:
+    """msgspec's errors have no fields, so the key has to be read from their text."""
     cause, _, place = str(error).partition(" - at `$.")
     place = place.rstrip("`")
-    if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-        name = unknown[1][:100]
-        key = f"{place}.{name}".lstrip(".")
-        if name in ("token", "password"):
-            return f"{key}: a secret comes from the environment, or from {name}_file"
-        known = {known.rpartition(".")[2]: known for known in dotted_keys(Config)}
-        known |= {k.rpartition(".")[2]: k for k in dotted_keys(Config) if k.startswith(f"{place}.")}
-        close = difflib.get_close_matches(name.lower(), known, n=1)
-        return f"unknown key {key}" + (f"; did you mean {known[close[0]]}?" if close else "")
-    return f"{place}: {cause}" if place else cause
+    unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
+    if not unknown:
+        return f"{place}: {cause}" if place else cause
+    name = unknown[1][:100]
+    key = f"{place}.{name}".lstrip(".")
+    if name in ("token", "password"):
+        return f"{key}: a secret comes from the environment, or from {name}_file"
+    # Where several tables have a key of one name, that of the same table comes last and wins.
+    keys = sorted(dotted_keys(Config), key=lambda dotted: dotted.startswith(f"{place}."))
+    by_name = {dotted.rpartition(".")[2]: dotted for dotted in keys}
+    if nearest := nearest_names(name, by_name, most=1):
+        return f"unknown key {key}; did you mean {by_name[nearest[0]]}?"
+    return f"unknown key {key}"
 
 
 def dotted_keys(table: type[Struct], prefix: str = "") -> Iterable[str]:
@@ -268,16 +290,14 @@ def dotted_keys(table: type[Struct], prefix: str = "") -> Iterable[str]:
 
 
 def _seconds(key: str, value: Length, least: float = 0) -> float:
-    try:
-        seconds = parse_length(value, "time")
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
+    seconds = clock.read_length(value, "seconds", key)
     if not least <= seconds <= 1e10:
         raise ValueError(f"{key} must be from {least} seconds to 300 years")
     return seconds
 
 
-def listed(items: T | list[T] | None) -> list[T]:
-    if items is None:
+def listed(value: T | list[T] | None) -> list[T]:
+    """A key that takes a list also takes a single value."""
+    if value is None:
         return []
-    return items if isinstance(items, list) else [items]
+    return value if isinstance(value, list) else [value]

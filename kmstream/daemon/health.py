@@ -1,119 +1,108 @@
-"""The daemon's own metrics."""
+"""The daemon's metrics about itself."""
 
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, get_args
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import TypeVar, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from kmstream.daemon.intake.outcome import DropReason
-from kmstream.daemon.intake.refusal import STATUS
+from kmstream.daemon.intake.delivery import DropReason
+from kmstream.daemon.intake.events import Reason
+from kmstream.daemon.sources import Source
+from kmstream.daemon.store.state import IDLE, LATENESS
+from kmstream.daemon.store.writer import Traffic as Traffic  # FORWARD
+from kmstream.daemon.store.writer import Writer
 
-if TYPE_CHECKING:
-    from kmstream.daemon.sources import Source
-    from kmstream.daemon.store.writer import Writer
+F = TypeVar("F", CounterMetricFamily, GaugeMetricFamily)
 
 _PREFIX = "kmstream_daemon_"
-_COUNTERS = {
-    "events": "Events applied since the daemon started.",
-    "repeated": "Requests and messages recognised as applied before, and skipped.",
-    "ignored": "Messages with none of their device's values.",
-    "refused": "Requests and messages refused.",
-    "dropped_samples": "Samples left out of requests and messages that were otherwise taken.",
-}
-_REASONS = {"refused": tuple(STATUS), "dropped_samples": get_args(DropReason)}
-_GAPS = {
-    "gaps": "Times that something was found missing from what the source gave.",
-    "lost": "Records, messages or steps in those gaps, where their number is known.",
-}
-
-
-class Traffic:
-    """Counts what each source brought, from any thread."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._counts: Counter[tuple[str, ...]] = Counter()
-
-    def add(self, *series: str, count: int = 1) -> None:
-        with self._lock:
-            self._counts[series] += count
-
-    def __getitem__(self, series: tuple[str, ...]) -> int:
-        return self._counts[series]
 
 
 class Health:
-    def __init__(self, writer: "Writer", sources: Sequence["Source"]) -> None:
+    def __init__(self, writer: Writer, sources: Sequence[Source]) -> None:
         self._writer, self._sources = writer, sources
 
     def collect(self) -> Iterator[Metric]:
-        yield from self._counters()
-        writer, sources = self._writer, self._sources
-        folder, notes, checkpointer = writer.folder, writer.folder.state.notes, writer.checkpointer
-        yield CounterMetricFamily(
-            f"{_PREFIX}checkpoint_failures", "Checkpoints that failed.", checkpointer.failures
-        )
-        kept, backfill = folder.samples, writer.changes.backfill
-        if kept:
-            meaning = "Files of kept samples that could not be written."
-            yield CounterMetricFamily(f"{_PREFIX}kept_failures", meaning, kept.failures)
-        for name, meaning, value in [
-            ("writable", "1 if the last write to the journal worked.", writer.writable),
-            ("ingesting", "0 after an error, and while a detector hangs.", not writer.halt),
-            ("lag_seconds", "How long the oldest unanswered batch has waited.", writer.lag),
-            ("queued_bytes", "Request bodies being read or waiting.", writer.queued_bytes),
-            (
-                "checkpoint_age_seconds",
-                "Time since the checkpoint was up to date.",
-                checkpointer.age,
-            ),
-            ("checkpoint_bytes", "Size of the last checkpoint.", folder.saved_bytes),
-            ("journal_bytes", "Size of the journal's files.", folder.journal.size),
-            ("kept_bytes", "Size of the kept samples' files.", kept.size if kept else None),
-            (
-                "backfill_ratio",
-                "How far new detectors are through them.",
-                backfill.share if backfill else None,
-            ),
-            ("settings_applied", "0 if the settings file was refused.", not writer.settings_error),
-            ("stream_limit", "The most streams that may be open.", notes.max_streams),
-            ("last_event_timestamp_seconds", "When an event last came.", notes.last_event),
-        ]:
-            if value is not None:
-                yield GaugeMetricFamily(_PREFIX + name, meaning, float(value))
-        connected = [(source.name, float(source.connected)) for source in sources]
-        yield _by_source("source_connected", "1 while the source can be read.", connected)
-        lags = [(source.name, source.lag) for source in sources if source.lag is not None]
-        yield _by_source("source_lag_seconds", "How far the daemon is behind the source.", lags)
-        for name, meaning in _GAPS.items():
-            counts = [(source.name, getattr(source.gaps, name)) for source in sources]
-            yield _by_source(f"source_{name}", meaning, counts, CounterMetricFamily)
-        times = [(source.name, source.gaps.last_gap) for source in sources if source.gaps.gaps]
-        yield _by_source("source_last_gap_timestamp_seconds", "When a gap was last found.", times)
+        yield from self._of_traffic()
+        yield from self._of_store()
+        yield from self._of_sources()
 
-    def _counters(self) -> Iterator[Metric]:
+    def _of_traffic(self) -> Iterator[Metric]:
+        traffic = self._writer.traffic
         senders = ["http", *(source.name for source in self._sources)]
-        own = {"events": ["idle"], "dropped_samples": ["lateness"]}
-        for name, meaning in _COUNTERS.items():
-            reasons = [(reason,) for reason in _REASONS.get(name, ())] or [()]
-            labels = ["source", "reason"][: 1 + len(reasons[0])]
-            family = CounterMetricFamily(_PREFIX + name, meaning, labels=labels)
-            for source in senders + own.get(name, []):
-                for reason in reasons:
-                    count = self._writer.traffic[name, source, *reason]
-                    family.add_metric([source, *reason], count)
-            yield family
+
+        def by_source(name: str, meaning: str, sources: list[str]) -> Metric:
+            family = CounterMetricFamily(_PREFIX + name, meaning, labels=["source"])
+            for source in sources:
+                family.add_metric([source], traffic[name, source])
+            return family
+
+        def by_reason(name: str, meaning: str, sources: list[str], reasons: object) -> Metric:
+            family = CounterMetricFamily(_PREFIX + name, meaning, labels=["source", "reason"])
+            for source, reason in product(sources, get_args(reasons)):
+                family.add_metric([source, reason], traffic[name, source, reason])
+            return family
+
+        yield by_source("events", "Events applied since the daemon started.", [*senders, IDLE])
+        meaning = "Requests and messages recognised as applied before, and skipped."
+        yield by_source("repeated", meaning, senders)
+        yield by_source("ignored", "Messages with none of their device's values.", senders)
+        yield by_reason("refused", "Requests and messages refused.", senders, Reason)
+        meaning = "Samples left out of requests and messages that were otherwise taken."
+        yield by_reason("dropped_samples", meaning, [*senders, LATENESS], DropReason)
+
+    def _of_store(self) -> Iterator[Metric]:
+        writer = self._writer
+        folder, notes, checkpointer = writer.folder, writer.state.notes, writer.checkpointer
+        yield _counter("checkpoint_failures", "Checkpoints that failed.", checkpointer.failures)
+        if samples := writer.samples:
+            meaning = "Files of kept samples that could not be written."
+            yield _counter("kept_failures", meaning, samples.failures)
+        yield _gauge("writable", "1 if the last write to the journal worked.", writer.writable)
+        yield _gauge("ingesting", "0 after an error, and while a detector hangs.", not writer.halt)
+        yield _gauge("lag_seconds", "How long the oldest unanswered batch has waited.", writer.lag)
+        yield _gauge("queued_bytes", "Request bodies being read or waiting.", writer.queued_bytes)
+        meaning = "Time since the checkpoint was up to date."
+        yield _gauge("checkpoint_age_seconds", meaning, checkpointer.age)
+        yield _gauge("checkpoint_bytes", "Size of the last checkpoint.", folder.saved_bytes)
+        yield _gauge("journal_bytes", "Size of the journal's files.", folder.journal.size)
+        if samples:
+            yield _gauge("kept_bytes", "Size of the kept samples' files.", samples.size)
+        if backfill := writer.backfill:
+            meaning = "How far new detectors are through them."
+            yield _gauge("backfill_ratio", meaning, backfill.share)
+        meaning = "0 if the settings file was refused."
+        yield _gauge("settings_applied", meaning, not writer.settings_error)
+        yield _gauge("stream_limit", "The most streams that may be open.", notes.max_streams)
+        if (last_event := notes.last_event) is not None:
+            yield _gauge("last_event_timestamp_seconds", "When an event last came.", last_event)
+
+    def _of_sources(self) -> Iterator[Metric]:
+        def family(kind: type[F], name: str, meaning: str) -> F:
+            return kind(f"{_PREFIX}source_{name}", meaning, labels=["source"])
+
+        connected = family(GaugeMetricFamily, "connected", "1 while the source can be read.")
+        lags = family(GaugeMetricFamily, "lag_seconds", "How far the daemon is behind the source.")
+        meaning = "Times that something was found missing from what the source gave."
+        gaps = family(CounterMetricFamily, "gaps", meaning)
+        meaning = "Records, messages or steps in those gaps, where their number is known."
+        lost = family(CounterMetricFamily, "lost", meaning)
+        meaning = "When a gap was last found."
+        last_gaps = family(GaugeMetricFamily, "last_gap_timestamp_seconds", meaning)
+        for source in self._sources:
+            connected.add_metric([source.name], float(source.connected))
+            if (lag := source.lag) is not None:
+                lags.add_metric([source.name], lag)
+            gaps.add_metric([source.name], source.gaps.gaps)
+            lost.add_metric([source.name], source.gaps.lost)
+            if source.gaps.gaps:
+                last_gaps.add_metric([source.name], source.gaps.last_gap)
+        yield from (connected, lags, gaps, lost, last_gaps)
 
 
-def _by_source(
-    name: str,
-    meaning: str,
-    values: Iterable[tuple[str, float]],
-    kind: type[GaugeMetricFamily | CounterMetricFamily] = GaugeMetricFamily,
-) -> Metric:
-    family = kind(_PREFIX + name, meaning, labels=["source"])
-    for source, value in values:
-        family.add_metric([source], value)
-    return family
+def _counter(name: str, meaning: str, count: int) -> Metric:
+    return CounterMetricFamily(_PREFIX + name, meaning, count)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(_PREFIX + name, meaning, float(value))

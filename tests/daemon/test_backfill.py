@@ -8,7 +8,7 @@ import pytest
 from river import drift
 
 from kmstream import Monitor, Threshold, checkpoint
-from kmstream.daemon import Daemon, watching
+from kmstream.daemon import Daemon, service
 from kmstream.detectors import CUSUM, Limit
 from tests.servers import Client, wait_for
 
@@ -210,7 +210,7 @@ def test_a_change_that_found_the_disk_full_is_tried_again(configure, tmp_path, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     (file := tmp_path / "kmstream.toml").write_text("# saved")
-    monkeypatch.setattr(watching, "_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(service, "_RETRY_SECONDS", 0)
     with Daemon(configure()) as daemon, Client(daemon.url) as client:
         follower = threading.Thread(
             target=daemon.follow, args=[file, lambda: configure(detectors="Limit:high=1")]

@@ -8,9 +8,9 @@ import time
 import pytest
 
 from kmstream import Monitor
-from kmstream.daemon.intake import arrivals
 from kmstream.daemon.intake.delivery import Delivery
 from kmstream.daemon.intake.events import decode_message
+from kmstream.daemon.store import writer
 from kmstream.daemon.store.state import LATENESS
 from tests.daemon.test_state import HIGH, commit, opened, post, samples
 from tests.servers import wait_for
@@ -108,8 +108,8 @@ def test_a_step_of_the_hosts_clock_is_believed_only_once_it_has_lasted(monkeypat
         def time(self):
             return self.elapsed + self.offset
 
-    monkeypatch.setattr(arrivals, "time", host := Host())
-    clock, seen = arrivals.ArrivalClock(), []
+    monkeypatch.setattr(writer, "time", host := Host())
+    clock, seen = writer.ArrivalClock(), []
     for host.elapsed, host.offset in [(1, YEAR), (2, 1000), (3, 5000), (300, 5000), (400, 5000)]:
         seen.append(clock.now())
     assert seen == [1001, 1002, 1003, 1300, 5400]
@@ -127,7 +127,7 @@ def test_a_wrong_time_that_is_not_in_the_future_is_found_out_by_the_next(serving
 
 def let_go(folder, now):
     folder.write(due := [Delivery(LATENESS, now)])
-    return folder.apply(due)[0]
+    return folder.state.apply_entry(due)[0]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -143,7 +143,7 @@ def test_samples_wait_for_those_that_are_late_even_through_restarts(configure, s
                 outcome = post(folder, *sent[first : first + 4])
                 assert (outcome.events, outcome.dropped) == (4, {})
     with opened(config) as folder:
-        assert 0 < folder.state.waiting.samples <= 20
+        assert 0 < sum(map(len, folder.state.waiting.held.values())) <= 20
         let_go(folder, time.time() + 10**9)
         assert folder.state.monitor.snapshot() == in_order(events)
 
@@ -162,7 +162,7 @@ def test_two_requests_in_swapped_order_are_both_taken_in_time(serving):
 def test_a_refused_request_leaves_nothing_waiting_and_those_that_wait_take_room(configure):
     with opened(configure(lateness=10, limits__streams=1, **TIMED)) as folder:
         assert post(folder, *at(1), {"stream": "a", "alarm": "none", "at": 1}).refusals
-        assert (folder.state.waiting.samples, folder.state.monitor.streams()) == (0, [])
+        assert (folder.state.waiting.held, folder.state.monitor.streams()) == ({}, [])
         post(folder, *at(2, 1))
         assert post(folder, *at(1, stream="b")).refusals[0].reason == "limit"
         post(folder, {"stream": "a", "end": True})

@@ -11,7 +11,7 @@ import pytest
 from kmstream import Threshold
 from kmstream.daemon.config import Device, load
 from kmstream.daemon.intake import devices
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.daemon.intake.events import Refusal
 from tests.daemon.test_kafka import cluster  # noqa: F401
 from tests.daemon.test_mqtt import broker, connected  # noqa: F401
 from tests.servers import wait_for

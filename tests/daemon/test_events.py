@@ -4,11 +4,10 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import msgpack
 
 from kmstream.daemon.intake.delivery import Delivery
-from kmstream.daemon.intake.events import decode, decode_message
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.daemon.intake.events import Refusal, decode, decode_message
+from kmstream.daemon.store.journal import decode_entry, encode_entry
 
 GOOD = b'{"stream": "a", "value": 1.5}\n'
 
@@ -98,8 +97,10 @@ def test_any_input_gives_events_or_a_refusal(pieces, field):
             message = str(refusal)
             assert 0 < len(message.encode().decode()) <= 400
         else:
-            written = msgpack.encode(Delivery.of_messages("test", [events], timed=True))
-            assert msgpack.decode(written, type=Delivery).events == len(events)
+            delivery = Delivery.of_messages("test", [events], timed=True)
+            (read,) = decode_entry(encode_entry([delivery]))
+            assert (read.events, read.edit_events) == (len(events), delivery.edit_events)
+            assert repr(read.edits) == repr(delivery.edits)  # A place may be NaN.
 
 
 @pytest.mark.parametrize("piece", [b"[", b'{"value":', b'"\\', b'\\"', b"9", b'"NaN', b"{\n"])

@@ -12,10 +12,9 @@ import httpx
 import pytest
 
 from kmstream import Monitor, Threshold
-from kmstream.daemon import hangs
-from kmstream.daemon.store import forking
-from kmstream.daemon.store.failure import DaemonError, ReplayError
-from kmstream.daemon.store.folder import StateFolder
+from kmstream.daemon.store import checkpointer, threads
+from kmstream.daemon.store.folder import DaemonError, ReplayError
+from kmstream.daemon.store.state import State
 from kmstream.daemon.web import server
 from kmstream.detectors import CUSUM
 from tests.daemon.conftest import DaemonClient
@@ -91,7 +90,7 @@ def test_a_daemon_that_cannot_replay_says_so(spawn):
 
 
 def test_a_hang_is_reported_for_as_long_as_it_lasts(serving, waiting, monkeypatch, caplog):
-    monkeypatch.setattr(hangs, "HANG_SECONDS", 0.3)
+    monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     with serving(waiting) as client, ThreadPoolExecutor() as pool:
         client.send_events(ONE)
         hung = pool.submit(client.send_events, {"stream": "a", "value": 9})
@@ -110,16 +109,16 @@ def test_a_hang_is_reported_for_as_long_as_it_lasts(serving, waiting, monkeypatc
 
 
 def test_many_slow_calls_are_no_hang(serving, monkeypatch, caplog):
-    monkeypatch.setattr(hangs, "HANG_SECONDS", 1.0)
+    monkeypatch.setattr(threads, "HANG_SECONDS", 1.0)
     with serving({"slow": Threshold(lambda x: threading.Event().wait(0.01), 3)}) as client:
         assert client.send_events(*[ONE] * 150).is_success
     assert "hangs" not in caplog.text
 
 
 def test_a_hang_in_the_replay_is_reported(serving, waiting, monkeypatch, free_port):
-    monkeypatch.setattr(hangs, "HANG_SECONDS", 0.3)
+    monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     with monkeypatch.context() as patch, ending_in("stopped", serving(waiting)) as client:
-        patch.setattr(StateFolder, "apply", raising(MemoryError()))
+        patch.setattr(State, "apply_entry", raising(MemoryError()))
         client.send_events({"stream": "a", "value": 9})
     address = f"127.0.0.1:{free_port()}"
 
@@ -141,7 +140,7 @@ def test_a_hang_in_the_replay_is_reported(serving, waiting, monkeypatch, free_po
 
 
 def test_removing_a_detector_that_hangs_brings_the_others_back(serving, waiting, monkeypatch):
-    monkeypatch.setattr(hangs, "HANG_SECONDS", 0.3)
+    monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     monkeypatch.setattr(server, "_DRAIN_SECONDS", 0.1)
     others = {"chart": CUSUM(mean=0, std=1), "python": Threshold(abs, 3)}
     with ThreadPoolExecutor() as pool, ending_in("hangs", serving(others | waiting)) as client:
@@ -170,7 +169,7 @@ def test_a_detector_that_exits_has_only_failed(spawn, tmp_path):
 
 @pytest.mark.parametrize("most", [2**40, 0], ids=["forked", "in place"])
 def test_a_checkpoint_is_the_state_or_names_its_failure(serving, folder, monkeypatch, caplog, most):
-    monkeypatch.setattr(forking, "MAX_BYTES", most)
+    monkeypatch.setattr(checkpointer, "MAX_FORKED_BYTES", most)
     with ending_in("no checkpoint.*MemoryError", serving(checkpoint_every=0.02)) as client:
         client.send_events(ONE, {"stream": "a", "value": 9})
         wait_for(lambda: Monitor.load(folder / "checkpoint.db").snapshot() == client.snapshot())
@@ -196,9 +195,9 @@ def test_the_forked_child_holds_nothing_but_its_pipe():
             files = [it for it in Path("/proc/self/fd").iterdir() if it.exists()]
             return [("files", bytes(len(files)))]
 
-    with forking.Fork(Frozen) as parts:
+    with checkpointer.Fork(Frozen) as parts:
         assert list(parts) == [("files", bytes(1))]
-    with forking.Fork(lambda: os._exit(1)) as parts, pytest.raises(OSError, match="killed"):
+    with checkpointer.Fork(lambda: os._exit(1)) as parts, pytest.raises(OSError, match="killed"):
         list(parts)
 
 

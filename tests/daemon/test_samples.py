@@ -13,9 +13,8 @@ import pytest
 
 from kmstream import Monitor, Threshold, checkpoint, evaluate
 from kmstream.daemon import Daemon
-from kmstream.daemon.store.failure import DaemonError
-from kmstream.daemon.store.folder import StateFolder
-from kmstream.daemon.store.samples import KeptSamples
+from kmstream.daemon.store.folder import DaemonError, StateFolder
+from kmstream.daemon.store.room import SegmentFiles
 from kmstream.detectors import Limit
 from tests.servers import wait_for
 
@@ -102,7 +101,7 @@ def test_they_can_be_turned_off(configure, folder):
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EMFILE])
 def test_only_a_disk_that_they_fill_costs_old_samples(configure, folder, monkeypatch, code):
-    monkeypatch.setattr(KeptSamples, "_fills_the_disk", lambda _: True)
+    monkeypatch.setattr(SegmentFiles, "daemon_fills_the_disk", lambda _: True)
 
     def write_if_room(path, parts, write=checkpoint.write):
         if len(list((folder / "samples").iterdir())) > 6:
@@ -140,7 +139,7 @@ def test_on_a_small_disk_the_checkpoint_comes_before_the_journal_fills_it(servin
 
 
 def test_old_samples_go_before_a_checkpoint_would_fail(configure, folder, monkeypatch):
-    monkeypatch.setattr(KeptSamples, "_fills_the_disk", lambda _: True)
+    monkeypatch.setattr(SegmentFiles, "daemon_fills_the_disk", lambda _: True)
     with Daemon(configure(samples__bytes=200_000)) as daemon:
         for _ in range(10):
             daemon.submit(noise(1000))

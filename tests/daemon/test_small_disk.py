@@ -12,7 +12,7 @@ import pytest
 
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.daemon.intake.events import Refusal
 from tests.servers import wait_for
 
 ROWS, WIDTH = 200, 100  # a request has 160 kB of numbers, which do not compress

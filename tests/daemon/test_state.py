@@ -14,7 +14,6 @@ from kmstream.checkpoint import CheckpointError
 from kmstream.daemon.intake.delivery import Delivery
 from kmstream.daemon.intake.events import decode_message
 from kmstream.daemon.store.folder import StateFolder
-from kmstream.daemon.web.ingest import delivery_of
 
 HIGH = {"high": Threshold(abs, threshold=3)}
 BOTH = HIGH | {"pager": External()}
@@ -31,12 +30,12 @@ def opened(config, detectors=HIGH, **options):
 def commit(state, batch):
     batch.arrived = 10_000.0
     state.write([batch])
-    return state.apply([batch])[0]
+    return state.state.apply_entry([batch])[0]
 
 
 def post(state, *events, key=None):
     body = "\n".join(map(json.dumps, events)).encode()
-    return commit(state, delivery_of(body, state.state.monitor.settings.timed, key))
+    return commit(state, Delivery.of_request(body, state.state.monitor.settings.timed, key))
 
 
 def samples(*values, stream="a"):
@@ -156,10 +155,11 @@ def test_batches_written_together_are_judged_apart(configure):
     with opened(configure(limits__streams=2)) as state:
         for expected in [1, 0, 1, 1, 0, 1, 1], [0, 0, 1, 0, 0, 1, 0]:
             batches = [
-                delivery_of(json.dumps(samples(0, stream=s)).encode(), False, k) for s, k in sent
+                Delivery.of_request(json.dumps(samples(0, stream=s)).encode(), False, k)
+                for s, k in sent
             ]
             state.write(batches)
-            assert [outcome.events for outcome in state.apply(batches)] == expected
+            assert [outcome.events for outcome in state.state.apply_entry(batches)] == expected
     with opened(configure()) as state:
         assert [state.state.monitor.position(name) for name in "abc"] == [4, 3, None]
 

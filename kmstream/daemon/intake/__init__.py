@@ -1,1 +1,1 @@
-"""From bytes on the network to checked batches of events."""
+"""The way from bytes on the network to batches that a monitor can take."""

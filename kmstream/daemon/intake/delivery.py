@@ -1,200 +1,257 @@
-"""A request or a poll as the journal holds it: samples in columns, and the rest as actions."""
+"""A delivery is one request or one poll of a source, as the journal holds it.
 
+Its events are taken apart at once: the samples go into columns, and all else becomes the monitor's
+edits. An outcome says what came of it.
+"""
+
+import hashlib
 import struct
-from collections.abc import Sequence
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate, chain
 from math import inf
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
+import msgspec
 import numpy as np
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from kmstream.compiled import Floats, Ints
-from kmstream.daemon.intake.events import Event, Events, Sample, Value
-from kmstream.daemon.intake.refusal import Reason, Refusal
+from kmstream.daemon.intake.events import Event, Events, Reason, Refusal, Sample, decode, locate
 from kmstream.monitor import Batch, Edit, HistoryError, LimitError, RowError
 from kmstream.monitor.batch import Verb
-from kmstream.monitor.labels import Which
 
 _FLOAT = np.dtype("<f8")
-_ALARMS: dict[str | None, Verb] = {None: "alarm", "raised": "raise", "cleared": "clear"}
+_ALARM_VERBS: dict[str | None, Verb] = {None: "alarm", "raised": "raise", "cleared": "clear"}
 _REASONS: dict[type[Exception], Reason] = {HistoryError: "conflict", LimitError: "limit"}
 
-
-class Action(Struct, array_like=True, gc=False):
-    """Anything but a sample. It came from event number `event`, after `before` samples."""
-
-    event: int
-    before: int
-    stream: str
-    verb: Verb
-    at: int | float | str | None = None
-    name: str | None = None  # of the group, the kind or the detector
-    until: int | float | str | None = None
-    own: bool = False  # it is placed at the sample that came with it
-    id: str | None = None  # the incident's
-    which: Which = None
+# The last two are found out after the sender has had its answer. A sample is "ahead" if the next
+# one shows that its time was wrong, and "invalid" if it waited for `lateness` and then did not fit.
+DropReason = Literal["late", "future", "untimed", "ahead", "invalid"]
 
 
-class Delivery(Struct, omit_defaults=True):
+@dataclass
+class Outcome:
+    """What came of a delivery, for its sender, the log and the metrics."""
+
+    events: int = 0  # how many were applied
+    refusals: list[Refusal] = field(default_factory=list)
+    incidents: list[str] = field(default_factory=list)  # the ids of those that it marked
+    # The samples that were left out of messages that were otherwise taken, by their numbers.
+    dropped: dict[int, DropReason] = field(default_factory=dict)
+    ahead: int = 0  # how many earlier samples it showed to have a wrong time
+    cause: str = ""  # why the first of all those samples was dropped
+    repeated: bool = False  # The request had been applied before, and was skipped now.
+    dropped_before: int = 0  # how many samples a repeated request lost when it first came
+
+    def losses(self) -> Counter[DropReason]:
+        losses = Counter(self.dropped.values())
+        losses["ahead"] = self.ahead
+        return losses
+
+
+class Delivery(msgspec.Struct, omit_defaults=True):
+    """The fields' names are part of the journal's format."""
+
     source: str
     arrived: float = 0.0
     events: int = 0
     streams: list[str] = []  # one for each sample
     values: bytes | list[Any] = b""  # float64, unless there are records or shapes are mixed
     width: int = 0  # of vectors
-    times: bytes = b""  # float64, with NaN for the time of arrival
-    actions: list[Action] = []
+    times: bytes = b""  # float64, with NaN for a sample that came without one
+    edits: list[Edit] = msgspec.field(default=[], name="actions")
+    edit_events: list[int] = []  # for each edit, the number of the event that it came from
     # Where each of a broker's messages stops, in events and in samples. One can be refused alone.
     stops: list[tuple[int, int]] = []
-    # How far the source has come. It becomes durable together with the events. None deletes.
+    # Marks say how far the source has come, and become durable with the events. None deletes one.
     marks: dict[str, int | None] = {}
-    key: tuple[str, int] | None = None  # digests of an Idempotency-Key and of its body
+    key: tuple[str, int] | None = None  # the digests of an Idempotency-Key and of its body
     host_ahead: float = 0.0  # how far the host's clock was ahead of `arrived`
 
     @classmethod
-    def of(cls, source: str, events: Events, timed: bool, plain: bool | None = None) -> Self:
-        """`plain`: all are known to be `Sample`s. By default, the first speaks for all."""
-        delivery = cls(source, events=len(events))
-        if not (plain if plain is not None else events and type(events[0]) is Sample):
-            events = delivery._take_actions(events)
-        if events:
-            delivery.streams = cast(list[str], [e.stream for e in events])
-            delivery._take_values([e.value for e in events])
+    def of(cls, source: str, events: Events, timed: bool) -> Self:
+        delivery, samples = cls(source, events=len(events)), events
+        if set(map(type, events)) != {Sample}:
+            samples = delivery._take_edits(events)
+        if samples:
+            delivery.streams = cast(list[str], [sample.stream for sample in samples])
+            delivery._take_values([sample.value for sample in samples])
             if timed:
-                delivery.times = np.array([e.time for e in events], _FLOAT).tobytes()
+                delivery.times = np.array([sample.time for sample in samples], _FLOAT).tobytes()
+        return delivery
+
+    @classmethod
+    def of_request(cls, body: bytes, timed: bool, key: str | None = None) -> Self:
+        """`key` is the request's Idempotency-Key. Raises a Refusal if the body cannot be read."""
+        delivery = cls.of("http", decode(body), timed)
+        if key:
+            digest = hashlib.blake2b(key.encode(), digest_size=12).hexdigest()
+            delivery.key = digest, zlib.crc32(body)
         return delivery
 
     @classmethod
     def of_messages(cls, source: str, messages: Sequence[Events], timed: bool) -> Self:
-        messages = _by_time(messages) if timed else messages
+        if timed:
+            messages = _in_time_order(messages)
         events = [event for message in messages for event in message]
-        delivery = cls.of(source, events, timed, plain=all(type(e) is Sample for e in events))
+        delivery = cls.of(source, events, timed)
         samples = list(accumulate((event.value is not UNSET for event in events), initial=0))
         delivery.stops = [(stop, samples[stop]) for stop in accumulate(map(len, messages))]
         return delivery
 
     @classmethod
     def joined(cls, deliveries: Sequence[Self]) -> Self:
-        """One delivery from several that hold only samples, of one width."""
+        """Makes one delivery of several that hold only samples, all of one width."""
         last = deliveries[-1]
-        whole = cls(
-            last.source, last.arrived, sum(it.events for it in deliveries), width=last.width
-        )
+        whole = cls(last.source, last.arrived, width=last.width)
         for delivery in deliveries:
+            whole.events += delivery.events
             whole.streams += delivery.streams
-        whole.values = b"".join(cast(bytes, it.values) for it in deliveries)
-        whole.times = b"".join(it.stamped_times().tobytes() for it in deliveries)
+        whole.values = b"".join(cast(bytes, delivery.values) for delivery in deliveries)
+        whole.times = b"".join(delivery.stamped_times().tobytes() for delivery in deliveries)
         return whole
+
+    @property
+    def actions(self) -> list[Edit]:  # OLD API
+        return self.edits
 
     def given_times(self) -> Floats:
         return np.frombuffer(self.times, _FLOAT)
 
     def stamped_times(self) -> Floats:
+        """The given times, with the time of arrival for a sample that has none."""
         times = self.given_times()
         return np.where(np.isnan(times), self.arrived, times)
 
-    def _take_actions(self, events: Events) -> Events:
+    def batch(self, timed: bool) -> Batch:
+        """A sample with no time has NaN. A place that was written as text is still text."""
+        times = self.given_times() if timed else None
+        if isinstance(self.values, list):
+            return Batch(self.streams, self.values, times, edits=self.edits)
+        values = np.frombuffer(self.values, _FLOAT).copy()
+        if self.width:
+            values = values.reshape(-1, self.width)
+        return Batch(self.streams, values, times, edits=self.edits)
+
+    def message_stops(self) -> tuple[Ints, Ints]:
+        """Where each message stops, in samples and in edits. A request is one message."""
+        stops = chain.from_iterable(self.stops or [(self.events, len(self.streams))])
+        events, samples = np.fromiter(stops, np.int64).reshape(-1, 2).T.copy()
+        return samples, np.searchsorted(self.edit_events, events)
+
+    def events_in(self, message: int) -> int:
+        if not self.stops:
+            return self.events
+        start = self.stops[message - 1][0] if message else 0
+        return self.stops[message][0] - start
+
+    def refusal(self, error: RowError) -> Refusal:
+        """A broker's message is known by its stream, and a request's event by its number."""
+        reason = _REASONS.get(type(error.cause), "invalid")
+        cause = str(error.cause).replace("(max_streams)", "(limits.streams)")
+        if error.sample is not None:
+            stream, event = self.streams[error.sample], None
+        else:
+            edit = error.edit or 0
+            stream, event = str(self.edits[edit].stream), self.edit_events[edit]
+        if self.stops:
+            return Refusal(reason, f"{stream}: {cause}")
+        return Refusal(reason, cause, event=event, sample=error.sample)
+
+    def answer(self, outcome: Outcome, body: bytes) -> dict[str, object]:
+        """Returns the answer to the request with this body, or raises its Refusal."""
+        if outcome.refusals:
+            raise locate(outcome.refusals[0], body)
+        dropped = len(outcome.dropped) or outcome.dropped_before
+        answer: dict[str, object] = {"events": self.events - dropped, "repeated": outcome.repeated}
+        if outcome.incidents:
+            answer["incidents"] = outcome.incidents
+        if outcome.dropped:
+            first = Refusal("invalid", outcome.cause, sample=min(outcome.dropped))
+            answer.update(dropped=dropped, cause=str(locate(first, body)))
+        elif dropped:
+            answer.update(dropped=dropped, cause="they were dropped when this request first came")
+        return answer
+
+    def _take_edits(self, events: Events) -> Events:
+        """Returns the events that hold a sample."""
         samples: list[Sample | Event] = []
-        for index, event in enumerate(events):
-            if type(event) is not Sample:
-                event = cast(Event, event)
-                stream = event.stream = str(event.stream)
-                if event.group:
-                    self.actions.append(
-                        Action(index, len(samples), stream, "group", None, event.group)
-                    )
+        for number, event in enumerate(events):
+            if isinstance(event, Sample):
+                samples.append(event)
+                continue
+            event.stream = str(event.stream)
+            if event.group:  # The group is set before the sample, and all other edits follow it.
+                self.edits.append(Edit("group", event.stream, name=event.group, after=len(samples)))
+                self.edit_events.append(number)
             if event.value is not UNSET:
                 samples.append(event)
-            if isinstance(event, Event) and event.acts:
-                self.actions += _actions(event, index, len(samples))
+            if event.has_edits:
+                for edit in _edits_of(event, after=len(samples)):
+                    self.edits.append(edit)
+                    self.edit_events.append(number)
         return samples
 
     def _take_values(self, values: list[Any]) -> None:
         try:
             self.values = struct.pack(f"<{len(values)}d", *values)
-        except struct.error:
-            shapes = {len(v) if type(v) is list else -(type(v) is dict) for v in values}
-            if len(shapes) == 1 and (width := shapes.pop()) >= 0:
-                self.values, self.width = np.array(values, _FLOAT).tobytes(), width
-            else:
+        except struct.error:  # There is a None, a vector or a record among them.
+            widths = {len(value) if type(value) is list else 0 for value in values}
+            if len(widths) > 1 or dict in map(type, values):
                 self.values = values
-
-    def batch(self, timed: bool) -> Batch:
-        """A sample with no time has NaN. A place that was written as text is still text."""
-        values: Floats | list[Value]
-        if isinstance(self.values, list):
-            values = self.values
-        else:
-            values = np.frombuffer(self.values, _FLOAT).copy()
-            values = values.reshape(-1, self.width) if self.width else values
-        edits = [
-            Edit(it.verb, it.stream, it.at, it.name, it.until, it.before, it.own, it.id, it.which)  # type: ignore[arg-type]
-            for it in self.actions
-        ]
-        return Batch(self.streams, values, self.given_times() if timed else None, edits=edits)
-
-    def message_stops(self) -> tuple[Ints, Ints]:
-        """Where each message stops, in samples and in actions. A request is one message."""
-        stops = chain.from_iterable(self.stops or [(self.events, len(self.streams))])
-        events, samples = np.fromiter(stops, np.int64).reshape(-1, 2).T.copy()
-        return samples, np.searchsorted([action.event for action in self.actions], events)
-
-    def events_in(self, message: int) -> int:
-        if not self.stops:
-            return self.events
-        return self.stops[message][0] - (self.stops[message - 1][0] if message else 0)
-
-    def refusal(self, error: RowError) -> Refusal:
-        """A broker's message is known by its stream, and a request's line by its number."""
-        reason, message = _REASONS.get(type(error.cause), "invalid"), str(error.cause)
-        if error.sample is not None:
-            stream, event = self.streams[error.sample], None
-        else:
-            action = self.actions[error.edit or 0]
-            stream, event = action.stream, action.event
-        message = message.replace("(max_streams)", "(limits.streams)")
-        if self.stops:
-            return Refusal(reason, f"{stream}: {message}")
-        return Refusal(reason, message, event=event, sample=error.sample)
+            else:
+                self.values, self.width = np.array(values, _FLOAT).tobytes(), widths.pop()
 
 
-def _by_time(messages: Sequence[Events]) -> Sequence[Events]:
-    """So that the samples on the two sides of a bad message are in order too.
-
-    A message that says more than samples and groups stays where it is among the others.
-    """
-    keys, stretch = [], 0
-    for message in messages:
-        acts = any(isinstance(event, Event) and event.acts for event in message)
-        time = message[0].time if message else None
-        keys.append((stretch + acts, time if isinstance(time, float) else inf))
-        stretch += 2 * acts
-    return [messages[index] for index in sorted(range(len(keys)), key=keys.__getitem__)]
-
-
-def _actions(event: Event, index: int, before: int) -> list[Action]:
-    stream, own = str(event.stream), event.at is None and event.value is not UNSET
-    actions = []
+def _edits_of(event: Event, after: int) -> Iterator[Edit]:
+    """A place that is written as text stays so, until `ordering.read_places` reads it."""
+    edit: Callable[..., Edit] = partial(Edit, stream=event.stream, after=after)
+    labelling = partial(edit, which=event.which)
+    at_its_sample = event.at is None and event.value is not UNSET
     if event.watched:
-        start, stop = event.watched
-        actions.append(Action(index, before, stream, "watched", start, until=stop))
-    labelling = partial(Action, index, before, stream, which=event.which)
-    if it := event.incident:
-        id_ = None if it.id is None else str(it.id)
-        actions.append(labelling("incident", it.start, it.kind, it.end, id=id_))
+        yield edit("watched", at=event.watched[0], until=event.watched[1])
+    if incident := event.incident:
+        id_ = None if incident.id is None else str(incident.id)
+        yield labelling(
+            "incident", at=incident.start, until=incident.end, name=incident.kind, id=id_
+        )
     if event.id is not None:
-        actions.append(labelling("withdraw_incident", id=str(event.id)))
+        yield labelling("withdraw_incident", id=str(event.id))
     elif event.label:
-        actions.append(labelling(cast(Verb, event.label), event.at, event.kind, own=own))
-    if span := event.reviewed:
-        actions.append(labelling("reviewed", span[0], until=span[1]))
-    if span := event.unreviewed:
-        actions.append(labelling("unreviewed", span[0], until=span[1]))
+        yield labelling(cast(Verb, event.label), at=event.at, name=event.kind, own=at_its_sample)
+    if event.reviewed:
+        yield labelling("reviewed", at=event.reviewed[0], until=event.reviewed[1])
+    if event.unreviewed:
+        yield labelling("unreviewed", at=event.unreviewed[0], until=event.unreviewed[1])
     if event.alarm:
-        verb = _ALARMS[event.state]
-        actions.append(Action(index, before, stream, verb, event.at, event.alarm, own=own))
+        yield edit(_ALARM_VERBS[event.state], at=event.at, name=event.alarm, own=at_its_sample)
     if event.end:
-        actions.append(Action(index, before, stream, "end"))
-    return actions
+        yield edit("end")
+
+
+def _in_time_order(messages: Sequence[Events]) -> list[Events]:
+    """Sorts whole messages, so that the samples on the two sides of a bad one are in order too.
+
+    A message that has edits stays where it is, and no other message passes it.
+    """
+    ordered: list[Events] = []
+    movable: list[Events] = []
+    for message in messages:
+        if any(isinstance(event, Event) and event.has_edits for event in message):
+            ordered += [*sorted(movable, key=_first_time), message]
+            movable = []
+        else:
+            movable.append(message)
+    return ordered + sorted(movable, key=_first_time)
+
+
+def _first_time(message: Events) -> float:
+    time = message[0].time if message else None
+    return time if isinstance(time, float) else inf
+
+
+Action = Edit  # FORWARD

@@ -1,21 +1,22 @@
-"""Events as they come over the network: JSON lines, a JSON array, or a broker's message."""
+"""Events as they come over the network, and the refusal that a bad one gets.
+
+A request holds JSON lines or a JSON array. A broker's message may also hold a bare value.
+"""
 
 import codecs
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.runs.clock import parse_time
 
 MAX_NAME = 256
 MAX_WIDTH = 4096
 LABELS = ("change", "recovery", "withdraw")
-LABELLING = (*LABELS, "incident", "withdraw_incident")  # the verbs of the edits that label
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -24,9 +25,62 @@ Vector = Annotated[list[float | None], Meta(min_length=1, max_length=MAX_WIDTH)]
 Record = Annotated[dict[Name, float | bool | Name | None], Meta(max_length=MAX_WIDTH)]
 Value = float | bool | Vector | Record | None
 
+Reason = Literal[
+    "invalid", "denied", "timeout", "conflict", "too_large", "limit", "busy", "unavailable"
+]
+STATUS: dict[Reason, int] = {
+    "invalid": 400,
+    "denied": 403,
+    "timeout": 408,
+    "conflict": 409,
+    "too_large": 413,
+    "limit": 429,
+    "busy": 429,
+    "unavailable": 503,
+}
+
+
+class Refusal(ValueError):
+    """Nothing of a request or a message was applied.
+
+    `cause` says what is wrong. Where the fault has a place, `line` counts from 1 to it in the
+    request's body, and `event` or `sample` counts from 0 to it among those that were sent.
+    """
+
+    def __init__(
+        self,
+        reason: Reason,
+        cause: str,
+        *,
+        line: int | None = None,
+        event: int | None = None,
+        sample: int | None = None,
+    ) -> None:
+        self.reason, self.cause, self.status = reason, _shortened(cause), STATUS[reason]
+        self.line, self.event, self.sample = line, event, sample
+        place = ""
+        if line is not None:
+            place = f"line {line}: "
+        elif event is not None:
+            place = f"event {event + 1}: "
+        super().__init__(_shortened(place + cause))
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same message may be taken if it is sent again in a moment."""
+        return self.reason in ("timeout", "busy", "unavailable")
+
+    def as_json(self) -> dict[str, object]:
+        return {"error": str(self), "reason": self.reason, "cause": self.cause, "line": self.line}
+
+
+def _shortened(text: str) -> str:
+    """A cause quotes the input, which may be of any length."""
+    return text if len(text) <= 400 else f"{text[:200]}…{text[-199:]}"
+
 
 class Sample(Struct, forbid_unknown_fields=True, gc=False):
-    """Nearly every event is only this, which is much quicker to decode and to take apart."""
+    """Nearly every event has only these fields, and is much quicker to decode in this form."""
 
     stream: Name
     value: float | None
@@ -46,6 +100,8 @@ class _PostedIncident(IncidentFields, kw_only=True):
 
 
 class Event(Struct, forbid_unknown_fields=True, gc=False):
+    """One JSON object, which may hold a sample and several edits at once."""
+
     stream: Name | Integer
     value: Value | UnsetType = UNSET
     time: float | Name | None = None
@@ -60,7 +116,7 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
     id: Name | Integer | None = None  # of the incident to withdraw
     which: Literal["latest", "earlier"] | None = None
     state: Literal["raised", "cleared"] | None = None  # of an alarm that stands
-    reviewed: tuple[Place, Place] | None = None  # a span whose alarms were judged false
+    reviewed: tuple[Place, Place] | None = None  # the alarms between these were judged false
     unreviewed: tuple[Place, Place] | None = None
 
     def __post_init__(self) -> None:
@@ -81,7 +137,7 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
         if self.which and not (self.label or self.incident or self.reviewed or self.unreviewed):
             raise ValueError("`which` goes with a label or an incident")
         if self.value is UNSET:
-            if not (self.acts or self.group):
+            if not (self.has_edits or self.group):
                 raise ValueError(
                     "an event needs a value, label, incident, alarm, watched, group or end"
                 )
@@ -91,22 +147,23 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
                 raise ValueError("an alarm or a withdrawal needs `at`, or an incident's `id`")
 
     @property
-    def acts(self) -> bool:
-        spans = self.watched or self.reviewed or self.unreviewed
-        return bool(self.label or self.incident or self.alarm or spans or self.end)
+    def has_edits(self) -> bool:
+        """Whether it says more than a sample and its stream's group."""
+        stretch = self.watched or self.reviewed or self.unreviewed
+        return bool(self.label or self.incident or self.alarm or stretch or self.end)
 
 
 class _Message(Event):
-    stream: Name | Integer = ""  # the topic or key stands in
+    stream: Name | Integer = ""  # If it is left out, the message's topic or key stands in.
 
 
 Events = Sequence[Sample | Event]
 T = TypeVar("T")
 
 _SAMPLES = msgspec.json.Decoder(Sample)
-# Not strict: devices and spreadsheets write numbers as text.
+# The others are not strict, because devices and spreadsheets write numbers as text.
 _EVENTS = msgspec.json.Decoder(Event, strict=False)
-_ARRAY = msgspec.json.Decoder(list[Event], strict=False)
+_EVENT_ARRAY = msgspec.json.Decoder(list[Event], strict=False)
 _MESSAGES = msgspec.json.Decoder(_Message, strict=False)
 _MESSAGE_ARRAY = msgspec.json.Decoder(list[_Message], strict=False)
 _INCIDENTS = msgspec.json.Decoder(_PostedIncident, strict=False)
@@ -117,76 +174,65 @@ UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 _TEXT_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)|NaN|-?Infinity')
 
 
-def parse_time(text: str) -> float:
-    """Epoch seconds of an ISO 8601 time. As in the library, one without a zone is UTC."""
-    if re.fullmatch(r"[0-9]{9,20}(\.[0-9]*)?", text):  # some would pass for a date and an hour
-        return float(text)
-    try:
-        moment = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise ValueError(f"{text!r} is not a time like 2026-05-01T12:00:00Z") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
 def decode(body: bytes) -> Events:
-    """The events of a request. A Refusal names the line at fault."""
+    """Returns the events of a request, or raises a Refusal that names the line at fault."""
     with suppress(*UNREADABLE):
         return _SAMPLES.decode_lines(body)
-    return _read(body, _EVENTS, _ARRAY)
+    return _decode_objects(body, _EVENTS, _EVENT_ARRAY)
 
 
 def incidents_as_events(body: bytes) -> bytes:
-    """The body of POST /v1/incidents as that of POST /v1/events, in the same form."""
+    """Rewrites the body of POST /v1/incidents as one for POST /v1/events, with the same lines."""
     events = [
         {
-            "stream": it.stream,
-            "incident": IncidentFields(it.start, it.end, it.kind, it.id),
-            "which": it.which,
+            "stream": incident.stream,
+            "incident": IncidentFields(incident.start, incident.end, incident.kind, incident.id),
+            "which": incident.which,
         }
-        for it in _read(body, _INCIDENTS, _INCIDENT_ARRAY)
+        for incident in _decode_objects(body, _INCIDENTS, _INCIDENT_ARRAY)
     ]
     encoder = msgspec.json.Encoder()
     return encoder.encode(events) if _is_array(body) else encoder.encode_lines(events)
 
 
-def _read(
-    body: bytes, each: msgspec.json.Decoder[T], array: msgspec.json.Decoder[list[T]]
+def _decode_objects(
+    body: bytes, as_lines: msgspec.json.Decoder[T], as_array: msgspec.json.Decoder[list[T]]
 ) -> list[T]:
-    body = standard(body)
+    body = standard_json(body)
     try:
-        return array.decode(body) if _is_array(body) else each.decode_lines(body)
+        return as_array.decode(body) if _is_array(body) else as_lines.decode_lines(body)
     except UNREADABLE as error:
-        for number, line in _lines(body):
+        for number, line in _numbered_lines(body):
             try:
-                each.decode_lines(line)
-            except UNREADABLE as fault:
-                cause = str(fault).replace("$[0].", "").removesuffix(" - at `$[0]`")
-                raise Refusal("invalid", f"line {number}: {cause}") from None
+                as_lines.decode_lines(line)
+            except UNREADABLE as line_error:
+                cause = str(line_error).replace("$[0].", "").removesuffix(" - at `$[0]`")
+                raise Refusal("invalid", cause, line=number) from None
         raise Refusal("invalid", str(error)) from None
 
 
 def locate(refusal: Refusal, body: bytes) -> Refusal:
-    """The same refusal, led by the line of `body` that it is about."""
-    index = refusal.event
-    if refusal.sample is not None:
-        index = [i for i, e in enumerate(decode(body)) if e.value is not UNSET][refusal.sample]
-    if index is None:
+    """Finds the line of `body` that a refusal is about. This decodes the body again."""
+    if refusal.event is None and refusal.sample is None:
         return refusal
-    lines = _lines(standard(body))
-    one_a_line = len(lines) == len(decode(body))
-    place = f"line {lines[index][0]}" if one_a_line else f"event {index + 1}"
-    return Refusal(refusal.reason, f"{place}: {refusal}")
+    events, lines = decode(body), _numbered_lines(standard_json(body))
+    number = refusal.event or 0
+    if refusal.sample is not None:
+        samples = [index for index, event in enumerate(events) if event.value is not UNSET]
+        number = samples[refusal.sample]
+    line = lines[number][0] if len(lines) == len(events) else None
+    return Refusal(refusal.reason, refusal.cause, line=line, event=number)
 
 
 def decode_message(
     payload: bytes, stream: str, time: float | None = None, field: str | None = None
 ) -> Events:
-    """The events of a broker's message: a bare value, or events that may omit their stream.
+    """Returns the events of a broker's message: a bare value, or events that may omit their stream.
 
     With `field`, the payload is any JSON object, and that member of it is the value.
     """
     try:
-        events = _payload_events(payload, field)
+        events = _decode_payload(payload, field)
     except UNREADABLE as error:
         raise Refusal("invalid", str(error)) from None
     for event in events:
@@ -199,11 +245,11 @@ def decode_message(
     return events
 
 
-def _payload_events(payload: bytes, field: str | None) -> Events:
+def _decode_payload(payload: bytes, field: str | None) -> Events:
     if field is None:
         with suppress(ValueError):
             return [Sample("", float(payload))]
-    payload = standard(payload).strip()
+    payload = standard_json(payload).strip()
     if field is not None:
         fields = _FIELDS.decode(payload)
         if field not in fields:
@@ -216,10 +262,10 @@ def _payload_events(payload: bytes, field: str | None) -> Events:
     return [Event("", _VALUE.decode(payload))]
 
 
-def standard(body: bytes) -> bytes:
-    """Python's json module writes NaN and Infinity, which are missing samples."""
+def standard_json(body: bytes) -> bytes:
+    """Drops a byte order mark, and puts null for the NaN and Infinity that Python's json writes."""
     if b"NaN" in body or b"Infinity" in body:
-        body = _TEXT_OR_NON_FINITE.sub(lambda found: found[1] or b"null", body)
+        body = _TEXT_OR_NON_FINITE.sub(lambda match: match[1] or b"null", body)
     return body.removeprefix(codecs.BOM_UTF8)
 
 
@@ -227,8 +273,8 @@ def _is_array(body: bytes) -> bool:
     return body.lstrip().startswith(b"[")
 
 
-def _lines(body: bytes) -> list[tuple[int, bytes]]:
-    """The numbered lines that hold anything; none if events are spread over several lines."""
+def _numbered_lines(body: bytes) -> list[tuple[int, bytes]]:
+    """The lines that hold anything. There are none if an event may take several lines."""
     if _is_array(body) or re.match(rb"\s*\{[ \t\r]*\n", body):
         return []
-    return [(n, line) for n, line in enumerate(body.splitlines(), 1) if line.strip()]
+    return [(number, line) for number, line in enumerate(body.splitlines(), 1) if line.strip()]

@@ -1,1 +1,1 @@
-"""The write path: a batch is journalled, then applied. Checkpoints keep the journal short."""
+"""The write path: a delivery is journalled and then applied. Checkpoints keep the journal short."""

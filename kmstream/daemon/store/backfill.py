@@ -1,45 +1,33 @@
-"""Runs new detectors over the kept samples, on a thread of its own, until it has caught up."""
+"""Runs new detectors over the kept samples, on a thread of its own, until they have caught up."""
 
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kmstream.compiled import Ints
+from kmstream import kept
 from kmstream.daemon.store.samples import KeptSamples
-from kmstream.kept import segment, values
-from kmstream.monitor import Monitor, Settings
-from kmstream.monitor.rows import Name
+from kmstream.monitor import Backfiller, Monitor, Tracker
 
-_ALL_HISTORY = 10**12
-_CHUNK = 2**14  # samples between two looks at whether to stop
-_RECORDS = 2**18  # of signals and gaps in the replay, after which the monitor takes them
-_CAUGHT_UP = 0.02  # seconds. What a round this short leaves is little enough to pause ingest for.
-_ROUNDS = 20  # after which ingest pauses all the same, or a slow detector would never catch up
-
-
-class _Replay(Monitor):
-    """Its streams go by their serials, but are seeded by their names, as they are live."""
-
-    live: Monitor
-
-    def _opening(self, rows: Ints, names: list[Name]) -> None:
-        super()._opening(rows, self.live.names_of(names))
+_CHUNK = 2**14  # After this many samples, the thread looks at whether it is to stop.
+_CAUGHT_UP_SECONDS = 0.02  # What so short a round leaves is little enough to pause ingest for.
+_MOST_ROUNDS = 20  # Then ingest pauses all the same, or a slow detector would never catch up.
+_TRIAL_SAMPLES = 1000
 
 
 class Backfill:
-    """The detectors run in a monitor of their own, the *replay*, whose streams are serials."""
+    """Each round takes the samples that came during the round before."""
 
-    def __init__(self, monitor: Monitor, kept: KeptSamples) -> None:
-        self.detectors = {name: monitor.detectors[name] for name in monitor.awaiting_backfill}
-        self._monitor, self._kept = monitor, kept
-        segments = kept.segments
-        unbroken = segment.unbroken(segments, segments[-1].footer.stop) if segments else []
-        self._start_at(unbroken[0].footer.first if unbroken else 0)
+    def __init__(self, tracker: Tracker, samples: KeptSamples) -> None:
+        self.detectors = Backfiller.awaiting(tracker)
+        self._tracker, self._samples = tracker, samples
+        if segments := samples.files.segments:
+            self._start_at(kept.unbroken(segments, segments[-1].footer.stop)[0].footer.first)
+        else:
+            self._start_at(0)
         self._stopping = False
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._catch_up, name="backfill", daemon=True)
@@ -47,88 +35,79 @@ class Backfill:
 
     @property
     def count(self) -> int:
+        """How many samples it has been through."""
         return self._next - self._first
 
     @property
     def share(self) -> float:
-        """Of the kept samples, how many it has been through."""
-        return self.count / max(self._monitor.taken - self._first, 1)
+        return self.count / max(self._tracker.sample_count - self._first, 1)
 
     @property
-    def is_ready(self) -> bool:
+    def can_finish(self) -> bool:
         return not self._thread.is_alive()
 
     def finish(self) -> Exception | None:
-        """The detectors join. Returns what cut it short, if any. No sample may come meanwhile."""
+        """Lets the detectors join, and returns any error that cut the backfill short.
+
+        No sample may come meanwhile.
+        """
         if not self._error:
-            self._catch_up(rounds=1)
-        if self._error or self._next != self._monitor.taken:  # so they join at the present
-            self._start_at(self._monitor.taken)
-        self._monitor.adopt(self._replay)
+            try:
+                self._run_round()
+            except Exception as error:
+                self._error = error
+        present = self._tracker.sample_count
+        if self._error or self._next != present:  # Then they join with no past.
+            self._start_at(present)
+        self._backfiller.finish()
         return self._error
 
     def stop(self) -> None:
         self._stopping = True
 
     def _start_at(self, number: int) -> None:
-        self._replay = _replay(self.detectors, self._monitor.settings)
-        self._replay.live = self._monitor
+        self._backfiller = Backfiller(self._tracker)
         self._first = self._next = number
-        self._most_records = _RECORDS
 
-    def _catch_up(self, rounds: int = _ROUNDS) -> None:
+    def _catch_up(self) -> None:
         try:
-            for _ in range(rounds):
+            for _ in range(_MOST_ROUNDS):
                 start = time.monotonic()
-                self._round()
-                if self._stopping or time.monotonic() - start < _CAUGHT_UP:
+                self._run_round()
+                if self._stopping:
+                    return
+                if time.monotonic() - start < _CAUGHT_UP_SECONDS:
                     break
-            if rounds > 1 and not self._stopping:  # so that little is left to count in `finish`
-                self._hand_over()
+            self._backfiller.hand_over()  # This leaves little to count while ingest pauses.
         except Exception as error:
             self._error = error
 
-    def _round(self) -> None:
-        for first, stop, table in self._kept.since(self._next):
-            if first != self._next:  # the detectors must not seem to have watched what is gone
+    def _run_round(self) -> None:
+        for first, table in self._samples.since(self._next):
+            if first != self._next:  # The detectors must not seem to have watched what is gone.
                 self._start_at(first)
-            table = table.filter(self._monitor.holds(np.asarray(table["serial"])))
-            for start in range(0, len(table), _CHUNK):
+            wanted = table.filter(self._backfiller.wants(np.asarray(table["serial"])))
+            for start in range(0, len(wanted), _CHUNK):
                 if self._stopping:
                     return
-                _feed(self._replay, table.slice(start, _CHUNK))
-                if self._replay.records > self._most_records:
-                    self._hand_over()
-            self._next = stop
-
-    def _hand_over(self) -> None:
-        self._monitor.take_signals(self._replay)
-        # Each stream keeps a few, and in a large fleet those must not set off the next at once.
-        self._most_records = _RECORDS + 2 * self._replay.records
+                chunk = wanted.slice(start, _CHUNK)
+                serials, times = np.array(chunk["serial"]), _times_in(chunk)
+                indices = kept.places_in(chunk) if times is None else None
+                self._backfiller.feed(serials, kept.values_in(chunk), times, indices)
+            self._next = first + len(table)
 
 
-def check_suitable(detectors: Mapping[str, object], settings: Settings, kept: KeptSamples) -> None:
+def check_suitable(detectors: Mapping[str, object], tracker: Tracker, samples: KeptSamples) -> None:
     """Raises ValueError if these detectors would make the daemon refuse what it is being sent."""
-    trial = _replay(detectors, settings)
-    if (table := kept.latest()) is not None:
-        try:
-            trial.check_many(np.array(table["serial"]), values.from_table(table), _times(table))
-        except (ValueError, TypeError) as error:
-            raise ValueError(
-                f"detectors: the last kept samples would be refused: {error}"
-            ) from None
+    trial = Monitor(detectors, **tracker.settings.keywords())
+    _, table = next(samples.since(tracker.sample_count - _TRIAL_SAMPLES), (0, None))
+    if table is None:
+        return
+    try:
+        trial.check_many(np.array(table["serial"]), kept.values_in(table), _times_in(table))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"detectors: the last kept samples would be refused: {error}") from None
 
 
-def _replay(detectors: Mapping[str, object], settings: Settings) -> _Replay:
-    plain = replace(settings, history=_ALL_HISTORY, window=None, label_delay=None)
-    return _Replay(detectors, **asdict(plain))
-
-
-def _feed(replay: Monitor, table: pa.Table) -> None:
-    times = _times(table)
-    indices = segment.places_in(table) if times is None else None
-    replay.update_many(np.array(table["serial"]), values.from_table(table), times, indices=indices)
-
-
-def _times(table: pa.Table) -> NDArray[np.datetime64] | None:
-    return segment.places_in(table).view("datetime64[us]") if "time" in table.schema.names else None
+def _times_in(table: pa.Table) -> NDArray[np.datetime64] | None:
+    return kept.places_in(table).view("datetime64[us]") if "time" in table.schema.names else None

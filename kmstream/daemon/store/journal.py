@@ -1,5 +1,7 @@
 """The journal: numbered, checksummed entries in SQLite, each on disk before it counts.
 
+An entry holds the deliveries that were written together, as compressed MessagePack.
+
 SQLite takes a damaged or missing write-ahead log for a short one, and says nothing. So the
 number of the last entry also goes into the file `head`, after each commit. That file may lag
 after a power cut, but it never leads: a journal that ends before it has lost entries.
@@ -10,14 +12,24 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 
-from kmstream.checkpoint import CheckpointError, check_format, sync_folder, unwritable
+import msgspec
+import pyarrow as pa
 
-FORMAT = 1
+from kmstream.checkpoint import CheckpointError, check_format, sync_folder, unwritable
+from kmstream.daemon.intake.delivery import Delivery
+from kmstream.monitor import Edit
+
+FORMAT = 1  # of the file. The checkpoint's notes have the format of the entries in it.
 FILES = ("journal.db", "journal.db-wal", "head")
 _APPLICATION = int.from_bytes(b"kmsJ")
 _TRIM_STEP = 64
+_LZ4 = pa.Codec("lz4")  # Entries are compressed because streams' names repeat, and may be long.
+# An edit is stored as an array: the number of its event, and then these fields.
+_EDIT_FIELDS = ("after", "stream", "verb", "at", "name", "until", "own", "id", "which")
+_fields_of = attrgetter(*_EDIT_FIELDS)
 
 # The exclusive lock lasts as long as the connection, and keeps a second daemon out.
 _OPEN = """
@@ -38,12 +50,37 @@ _CREATE = f"""
 """
 
 
+def encode_entry(deliveries: list[Delivery]) -> bytes:
+    stored = []
+    for delivery in deliveries:
+        if delivery.edits:
+            edits = zip(delivery.edit_events, delivery.edits, strict=True)
+            arrays = [(event, *_fields_of(edit)) for event, edit in edits]
+            delivery = msgspec.structs.replace(delivery, edits=arrays, edit_events=[])
+        stored.append(delivery)
+    packed = msgspec.msgpack.encode(stored)
+    data: bytes = _LZ4.compress(packed, asbytes=True)
+    return len(packed).to_bytes(8) + data
+
+
+def decode_entry(data: bytes) -> list[Delivery]:
+    deliveries = []
+    for fields in msgspec.msgpack.decode(_LZ4.decompress(data[8:], int.from_bytes(data[:8]))):
+        arrays = fields.pop("actions", [])
+        delivery = Delivery(**fields)
+        for event, *values in arrays:  # Those of format 1 lack the last two fields.
+            delivery.edit_events.append(event)
+            delivery.edits.append(Edit(**dict(zip(_EDIT_FIELDS, values, strict=False))))
+        deliveries.append(delivery)
+    return deliveries
+
+
 class Journal:
     """One thread at a time may use it. A failure to write is an OSError."""
 
     def __init__(self, folder: Path) -> None:
         self.path, self._head_path = folder / FILES[0], folder / FILES[2]
-        with suppress(FileExistsError):  # opening it a second time would drop its POSIX lock
+        with suppress(FileExistsError):  # Opening it a second time would drop its POSIX lock.
             self.path.touch(0o600, exist_ok=False)
         with self._translated():
             self._database = sqlite3.connect(
@@ -70,7 +107,7 @@ class Journal:
 
     @classmethod
     def discard(cls, folder: Path) -> None:
-        """Set the files aside, unless a daemon is using them."""
+        """Sets the files aside, unless a daemon is using them."""
         with suppress(CheckpointError):
             cls(folder).close()
         for file in (folder / name for name in FILES):
@@ -79,7 +116,7 @@ class Journal:
 
     @property
     def head(self) -> int | None:
-        """The last entry known to have been written. None if the file does not say."""
+        """The last entry that is known to have been written, or None if the file does not say."""
         text = self._head_path.read_bytes().strip()
         return int(text) if text.isdigit() and len(text) <= 20 else None
 
@@ -93,11 +130,11 @@ class Journal:
             row = (self.last + 1, zlib.crc32(data), data)
             self._database.execute("INSERT INTO entries VALUES (?, ?, ?)", row)
         self.last += 1
-        with suppress(OSError):  # the entry is safe already, and the head may lag
+        with suppress(OSError):  # The entry is safe already, and the head may lag.
             self._write_head()
 
     def begin(self) -> None:
-        """Call after the replay. From now on, a folder without a head is a damaged one."""
+        """Call this after the replay. From now on, a folder without a head is a damaged one."""
         self._write_head()
         self._head.truncate()
         os.fsync(self._head)
@@ -106,21 +143,21 @@ class Journal:
         self._head.seek(0)
         self._head.write(b"%20d\n" % self.last)
 
-    def after(self, number: int) -> Iterator[bytes]:
-        """Every entry after this one, or CheckpointError if any is damaged or missing."""
+    def after(self, number: int) -> Iterator[list[Delivery]]:
+        """Yields the entries after this one. Raises CheckpointError if one is damaged or lost."""
         rows = "SELECT number, checksum, data FROM entries WHERE number > ? ORDER BY number"
         with self._translated():
-            for found, checksum, data in self._database.execute(rows, [number]):
+            for stored, checksum, data in self._database.execute(rows, [number]):
                 number += 1
-                if found != number or not isinstance(data, bytes) or zlib.crc32(data) != checksum:
+                if stored != number or not isinstance(data, bytes) or zlib.crc32(data) != checksum:
                     raise CheckpointError(f"{self.path} is damaged at entry {number}")
-                yield data
+                yield decode_entry(data)
         if number < max(self.last, self.head or 0):
             raise CheckpointError(f"{self.path} is damaged: entries after {number} are missing")
         self.last = number
 
     def trim(self, number: int) -> bool:
-        """Delete a few entries up to this one, so that appends wait little. Are there more?"""
+        """Deletes a few entries up to this one, so that appends wait little. Are there more?"""
         stop = min(number + 1, self._first + _TRIM_STEP)
         if stop > self._first:
             with self._translated():

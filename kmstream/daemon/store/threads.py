@@ -1,10 +1,7 @@
-"""Tells a detector that hangs from one that is slow, at no cost to either.
-
-Now and then it looks at a thread's stack, for a call from kmstream's detectors into other code.
-That call hangs if the very same one is still there much later.
-"""
+"""Looks after the daemon's threads: some give way to ingest, and some are watched for hangs."""
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -17,8 +14,19 @@ log = logging.getLogger(__name__)
 HANG_SECONDS = 30.0
 
 
+def give_way() -> None:
+    """Lowers the calling thread's priority. Only Linux has a priority for each thread."""
+    if sys.platform == "linux":
+        os.nice(10)
+
+
 class HangWatch:
-    """`cause` is set for as long as `thread` hangs. The watch ends with that thread."""
+    """Tells a detector that hangs from one that is slow, at no cost to either.
+
+    Now and then it looks in a thread's stack for a call from kmstream's detectors into other code.
+    That call hangs if the very same one is still there much later, and `cause` is set for as long
+    as it does. The watch ends with the thread.
+    """
 
     def __init__(self, thread: threading.Thread, on_hang: Callable[[], None] = lambda: None):
         self.cause: str | None = None
@@ -36,11 +44,11 @@ class HangWatch:
     def _watch(self) -> None:
         call, since = None, 0.0
         while self._thread.is_alive():
-            found = _users_call(sys._current_frames().get(self._thread.ident or 0))
-            if found is not call:
+            current = _users_call(sys._current_frames().get(self._thread.ident or 0))
+            if current is not call:
                 if self.cause:
                     log.info("the detector that hung has returned")
-                call, since, self.cause = found, time.monotonic(), None
+                call, since, self.cause = current, time.monotonic(), None
             elif call and not self.cause and time.monotonic() - since > HANG_SECONDS:
                 self.cause = (
                     f"a detector hangs: {_module(call)}.{call.f_code.co_qualname} has not returned "
@@ -55,7 +63,7 @@ class HangWatch:
 def _users_call(frame: FrameType | None) -> FrameType | None:
     outermost = None
     while frame and (caller := frame.f_back):
-        is_users = not _module(frame).startswith(("kmstream.", "numba."))  # numba may be compiling
+        is_users = not _module(frame).startswith(("kmstream.", "numba."))  # numba may be compiling.
         if is_users and _module(caller).startswith("kmstream.detectors."):
             outermost = frame
         frame = caller
