@@ -1,9 +1,11 @@
 """One detector on one stream, scored as it runs."""
 
 import copy
+import functools
+import operator
 from collections import deque
 from math import isfinite
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import cloudpickle
 import numpy as np
@@ -14,25 +16,31 @@ from kmstream.detectors import Restarting
 from kmstream.detectors.readings import guarded, is_lack_of_reading
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.steps.chain import Chain
-from kmstream.detectors.templates import Detector, Template, is_factory, is_level, require_detector
+from kmstream.detectors.templates import (
+    Detector,
+    Template,
+    is_factory,
+    is_level,
+    maker,
+    require_detector,
+)
 from kmstream.detectors.timing import Clock, attach
 from kmstream.locks import fork_safe_lock
-from kmstream.monitor import samples, snapshot
-from kmstream.monitor.forwarding import forwarding, plain
+from kmstream.monitor import migration, samples, snapshot
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits, storage
 from kmstream.runs.clock import Place
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.misdated import admit_older
-from kmstream.runs.settings import Settings
+from kmstream.runs.settings import RuleKeywords, Settings
 from kmstream.runs.trace import Trace, trace
 from kmstream.signals import ALARM, CLEAR, RAISE
 
-_BATCH = 4096
+_BATCH = 4096  # The ledger gets the noted signals or times when there are this many.
 _KEPT_CLONES = 8
-_MISSING = -1  # in place of a signal, for a sample that the detector did not take
-_OWN = {"detector", "rules", "settings", "is_level"}
+_MISSING = -1  # This is noted in place of a signal, for a sample that the detector did not take.
+_INSTANCE_ATTRIBUTES = {"detector", "rules", "settings", "is_level"}  # These are not forwarded.
 
 
 class Monitored(base.DriftDetector):
@@ -51,57 +59,57 @@ class Monitored(base.DriftDetector):
     (5.0, 0)
     """
 
-    drift_detected = False  # a plain attribute is faster to read than river's property
+    drift_detected = False  # A plain attribute is faster to read than river's property.
     _clones: tuple["Monitored", ...] = ()  # the first few, to tell whether they ran in its place
 
     def __new__(cls, detector: Template = None, *_: object, **rules: object) -> Self:
-        return super().__new__(forwarding(cls, detector, _OWN))
+        wrapper: Self = super().__new__(_forwarding_class(cls, detector))
+        return wrapper
 
-    def __init__(self, detector: Template, **rules: Any) -> None:
+    def __init__(self, detector: Template, **rules: Unpack[RuleKeywords]) -> None:
         self.detector, self.rules = detector, rules
-        self.settings = Settings(**rules)
-        self._run(detector() if is_factory(detector) else detector)
+        self.settings = Settings.from_keywords(**rules)
+        self._timed = self.settings.timed
+        self._running: Detector = detector() if is_factory(detector) else detector
+        require_detector(self._running)
+        self.is_level = is_level(self._running)
+        self._takes_time = attach(self._running, Clock(self._timed, self.settings.max_gap))
         self._setups = {type(self._wrapped).__name__: setup_of(detector)}
         self._ledger = Ledger(self.settings, 1)
         self._ledger.reserve(1)
         self._lock = fork_safe_lock()
-        self._timed = self.settings.timed
         self._failed: tuple[int, str | None] = (0, None)
-        # An update takes no lock. It notes its time, and its signal if any, before `_seen` passes.
+        # An update takes no lock. It notes the sample's time and any signal, and only then adds the
+        # sample to `_seen`. The ledger has the first `_flushed` samples.
         self._seen = self._flushed = 0
-        self._noted: deque[tuple[int, int]] = deque()
-        self._times: dict[int, float] = {}  # by index, so an update cut short shifts none
+        self._noted: deque[tuple[int, int]] = deque()  # samples' indices, and their signals
+        self._times: dict[int, float] = {}  # Keyed by index, they survive an update cut short.
         self._latest = clock.EARLIEST + 1.0
-
-    def _run(self, detector: Detector) -> None:
-        require_detector(detector)
-        self._running, self.is_level = detector, is_level(detector)
-        its_clock = Clock(self.settings.timed, self.settings.max_gap)
-        self._takes_time = attach(detector, its_clock)
 
     def update(self, x: Any, time: Place | None = None) -> None:
         try:
-            present = isfinite(x)
+            present = is_number = isfinite(x)
         except TypeError:
-            present, x = self._is_present(x), guarded(x)
+            present, is_number = is_present(x), False
         if (time is not None or self._timed) and not self._admits(time):
             return None
-        if not present:
-            if isinstance(self._running, Chain):
-                self._running.skip()
-            return self._note(_MISSING)
         detector = self._running
+        if not present:
+            pass_over(detector)
+            return self._note(_MISSING)
         try:
-            if self._takes_time:
+            if not is_number:
+                if not feed(detector, x, self._latest if self._takes_time else None):
+                    self.drift_detected &= self.is_level
+                    self._seen += 1
+                    return None
+            # A number needs none of the care that `feed` takes, and is spared the call.
+            elif self._takes_time:
                 detector.update(x, time=self._latest)
             else:
                 detector.update(x)
-        except BaseException as error:  # a panic in Rust is no Exception
-            if is_lack_of_reading(error, x):
-                self.drift_detected &= self.is_level
-                self._seen += 1
-                return None
-            self._fail(error)
+        except BaseException as error:  # A panic in Rust is no Exception.
+            self._failed = self._failed[0] + 1, f"{type(error).__name__}: {error}"
             self._note(_MISSING)
             raise
         if detector.drift_detected:
@@ -157,7 +165,7 @@ class Monitored(base.DriftDetector):
         return clone
 
     def _clones_ran(self) -> bool:
-        return any(it._seen or it._clones_ran() for it in self._clones)
+        return any(clone._seen or clone._clones_ran() for clone in self._clones)
 
     @property
     def _wrapped(self) -> Detector:
@@ -166,25 +174,18 @@ class Monitored(base.DriftDetector):
     def __reduce__(self) -> tuple[object, ...]:
         with self._lock:
             state = vars(self) | {"_lock": None, "_ledger": storage.dump(self._flush())}
-            return object.__new__, (plain(type(self)),), cloudpickle.dumps(state)  # for lambdas
+            # The standard pickle would refuse a detector that holds a lambda.
+            return object.__new__, (_written_class(type(self)),), cloudpickle.dumps(state)
 
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(pickles.loads(state), _lock=fork_safe_lock())
-        vars(self).pop("_used", None)  # from format 2
-        stored: Any = self._ledger
-        if names := vars(self).pop("_fingerprints", None):  # from 0.1.0
-            self._setups, stored = (
-                dict.fromkeys(names, setup_of(self.detector)),
-                storage.dump(stored),
-            )
-            self._run(self._running if self._running is self.detector else self._running.current)
-            self.drift_detected &= not self.is_level  # its alarms were pulses, so none stands
-        facts, arrays = stored
-        self._ledger = storage.restore(self.settings, facts, arrays, [0])
-        self.__class__ = forwarding(type(self), self.detector, _OWN)
+    def __setstate__(self, pickled: bytes) -> None:
+        state = migration.monitored_state(pickles.loads(pickled))
+        facts, arrays = state["_ledger"]
+        ledger = storage.restore(state["settings"], facts, arrays, [0])
+        vars(self).update(state, _ledger=ledger, _lock=fork_safe_lock())
+        self.__class__ = _forwarding_class(type(self), self.detector)
 
     def _admits(self, time: Place | None) -> bool:
-        """Notes a sample's time, unless it is too old."""
+        """Notes a sample's time. Returns False if the sample is too old, and is dropped."""
         if not self._timed:
             raise ValueError('samples carry times only with clock="time"')
         if type(time) is not float or not self._latest <= time < clock.LATEST:
@@ -198,20 +199,11 @@ class Monitored(base.DriftDetector):
         self._times[self._seen] = time
         return True
 
-    def _is_present(self, x: object) -> bool:
-        try:
-            return samples.sample(x) is not None
-        except TypeError:  # not one of ours, such as text: the detector may know what to do with it
-            return True
-
-    def _fail(self, error: BaseException) -> None:
-        self._failed = self._failed[0] + 1, f"{type(error).__name__}: {error}"
-
     def _note(self, signal: int) -> None:
         try:
             self._noted.append((self._seen, signal))
             self._seen += 1
-        except BaseException:  # Ctrl-C between the two must not pin the signal on the next sample
+        except BaseException:  # Ctrl-C between the two must not pin the signal on the next sample.
             if self._noted and self._noted[-1][0] == self._seen:
                 self._noted.pop()
             raise
@@ -233,24 +225,23 @@ class Monitored(base.DriftDetector):
             return self._ledger
 
     def _hand_over(self, start: int, stop: int) -> None:
-        noted, taken, self._flushed = self._noted, [], stop
-        while noted and noted[0][0] < stop:
-            taken.append(noted.popleft())
-        at, codes = np.array(taken, np.int64).reshape(-1, 2).T
-        missing, alarms, codes = (
-            at[codes == _MISSING],
-            at[codes != _MISSING],
-            codes[codes != _MISSING],
-        )
+        """Gives the ledger the samples with these indices."""
+        self._flushed, noted = stop, []
+        while self._noted and self._noted[0][0] < stop:
+            noted.append(self._noted.popleft())
+        indices, codes = np.array(noted, np.int64).reshape(-1, 2).T
+        is_missing = codes == _MISSING
+        missing, signalled, codes = indices[is_missing], indices[~is_missing], codes[~is_missing]
         if self._ledger.rules.first_only:
-            alarms = alarms[: 1 - len(self._ledger.log.signals[0])]
+            room = 1 - len(self._ledger.log.signals[0])
+            signalled, codes = signalled[:room], codes[:room]
         if self._timed:
             ends = np.arange(start, stop)
-        else:  # only where something happened, however many samples lie between
-            before = missing[missing > start] - 1
-            ends = np.unique(np.concatenate([alarms, missing, before, [stop - 1]]))
+        else:  # The ledger needs only the samples where something happened, and the last one.
+            before_missing = missing[missing > start] - 1
+            ends = np.unique(np.concatenate([signalled, missing, before_missing, [stop - 1]]))
         present = ~np.isin(ends, missing)
-        signals = ends.searchsorted(alarms), np.zeros_like(alarms), codes[: len(alarms)]
+        signals = ends.searchsorted(signalled), np.zeros_like(signalled), codes
         if self._timed:
             ticks = clock.time_ticks(list(map(self._times.pop, range(start, stop))))
             self._ledger.add_samples(np.zeros_like(ends), present, ticks, signals)
@@ -268,3 +259,65 @@ class Monitored(base.DriftDetector):
             if position is not None:
                 edits.check_label(ledger, 0, position)
             edits.mark(ledger, 0, position, change, edits.kind_number(ledger, kind))
+
+
+def is_present(x: object) -> bool:
+    try:
+        return samples.sample(x) is not None
+    except TypeError:  # It is no sample that kmstream knows, but the detector may know text, say.
+        return True
+
+
+def pass_over(detector: Detector) -> None:
+    """Tells a detector's steps, if it has any, that a sample is missing."""
+    if isinstance(detector, Chain):
+        detector.skip()
+
+
+def feed(detector: Detector, x: object, time: float | None) -> bool:
+    """Gives a detector a sample. Returns False if it wanted a reading that the sample lacks."""
+    x = guarded(x)
+    try:
+        if time is None:
+            detector.update(x)
+        else:
+            detector.update(x, time=time)
+    except KeyError as error:
+        if not is_lack_of_reading(error, x):
+            raise
+        return False
+    return True
+
+
+def _forwarding_class(kind: type[Monitored], detector: Template) -> Any:
+    """A subclass with a property for each public attribute of the detector.
+
+    A real `__getattr__` would slow every other attribute, and so each update by a third.
+    """
+    kind = _written_class(kind)
+    template = detector.template if type(detector) is Restarting else detector
+    try:  # This lists a copy's attributes, since listing them makes CPython slow at reading them.
+        names = dir(maker(template)(0))
+    except TypeError:
+        names = dir(template)
+    public = frozenset(name for name in names if not name.startswith("_"))
+    return _subclass(kind, public - _INSTANCE_ATTRIBUTES - set(dir(kind)))
+
+
+def _written_class(kind: type[Monitored]) -> Any:
+    """The class as it was written, which is the one that a pickle can name."""
+    return vars(kind).get("_written", kind)
+
+
+@functools.lru_cache(maxsize=256)
+def _subclass(kind: Any, names: frozenset[str]) -> Any:
+    identity = {name: getattr(kind, name) for name in ("__module__", "__qualname__", "__doc__")}
+    properties = {name: _forwarded(name) for name in names}
+    return type(kind)(kind.__name__, (kind,), identity | properties | {"_written": kind})
+
+
+def _forwarded(name: str) -> property:
+    return property(
+        operator.attrgetter(f"_wrapped.{name}"),
+        lambda wrapper, value: setattr(wrapper._wrapped, name, value),
+    )

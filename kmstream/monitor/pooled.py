@@ -2,29 +2,30 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, replace
-from typing import Any, Self, TypeVar
+from dataclasses import replace
+from typing import Any, Self, TypeVar, Unpack
 
 from river import base
 
 from kmstream.detectors import External
-from kmstream.detectors.readings import guarded, is_lack_of_reading
 from kmstream.detectors.setups import setup_of
-from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import Detector, fresh, is_level, require_detector
 from kmstream.detectors.timing import Clock, attach
-from kmstream.monitor import samples
 from kmstream.monitor.members import Mark, Member, Members
 from kmstream.monitor.monitor import Monitor
+from kmstream.monitor.monitored import feed, is_present, pass_over
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock
 from kmstream.runs.clock import Place
-from kmstream.runs.settings import Settings
+from kmstream.runs.settings import RuleKeywords, Settings
 
 T = TypeVar("T")
 
-_DRIFT, _WARNING = "", " warning"  # what follows the detector's name
+_DRIFT, _WARNING = (
+    "",
+    " warning",
+)  # These flags are scored, under the detector's name and this ending.
 _ALL_HISTORY = 10**12
 _NOT_ADVANCED = "call advance() on this Pooled detector before each row is learnt"
 
@@ -51,12 +52,14 @@ class Pooled(base.DriftDetector):
     _member: Member | None = None
     _takes_time = False
 
-    def __init__(self, detector: Detector, **rules: Any) -> None:
+    def __init__(self, detector: Detector, **rules: Unpack[RuleKeywords]) -> None:
         require_detector(detector)
         if rules.get("window"):
             raise ValueError("Pooled has no recent window")
         self.detector, self.rules = detector, rules
-        self.settings = replace(Settings(**rules), changes=rules.get("changes", "shift"))
+        self.settings = replace(
+            Settings.from_keywords(**rules), changes=rules.get("changes", "shift")
+        )
         self._members, self._is_level = Members(self.settings), is_level(detector)
         self._warns = hasattr(detector, "warning_detected")
         self._takes_time = attach(detector, self._clock)
@@ -78,7 +81,7 @@ class Pooled(base.DriftDetector):
         if (now := members.now) is None:
             if not members.is_copy:
                 raise ValueError(_NOT_ADVANCED)
-            members.ran_unscored = True
+            members.ran_unscored = True  # A copy of a model may well be trained without scores.
             self._run(x, None)
             return
         member = self._member
@@ -93,7 +96,7 @@ class Pooled(base.DriftDetector):
             return
         if self.drift_detected or self._is_level:
             member.note(_DRIFT, self.drift_detected, now, self._is_level)
-        if self._warns:  # a drift can come with no warning before it
+        if self._warns:  # A drift counts as a warning too, since it can come with none before it.
             member.note(_WARNING, detector.warning_detected or self.drift_detected, now, True)
 
     def clone(
@@ -129,12 +132,13 @@ class Pooled(base.DriftDetector):
     @property
     def alarms(self) -> list[float]:
         """The row or epoch seconds of every alarm of every clone, in order."""
-        every = (it.alarms.get(_DRIFT, []) for it in list(self._members.every))
-        return sorted(raised for own in every for raised, _ in list(own))
+        # The lists are copied, since another thread may be appending to them.
+        by_member = [list(member.alarms.get(_DRIFT, [])) for member in list(self._members.every)]
+        return sorted(raised for alarms in by_member for raised, _ in alarms)
 
     @property
     def scores(self) -> Scores:
-        """Of one tree or node, on average."""
+        """The scores of one tree or node, on average."""
         return next(iter(self.snapshot().values()))
 
     def snapshot(self, recent: bool = False) -> Snapshot:
@@ -147,14 +151,18 @@ class Pooled(base.DriftDetector):
                 "this Pooled detector has seen no sample, and its model was cloned: the clone has "
                 "a pool of its own, so advance and ask that one, as in clone.drift_detector"
             )
-        flags = {name + flag: flag for flag in [_DRIFT, _WARNING][: 1 + self._warns]}
+        flags = {name + _DRIFT: _DRIFT}
+        if self._warns:
+            flags[name + _WARNING] = _WARNING
         monitor, now = self._monitor(flags), members.now or 0
         for stream, life in enumerate(members.lives(now)):
-            for span in life.spans:
-                if span[0] in life.missing:  # The monitor knows how much time these two cover.
-                    monitor.update(stream, None, life.missing[span[0]])
-                    monitor.update(stream, 0.0, span[0])
-                monitor.record(stream, {}, span)
+            for start, stop in life.spans:
+                if (
+                    start in life.missing
+                ):  # The monitor knows how much time these two samples cover.
+                    monitor.update(stream, None, life.missing[start])
+                    monitor.update(stream, 0.0, start)
+                monitor.record(stream, {}, (start, stop))
             monitor.record(stream, {key: life.alarms.get(flag, []) for key, flag in flags.items()})
             _mark(monitor, stream, life.labels)
             if life.has_ended and life.spans:
@@ -180,30 +188,15 @@ class Pooled(base.DriftDetector):
         return Clock(self.settings.timed, self.settings.max_gap)
 
     def _run(self, x: object, now: float | None) -> bool:
-        """Gives the detector a sample, unless that is missing. Returns whether it was not."""
-        detector = self.detector
+        """Gives the detector a sample, unless that is missing. Returns whether it was present."""
         self.drift_detected &= self._is_level
-        try:
-            is_present = samples.sample(x) is not None
-        except TypeError:  # The detector may know what to do with text, or the like.
-            is_present = True
-        if not is_present:
-            if isinstance(detector, Chain):
-                detector.skip()
+        if not is_present(x):
+            pass_over(self.detector)
             return False
         if self._takes_time and now is None:
             raise ValueError(_NOT_ADVANCED)
-        x = guarded(x)
-        try:
-            if self._takes_time:
-                detector.update(x, time=now)
-            else:
-                detector.update(x)
-        except KeyError as error:
-            if not is_lack_of_reading(error, x):
-                raise
-            return True
-        self.drift_detected = bool(detector.drift_detected)
+        if feed(self.detector, x, now if self._takes_time else None):
+            self.drift_detected = bool(self.detector.drift_detected)
         return True
 
     def _position(self, at: Place | None) -> float:
@@ -211,16 +204,16 @@ class Pooled(base.DriftDetector):
 
     def _mark(self, at: Place, change: bool, kind: str | None) -> None:
         label, members = Mark(self._position(at), change, kind), self._members
-        # A monitor that has watched all the rows refuses what cannot be meant.
+        # The label is tried on a monitor that has watched all the rows, and has all the kinds.
         trial = self._monitor(["trial"])
         if members.first is not None and members.now is not None:
             trial.record(0, {}, members.span(members.first, members.now))
-        kinds = {it.kind for it in members.labels.values()} - {None}
-        _mark(trial, 0, [*(Mark(label.at, True, it) for it in kinds), label])
+        kinds = {earlier.kind for earlier in members.labels.values()} - {None}
+        _mark(trial, 0, [*(Mark(label.at, True, known) for known in kinds), label])
         members.labels[label.at, change] = label
 
     def _monitor(self, names: Iterable[str]) -> Monitor:
-        rules = asdict(replace(self.settings, history=_ALL_HISTORY))
+        rules = replace(self.settings, history=_ALL_HISTORY).keywords()
         return Monitor(dict.fromkeys(names, External()), **rules)
 
 

@@ -1,45 +1,83 @@
 """One detector's scores. They hold counts, so they add; each estimate is made when first read."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from types import MappingProxyType
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 
 from kmstream import formatting, survival
 from kmstream.monitor import table
-from kmstream.monitor.ladders import ALONE, Rung
-from kmstream.monitor.tracer import Tracer
-from kmstream.monitor.wire import PlainRuns, PlainScores
-from kmstream.runs.clock import Length, parse_length
+from kmstream.runs.clock import Length, read_length
 from kmstream.runs.outcomes import ALARMED, CUT, ENDED, NO_RUNS, OPEN, Outcomes
 from kmstream.runs.trace import Trace
 from kmstream.survival import Estimate, Interval, RiskSet
+from kmstream.survival.area import ALPHA
+
+# This is the chance that any setting whose ARL is below the target passes for one that meets it.
+# It is under 5% because the limits are approximate.
+RISK = 0.04
+
+
+class Rung(NamedTuple):
+    """Where a setting stands among those that were tried with it.
+
+    The more things are tried, the likelier it is that one looks good by luck. The rungs of a ladder
+    err together, so it is the ladders that share the risk, and a finer grid costs nothing.
+    """
+
+    ladder: int = 0  # an index into `Snapshot.ladders`
+    place: int = 0
+    ladders: int = 1
+    is_ordered: bool = True  # whether the ladder is known to run from noisy to quiet
+
+    @property
+    def alpha(self) -> float:
+        """The chance that the lower limit of this setting's ARL may be wrong."""
+        return min(RISK / self.ladders, ALPHA)
+
+
+_ALONE = Rung()
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """The way back from scores to their history. A pickle or a deep copy leaves it behind."""
+
+    read: Callable[[str], Trace]  # gives the named detector's trace, as it is when asked
+    name: str = ""
+
+    def __reduce__(self) -> tuple[type[None], tuple[()]]:
+        return type(None), ()
 
 
 @dataclass(frozen=True, repr=False)
 class Scores:
-    """Durations are in `unit`: samples or seconds."""
+    """One detector's estimates and counts. Durations are in `unit`: samples or seconds."""
 
     unit: str
     _clean: Outcomes
     _delays: Mapping[str | None, Outcomes]  # by kind of change
-    _unchanged: tuple[int, int]  # false alarms in streams with no change; samples or µs
-    pending_alarms: int = 0  # held back by `label_delay`
-    failures: int = 0  # how often the detector raised
-    error: str | None = field(default=None, compare=False)  # what it last raised
-    _standing: Outcomes = field(default_factory=lambda: NO_RUNS, kw_only=True)  # normal time
-    early: int = field(default=0, kw_only=True)  # detections that came in the `lead`
-    # Edits that came after the detector had forgotten its alarms there. Batches count as one.
-    too_late: int = field(default=0, compare=False, kw_only=True)
-    # These come from the snapshot that hands the scores out.
-    rung: Rung = field(default=ALONE, compare=False, kw_only=True)
-    warmup: int = field(default=0, compare=False, kw_only=True)  # in samples
-    lead: float = field(default=0, compare=False, kw_only=True)
-    settle: float = field(default=0, compare=False, kw_only=True)
-    step: float = field(default=1, compare=False, kw_only=True)  # from one sample to the next
-    tracer: Tracer | None = field(default=None, compare=False, kw_only=True)
+    # These are the count and the summed samples or µs of false alarms in streams with no change.
+    _unchanged: tuple[int, int]
+    pending_alarms: int = 0  # alarms that `label_delay` holds back
+    failures: int = 0  # how often the detector raised an exception
+    error: str | None = field(default=None, compare=False)  # the last such exception
+    _: KW_ONLY
+    _standing: Outcomes = field(default_factory=lambda: NO_RUNS)  # normal time under an alarm
+    early: int = 0  # detections that came in the `lead`
+    # This counts edits that came after the detector had forgotten its alarms there. A batch is one.
+    too_late: int = field(default=0, compare=False)
+    # The snapshot that hands the scores out fills in the rest.
+    rung: Rung = field(default=_ALONE, compare=False)
+    warmup: int = field(default=0, compare=False)  # in samples
+    lead: float = field(default=0, compare=False)
+    settle: float = field(default=0, compare=False)
+    step: float = field(default=1, compare=False)  # the time from one sample to the next
+    tracer: Tracer | None = field(default=None, compare=False)
 
     @cached_property
     def arl(self) -> Estimate:
@@ -64,7 +102,7 @@ class Scores:
 
     @property
     def arl_ceiling(self) -> float | None:
-        """Infinite with no false alarm."""
+        """It is infinite if there has been no false alarm."""
         return self.arl_limits[1] if self.arl_limits else None
 
     @property
@@ -95,7 +133,7 @@ class Scores:
         return MappingProxyType({kind: self._delay(self._delays[kind]) for kind in named})
 
     def of_kind(self, kind: str) -> "Scores":
-        """With only that kind's changes."""
+        """These scores with only the changes of one kind."""
         return replace(self, _delays={kind: self._delays.get(kind, NO_RUNS)}, tracer=None)
 
     @property
@@ -116,7 +154,7 @@ class Scores:
 
     @property
     def misses(self) -> int:
-        """Changes that a recovery, another change, `max_delay` or the end found undetected."""
+        """Changes still undetected at a recovery, another change, `max_delay` or the end."""
         return int(self._all_delays.counts[[CUT, ENDED]].sum())
 
     @property
@@ -129,7 +167,9 @@ class Scores:
     def lb_arl(self) -> float | None:
         """The mean false-alarm time in streams without a change. None in a recent window."""
         count, total = self._unchanged
-        return total / count / (1e6 if self.unit == "seconds" else 1) if count else None
+        if not count:
+            return None
+        return total / count / (1e6 if self.unit == "seconds" else 1)
 
     @property
     def naive_arl(self) -> float | None:
@@ -152,8 +192,8 @@ class Scores:
         censored = counts[OPEN] + counts[ENDED]
         if not len(durations) or (limit > durations[-1] and censored[-1] > 0):
             return None
-        early = counts[ALARMED] * (durations <= limit)
-        return survival.pfa(durations, early, censored, counts[CUT] + counts[ALARMED] - early)
+        in_time = np.where(durations <= limit, counts[ALARMED], 0)
+        return survival.pfa(durations, in_time, censored, counts[CUT] + counts[ALARMED] - in_time)
 
     def undetected(self, horizon: Length) -> Interval:
         """The mean time for which a change goes undetected, counted up to `horizon`.
@@ -161,15 +201,15 @@ class Scores:
         It is the area above `detected_within`, so a change that was over undetected costs it all.
         """
         durations, counts = self._all_delays.durations, self._all_delays.counts
-        ends = counts[ALARMED], counts[OPEN] + counts[ENDED], counts[CUT]
-        return survival.undetected(durations, *ends, self.length(horizon))
+        censored, limit = counts[OPEN] + counts[ENDED], self.length(horizon)
+        return survival.undetected(durations, counts[ALARMED], censored, counts[CUT], limit)
 
     @cached_property
     def luck(self) -> float:
         """A p-value for the detections, had the alarms ignored the changes. See `advice.assess`."""
-        runs = self.clean.counts, self._clean.counts[CUT], self.delays.counts
+        clean, cut, delays = self.clean.counts, self._clean.counts[CUT], self.delays.counts
         margin, warmup = self.lead + self.step, self.warmup * self.step
-        return survival.luck(*runs, self.cautious_arl.mean, margin, warmup)
+        return survival.luck(clean, cut, delays, self.cautious_arl.mean, margin, warmup)
 
     def trace(self) -> Trace:
         """The history behind these scores, as it is now; see `Monitor.trace`."""
@@ -186,8 +226,8 @@ class Scores:
         return replace(self, tracer=tracer and Tracer(cache(tracer.read), tracer.name))
 
     def length(self, given: Length) -> float:
-        """A number, a timedelta or text such as "30d", in `unit`."""
-        return parse_length(given, "time" if self.unit == "seconds" else "sample")
+        """Reads a number, a timedelta or text such as "30d" as a length in `unit`."""
+        return read_length(given, self.unit)
 
     def arl_dependence(self, tau: float) -> tuple[float, float] | None:
         """The ARL's range if censoring depends on alarms by this Kendall's tau."""
@@ -208,15 +248,18 @@ class Scores:
         if len({(type(part), part.unit) for part in parts}) > 1 or type(parts[0]) is not Scores:
             raise ValueError("scores add only in one unit, and not in the paper's convention")
         kinds = dict.fromkeys(kind for part in parts for kind in part._delays)
-        delays = {k: Outcomes.total(p._delays.get(k, NO_RUNS) for p in parts) for k in kinds}
+        delays = {
+            kind: Outcomes.total(part._delays.get(kind, NO_RUNS) for part in parts)
+            for kind in kinds
+        }
         return Scores(
             parts[0].unit,
             Outcomes.total(part._clean for part in parts),
             delays,
             (sum(part._unchanged[0] for part in parts), sum(part._unchanged[1] for part in parts)),
-            sum(part.pending_alarms for part in parts),
-            sum(part.failures for part in parts),
-            next((part.error for part in parts if part.error), None),
+            pending_alarms=sum(part.pending_alarms for part in parts),
+            failures=sum(part.failures for part in parts),
+            error=next((part.error for part in parts if part.error), None),
             _standing=Outcomes.total(part._standing for part in parts),
             early=sum(part.early for part in parts),
             too_late=sum(part.too_late for part in parts),
@@ -225,24 +268,33 @@ class Scores:
             step=parts[0].step,
         )
 
-    def to_plain(self) -> PlainScores:
-        delays = [(kind, PlainRuns.of(table)) for kind, table in self._delays.items()]
-        counts = self._unchanged, self.pending_alarms, self.failures, self.error
-        standing = PlainRuns.of(self._standing)
+    def to_plain(self) -> "PlainScores":
         return PlainScores(
-            PlainRuns.of(self._clean), delays, *counts, standing, self.early, self.too_late
+            clean=PlainRuns.from_outcomes(self._clean),
+            delays=[(kind, PlainRuns.from_outcomes(runs)) for kind, runs in self._delays.items()],
+            unchanged=self._unchanged,
+            pending_alarms=self.pending_alarms,
+            failures=self.failures,
+            error=self.error,
+            standing=PlainRuns.from_outcomes(self._standing),
+            early=self.early,
+            too_late=self.too_late,
         )
 
     @staticmethod
-    def from_plain(it: PlainScores, unit: str, has_entries: bool) -> "Scores":
+    def from_plain(plain: "PlainScores", unit: str, has_entries: bool) -> "Scores":
+        """`has_entries` says that runs may have entered late, as they do in a recent window."""
         return Scores(
             unit,
-            it.clean.table(has_entries),
-            {kind: runs.table(has_entries) for kind, runs in it.delays},
-            *(it.unchanged, it.pending_alarms, it.failures, it.error),
-            _standing=it.standing.table(has_entries),
-            early=it.early,
-            too_late=it.too_late,
+            plain.clean.outcomes(has_entries),
+            {kind: runs.outcomes(has_entries) for kind, runs in plain.delays},
+            plain.unchanged,
+            pending_alarms=plain.pending_alarms,
+            failures=plain.failures,
+            error=plain.error,
+            _standing=plain.standing.outcomes(has_entries),
+            early=plain.early,
+            too_late=plain.too_late,
         )
 
     def __add__(self, other: "Scores") -> "Scores":
@@ -252,7 +304,8 @@ class Scores:
         return formatting.text_table(table.by_score(self, self.kinds, self.unit, self.error))
 
     def _repr_html_(self) -> str:
-        return formatting.html_table(table.by_score(self, self.kinds, self.unit, self.error))
+        rows = table.by_score(self, self.kinds, self.unit, self.error)
+        return table.notebook_html(rows, table.mark_notes(table.SCORES, [self], self.unit))
 
     @cached_property
     def _all_delays(self) -> Outcomes:
@@ -275,3 +328,45 @@ def _risk_set(runs: Outcomes) -> RiskSet:
 def _mean_of_events(runs: Outcomes) -> float | None:
     events = runs.counts[ALARMED]
     return float(np.dot(runs.durations, events) / total) if (total := events.sum()) else None
+
+
+# The rest is how scores are written in a snapshot's JSON. Fields with defaults came after format 1.
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Duration = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
+_SignedCount = Annotated[int, msgspec.Meta(ge=-(2**40), le=2**40)]
+
+
+class PlainRuns(msgspec.Struct, frozen=True):
+    durations: tuple[Duration, ...] = ()
+    alarmed: tuple[_SignedCount, ...] = ()
+    open: tuple[_SignedCount, ...] = ()
+    cut: tuple[_SignedCount, ...] = ()
+    ended: tuple[_SignedCount, ...] = ()
+
+    @classmethod
+    def from_outcomes(cls, runs: Outcomes) -> "PlainRuns":
+        return cls(tuple(runs.durations.tolist()), *map(tuple, runs.counts.tolist()))
+
+    def outcomes(self, has_entries: bool) -> Outcomes:
+        """Checks the table. Only open runs can be negative, and only if runs may enter late."""
+        durations, *columns = msgspec.structs.astuple(self)
+        if any(len(column) != len(durations) for column in columns):
+            raise ValueError("a table's columns differ in length")
+        runs = Outcomes(np.array(durations, np.float64), np.array(columns, np.int64))
+        if np.any(np.diff(runs.durations) <= 0):
+            raise ValueError("a table's durations are not in order")
+        if np.any(np.delete(runs.counts, [OPEN] if has_entries else [], axis=0) < 0):
+            raise ValueError("a table has a negative count")
+        return runs
+
+
+class PlainScores(msgspec.Struct):
+    clean: PlainRuns
+    delays: list[tuple[str | None, PlainRuns]]
+    unchanged: tuple[Count, Count]
+    pending_alarms: Count
+    failures: Count
+    error: str | None
+    standing: PlainRuns = PlainRuns()
+    early: Count = 0
+    too_late: Count = 0

@@ -1,4 +1,7 @@
-"""All detectors' scores at one moment. Snapshots of separate streams add up exactly."""
+"""All detectors' scores at one moment: how they are taken from a ledger, added up and written.
+
+Snapshots of separate streams add up exactly, and their JSON lets monitors that run apart do so.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,16 +9,15 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kmstream import formatting
 from kmstream.compiled import Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
-from kmstream.monitor import table, wire
-from kmstream.monitor.ladders import Rung, rungs
-from kmstream.monitor.scores import Scores
-from kmstream.monitor.tracer import Tracer
+from kmstream.monitor import table
+from kmstream.monitor.scores import Count, Duration, PlainScores, Rung, Scores, Tracer
 from kmstream.runs import history
 from kmstream.runs.clock import TICKS_PER_MICROSECOND
 from kmstream.runs.ledger import Ledger
@@ -25,10 +27,13 @@ from kmstream.runs.settings import Settings
 from kmstream.runs.tally import Tally
 from kmstream.runs.trace import Trace
 
-COUNTS = ("samples", "missing", "dropped", "streams", "ended")
-UNSETTLED = ("waiting_labels", "unended_incidents", "unended")
+FORMAT = 2  # of the JSON
 
-Parts = Mapping[str | None, Mapping[str, Scores]]  # by group; None has the streams in none
+_COUNTS = ("samples", "missing", "dropped", "streams", "ended")
+_AMOUNTS = ("pending", "watched", "waiting_labels", "unended_incidents", "unended")
+
+ByGroup = Mapping[str | None, Mapping[str, Scores]]  # The key None has the streams in no group.
+Failures = Sequence[tuple[int, str | None]]  # how often each detector raised, and its last error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,19 +43,19 @@ class Snapshot(Mapping[str, Scores]):
     settings: Settings
     recent: bool
     setups: Mapping[str, Setup]  # what each name stands for
-    _parts: Parts
-    samples: int  # with the missing ones, without the dropped
+    _parts: ByGroup
+    samples: int  # including the missing ones, but not the dropped ones
     missing: int
-    dropped: int  # older than their stream's last
-    streams: int  # open
+    dropped: int  # samples that were older than their stream's last
+    streams: int  # those that are open
     ended: int
-    pending: float  # watched, but held back by `label_delay`
+    pending: float  # what was watched, but `label_delay` holds back
     watched: float  # over all streams, faults included
-    _shared: Parts | None  # None if all the detectors watched the same
+    _shared: ByGroup | None  # None if all the detectors watched the same
     _tracer: Tracer | None = None
-    waiting_labels: int = 0  # ahead of their streams' samples
-    unended_incidents: int = 0  # open streams in an incident with no end
-    unended: float = 0.0  # watched in such incidents, where no alarm is false
+    waiting_labels: int = 0  # labels that lie ahead of their streams' samples
+    unended_incidents: int = 0  # open streams that are in an incident with no end
+    unended: float = 0.0  # what was watched in such incidents, where no alarm is false
 
     @property
     def unit(self) -> str:
@@ -58,7 +63,9 @@ class Snapshot(Mapping[str, Scores]):
 
     @property
     def groups(self) -> Mapping[str, Mapping[str, Scores]]:
-        return MappingProxyType({name: MappingProxyType(it) for name, it in self._groups.items()})
+        return MappingProxyType(
+            {group: MappingProxyType(detectors) for group, detectors in self._groups.items()}
+        )
 
     @cached_property
     def ladders(self) -> list[Ladder]:
@@ -75,83 +82,70 @@ class Snapshot(Mapping[str, Scores]):
     @property
     def step(self) -> float:
         """The mean time from one sample to the next; 0 on the time clock with no samples."""
+        if not self.settings.timed:
+            return 1
         present = self.samples - self.missing
-        return 1 if not self.settings.timed else self.watched / present if present else 0
+        return self.watched / present if present else 0
 
     def traced(self, read: Callable[[str], Trace]) -> "Snapshot":
-        """With scores that can reach their history, which `read` gives by detector."""
+        """A copy whose scores can reach their history, which `read` gives by detector."""
         return self if self.recent else replace(self, _tracer=Tracer(read))
 
     def rows(self) -> list[dict[str, Any]]:
         """One row a detector, and then one for each group and detector, for a data frame."""
         return [
-            {"detector": name} | ({"group": group} if self.groups else {}) | scores.row()
-            for group, detectors in [(None, self), *self.groups.items()]
+            {"detector": name} | ({"group": group} if self._groups else {}) | scores.row()
+            for group, detectors in [(None, self), *self._groups.items()]
             for name, scores in detectors.items()
         ]
 
     def dumps(self) -> bytes:
         """The counts as versioned JSON."""
-        plain = wire.PlainSnapshot(
-            wire.FORMAT,
-            asdict(self.settings),
-            self.recent,
-            dict(self.setups),
-            _to_plain(self._parts),
-            {name: getattr(self, name) for name in COUNTS},
-            self.pending,
-            self.watched,
-            _to_plain(self._shared) if self._shared else None,
-            **{name: getattr(self, name) for name in UNSETTLED},
+        plain = _PlainSnapshot(
+            kmstream_snapshot=FORMAT,
+            settings=asdict(self.settings),
+            recent=self.recent,
+            detectors=dict(self.setups),
+            groups=_to_plain(self._parts),
+            counts={name: getattr(self, name) for name in _COUNTS},
+            shared=_to_plain(self._shared) if self._shared else None,
+            **{name: getattr(self, name) for name in _AMOUNTS},
         )
-        return wire.encode(plain)
+        return msgspec.json.encode(plain)
 
     @staticmethod
     def loads(data: bytes | str) -> "Snapshot":
         try:
-            it = wire.decode(data)
-            settings = Settings(**it.settings)
-            unit = settings.unit
-            return Snapshot(
-                settings,
-                it.recent,
-                {k: Setup(v) if isinstance(v, str) else v for k, v in it.detectors.items()},
-                _from_plain(it.groups, it.detectors, unit, it.recent),
-                **it.counts,
-                pending=it.pending,
-                watched=it.watched,
-                _shared=_from_plain(it.shared, it.detectors, unit, True) if it.shared else None,
-                _tracer=None,
-                **{name: getattr(it, name) for name in UNSETTLED},
-            )
-        except (ValueError, TypeError) as error:
+            return _decoded(data)
+        except (ValueError, TypeError, msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"not a readable kmstream snapshot: {error}") from None
 
     def require_alike(self, other: "Snapshot") -> None:
         """Raises ValueError if the two cannot be added."""
         faults = self.settings.differences(other.settings)
-        faults += ["one is recent and one is not"] * (other.recent != self.recent)
+        if other.recent != self.recent:
+            faults.append("one is recent and one is not")
         faults += [f"only one has {name!r}" for name in sorted(self.keys() ^ other.keys())]
-        faults += [
-            f"{name!r} is {ours.fingerprint} and {theirs.fingerprint}"
-            for name, ours in self.setups.items()
-            if (theirs := other.setups.get(name))
-            and not same_detector(ours.fingerprint, theirs.fingerprint)
-        ]
+        for name, setup in self.setups.items():
+            other_setup = other.setups.get(name)
+            if other_setup and not same_detector(setup.fingerprint, other_setup.fingerprint):
+                faults.append(f"{name!r} is {setup.fingerprint} and {other_setup.fingerprint}")
         if faults:
             raise ValueError(f"these snapshots do not add: {'; '.join(faults)}")
 
     @staticmethod
     def total(parts: Sequence["Snapshot"]) -> "Snapshot":
         """The sum of many snapshots, in one pass."""
-        # A snapshot from 0.1.0 says less about its detectors, so it is not the one to hold all to.
-        fullest = max(parts, key=lambda part: any(it.family for it in part.setups.values()))
+        # A snapshot of format 1 says less about its detectors, so the sum follows a later one.
+        fullest = max(parts, key=lambda part: any(setup.family for setup in part.setups.values()))
         for part in parts:
             fullest.require_alike(part)
-        names, shared = (*COUNTS, *UNSETTLED, "pending", "watched"), None
+        shared = None
         if any(part._shared for part in parts):
             shared = _total([part.shared._parts for part in parts])
-        sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in names}
+        sums: dict[str, Any] = {
+            name: sum(getattr(part, name) for part in parts) for name in _COUNTS + _AMOUNTS
+        }
         whole = _total([part._parts for part in parts])
         return replace(fullest, _parts=whole, _shared=shared, _tracer=None, **sums)
 
@@ -159,21 +153,21 @@ class Snapshot(Mapping[str, Scores]):
         return Snapshot.total([self, other]) if isinstance(other, Snapshot) else NotImplemented
 
     def __radd__(self, other: int) -> "Snapshot":
-        return self if other == 0 else NotImplemented  # so that sum() works
+        return self if other == 0 else NotImplemented  # The built-in `sum` starts from 0.
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Snapshot)
             and not self.settings.differences(other.settings)
-            and all(getattr(self, name) == getattr(other, name) for name in ("recent", *COUNTS))
+            and all(getattr(self, name) == getattr(other, name) for name in ("recent", *_COUNTS))
             and self._parts == other._parts
         )
 
     def __getitem__(self, name: str) -> Scores:
-        if name not in self._pooled:
-            pooled = Scores.total([part[name] for part in self._parts.values()])
-            self._pooled[name] = self._placed(name, pooled, self._tracer)
-        return self._pooled[name]
+        if name not in self._totals:
+            total = Scores.total([detectors[name] for detectors in self._parts.values()])
+            self._totals[name] = self._completed(name, total, self._tracer)
+        return self._totals[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._parts[None])
@@ -186,24 +180,42 @@ class Snapshot(Mapping[str, Scores]):
         return "\n".join([text, *table.caveats(self, self.unit)])
 
     def _repr_html_(self) -> str:
-        return formatting.html_table(table.by_detector(self, self.unit))
+        streams = formatting.count(self.streams + self.ended, "stream")
+        facts = [
+            f"{formatting.count(self.samples, 'sample')} on {streams}" if self.samples else streams
+        ]
+        facts += table.caveats(self, self.unit)
+        if self.recent:
+            facts.append("the scores are those of the recent window")
+        if self.unit == "samples":
+            facts.append("durations in samples")
+        notes = ["; ".join(facts), *table.mark_notes(table.MAIN, self.values(), self.unit)]
+        return table.notebook_html(table.by_detector(self, self.unit), notes)
 
     @cached_property
-    def _pooled(self) -> dict[str, Scores]:
+    def _totals(self) -> dict[str, Scores]:
+        """Each detector's scores over all groups, which are added up when they are first read."""
         return {}
 
     @cached_property
     def _groups(self) -> dict[str, dict[str, Scores]]:
         return {
-            group: {name: self._placed(name, it) for name, it in self._parts[group].items()}
+            group: {
+                name: self._completed(name, scores) for name, scores in self._parts[group].items()
+            }
             for group in sorted(group for group in self._parts if group is not None)
         }
 
     @cached_property
     def _rungs(self) -> dict[str, Rung]:
-        return rungs(self.ladders)
+        return {
+            name: Rung(number, place, len(self.ladders), ladder.is_ordered)
+            for number, ladder in enumerate(self.ladders)
+            for place, name in enumerate(ladder.rungs)
+        }
 
-    def _placed(self, name: str, scores: Scores, tracer: Tracer | None = None) -> Scores:
+    def _completed(self, name: str, scores: Scores, tracer: Tracer | None = None) -> Scores:
+        """Tells a detector's scores what only the snapshot knows."""
         return replace(
             scores,
             rung=self._rungs[name],
@@ -215,61 +227,46 @@ class Snapshot(Mapping[str, Scores]):
         )
 
 
-def _total(parts: Sequence[Parts]) -> Parts:
-    groups = {}
+def _total(parts: Sequence[ByGroup]) -> ByGroup:
+    totals, names = {}, parts[0][None]
     for group in dict.fromkeys(group for part in parts for group in part):
         shares = [part[group] for part in parts if group in part]
-        groups[group] = {name: Scores.total([it[name] for it in shares]) for name in parts[0][None]}
-    return groups
-
-
-def _to_plain(parts: Parts) -> wire.PlainGroups:
-    return [
-        (group, {name: scores.to_plain() for name, scores in detectors.items()})
-        for group, detectors in parts.items()
-    ]
-
-
-def _from_plain(
-    groups: wire.PlainGroups, names: Mapping[str, object], unit: str, has_entries: bool
-) -> Parts:
-    if None not in dict(groups) or any(it.keys() != names.keys() for _, it in groups):
-        raise ValueError("its groups do not all have the same detectors")
-    return {
-        group: {name: Scores.from_plain(it, unit, has_entries) for name, it in detectors.items()}
-        for group, detectors in groups
-    }
-
-
-Failures = Sequence[tuple[int, str | None]]  # by detector: how often it raised, and its last error
+        totals[group] = {name: Scores.total([share[name] for share in shares]) for name in names}
+    return totals
 
 
 def take(ledger: Ledger, setups: Mapping[str, Setup], failures: Failures, recent: bool) -> Snapshot:
-    """`setups` names the detectors, in order."""
+    """Copies a ledger's counts. `setups` names the detectors, in order."""
     if recent and not ledger.window:
         raise ValueError("recent estimates need a monitor with window=")
     ledger.catch_up()
     log, tally, shared = ledger.log, ledger.tally, ledger.shared
+    # The LB baseline is kept only over all time, and for all that each detector watched.
+    unchanged, no_baseline = ledger.unchanged, np.zeros_like(ledger.unchanged)
     if recent and ledger.window:
+        tally, unchanged = ledger.window.total(ledger.cutoff), no_baseline
         if ledger.joined_step < ledger.window.live_steps(ledger.cutoff).start:
-            shared = None  # all the detectors have watched the whole window
-        tally = ledger.window.total(ledger.cutoff)
-    waiting, pending = np.zeros(ledger.unchanged.shape[:2], np.int64), 0.0
-    if ledger.settings.label_delay:
-        history.count_pending_alarms(log.history, log.started(), waiting)
-        pending = (log.streams["watched"] - log.streams["counted"]).clip(0).sum(dtype=float).item()
-    labelled = np.flatnonzero(log.labels.lengths)
-    labels, incidents, unended = history.count_unsettled(log.history, labelled)
-    faults = ledger.settings.changes == "fault"  # a shift needs no end
+            shared = None  # All the detectors have watched the whole window.
 
-    def parts(runs: Tally, is_lifetime: bool) -> Parts:
-        return _parts(ledger, runs, setups, failures, waiting, ledger.unchanged * is_lifetime)
+    pending_alarms, pending = np.zeros(unchanged.shape[:2], np.int64), 0.0
+    if ledger.settings.label_delay:
+        history.count_pending_alarms(log.history, log.started(), pending_alarms)
+        pending = (log.streams["watched"] - log.streams["counted"]).clip(0).sum(dtype=float).item()
+
+    labelled = np.flatnonzero(log.labels.lengths)
+    waiting_labels, unended_incidents, unended = history.count_unsettled(log.history, labelled)
+    unended += ledger.unended
+    if ledger.settings.changes == "shift":  # A shift needs no end.
+        unended_incidents, unended = 0, 0.0
+
+    def by_group(runs: Tally, baseline: Ints) -> ByGroup:
+        return _by_group(ledger, runs, setups, failures, pending_alarms, baseline)
 
     return Snapshot(
         ledger.settings,
         recent,
         setups,
-        parts(tally, not recent),
+        by_group(tally, unchanged),
         samples=ledger.samples,
         missing=ledger.missing,
         dropped=ledger.dropped,
@@ -277,36 +274,39 @@ def take(ledger: Ledger, setups: Mapping[str, Setup], failures: Failures, recent
         ended=ledger.ended,
         pending=_length(ledger, pending),
         watched=_length(ledger, ledger.watched),
-        _shared=parts(shared, False) if shared else None,
-        waiting_labels=labels + sum(map(len, ledger.announced.values())),
-        unended_incidents=incidents * faults,
-        unended=_length(ledger, unended + ledger.unended) * faults,
+        _shared=by_group(shared, no_baseline) if shared else None,
+        waiting_labels=waiting_labels + sum(map(len, ledger.announced.values())),
+        unended_incidents=unended_incidents,
+        unended=_length(ledger, unended),
     )
 
 
-def _parts(
+def _by_group(
     ledger: Ledger,
     tally: Tally,
     names: Iterable[str],
     failures: Failures,
-    waiting: Ints,
+    pending_alarms: Ints,
     unchanged: Ints,
-) -> Parts:
+) -> ByGroup:
     tables: dict[tuple[int, int], dict[int, Outcomes]] = {}
     for (detector, group, kind), runs in tabulate(*tally.read(), ledger.rules.timed).items():
         tables.setdefault((detector, group), {})[kind] = runs
     kinds = kind_names(ledger)
 
     def scores(detector: int, group: int) -> Scores:
-        runs = tables.get((detector, group), {})
-        clean, standing, early = (runs.pop(kind, NO_RUNS) for kind in (CLEAN, STANDING, EARLY))
+        by_kind = tables.get((detector, group), {})
+        clean, standing, early = (by_kind.pop(kind, NO_RUNS) for kind in (CLEAN, STANDING, EARLY))
+        # Failures and late edits are not known by group, so the streams in no group carry them.
+        failure_count, error = (0, None) if group else failures[detector]
         return Scores(
             ledger.settings.unit,
             clean,
-            {kinds[kind]: table for kind, table in runs.items()},
+            {kinds[kind]: delays for kind, delays in by_kind.items()},
             tuple(unchanged[group, detector].tolist()),
-            int(waiting[group, detector]),
-            *((0, None) if group else failures[detector]),
+            pending_alarms=int(pending_alarms[group, detector]),
+            failures=failure_count,
+            error=error,
             _standing=standing,
             early=int(early.counts.sum()),
             too_late=0 if group else ledger.too_late.item(detector),
@@ -320,3 +320,66 @@ def _parts(
 
 def _length(ledger: Ledger, ticks: float) -> float:
     return round(ticks / TICKS_PER_MICROSECOND) / 1e6 if ledger.rules.timed else float(ticks)
+
+
+# The rest is the snapshot's JSON. Fields with defaults came after format 1.
+_PlainGroups = list[tuple[str | None, dict[str, PlainScores]]]
+
+
+class _Version(msgspec.Struct):
+    kmstream_snapshot: int
+
+
+class _PlainSnapshot(_Version):
+    settings: dict[str, Any]
+    recent: bool
+    detectors: dict[str, Setup | str]  # Format 1 has only the fingerprint.
+    groups: _PlainGroups
+    counts: dict[str, Count]
+    pending: Duration
+    watched: Duration = 0.0
+    shared: _PlainGroups | None = None
+    waiting_labels: Count = 0
+    unended_incidents: Count = 0
+    unended: Duration = 0.0
+
+
+def _to_plain(parts: ByGroup) -> _PlainGroups:
+    return [
+        (group, {name: scores.to_plain() for name, scores in detectors.items()})
+        for group, detectors in parts.items()
+    ]
+
+
+def _decoded(data: bytes | str) -> Snapshot:
+    version = msgspec.json.decode(data, type=_Version).kmstream_snapshot
+    if not 1 <= version <= FORMAT:
+        raise ValueError(f"it has format {version}, and this release reads up to {FORMAT}")
+    plain = msgspec.json.decode(data, type=_PlainSnapshot)
+    settings = Settings(**plain.settings)
+    setups = {
+        name: Setup(setup) if isinstance(setup, str) else setup
+        for name, setup in plain.detectors.items()
+    }
+
+    def by_group(groups: _PlainGroups, has_entries: bool) -> ByGroup:
+        if None not in dict(groups) or any(part.keys() != setups.keys() for _, part in groups):
+            raise ValueError("its groups do not all have the same detectors")
+        return {
+            group: {
+                name: Scores.from_plain(scores, settings.unit, has_entries)
+                for name, scores in part.items()
+            }
+            for group, part in groups
+        }
+
+    return Snapshot(
+        settings,
+        plain.recent,
+        setups,
+        by_group(plain.groups, has_entries=plain.recent),
+        **plain.counts,
+        _shared=by_group(plain.shared, has_entries=True) if plain.shared else None,
+        _tracer=None,
+        **{name: getattr(plain, name) for name in _AMOUNTS},
+    )

@@ -5,6 +5,7 @@ Rows, JSON, Prometheus and text are all made from these entries. To add a score,
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -12,11 +13,16 @@ from kmstream import formatting
 from kmstream.survival import Estimate, Extrapolated, Interval
 
 Form = Literal["estimate", "interval", "limits", "length", "share", "count", "counter", "flag"]
-# A mark stands before a number. It says that the number is a lower bound (≥), a lower limit with no
-# estimate (>), an extrapolation (~), or an extrapolation that the data contradict (!).
-Mark = Literal["≥", ">", "~", "!"]
+Mark = Literal["≥", "~", ">", "!"]  # It stands before a number, and `MARK_NOTES` explains it.
 Value = Estimate | Interval | tuple[float, float] | float | None
 Answers = Mapping[str, float]  # the numbers that the user gave, such as "deadline" and "tau"
+
+MARK_NOTES: dict[Mark, str] = {
+    "≥": "≥ A lower bound: some runs outlasted the data, or some changes were over undetected.",
+    "~": "~ Extrapolated, as some runs outlasted the data.",
+    ">": "> No false alarm yet: this is the MTBFA's lower limit.",
+    "!": "! The hazard is plainly not constant, so the extrapolation is unreliable.",
+}
 
 
 class Entry(NamedTuple):
@@ -276,3 +282,14 @@ def by_score(
     if error:
         rows.append(("last error", error, ""))
     return rows
+
+
+def mark_notes(entries: Iterable[Entry], sources: Iterable[object], unit: str) -> list[str]:
+    """Explains each mark that stands in the columns of these entries."""
+    marks = {mark for column in columns(entries, sources, unit, {}) for mark in column.marks}
+    return [note for mark, note in MARK_NOTES.items() if mark in marks]
+
+
+def notebook_html(rows: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
+    paragraphs = (f"<p><small>{escape(note)}</small></p>" for note in notes)
+    return formatting.html_table(rows) + "".join(paragraphs)

@@ -21,13 +21,13 @@ def test_label_delay_removes_the_bias_of_late_labels():
 
 
 def test_the_share_detected_by_a_deadline_allows_for_streams_that_end():
-    found = live.deadline(10, 20_000)
-    assert found["estimate"] == pytest.approx(found["truth"], abs=0.01)
-    assert found["plain share"] < found["truth"] - 0.1
+    study = live.deadline(10, 20_000)
+    assert study["estimate"] == pytest.approx(study["truth"], abs=0.01)
+    assert study["plain share"] < study["truth"] - 0.1
 
 
 @pytest.mark.parametrize("fleet", live.CHOICES)
 def test_the_pick_meets_the_target(fleet):
-    found = live.choice(*live.CHOICES[fleet], trials=40)
-    assert found["pick meets the target"] >= 0.95
-    assert found["picks one"] >= 0.9
+    study = live.choice(*live.CHOICES[fleet], trials=40)
+    assert study["pick meets the target"] >= 0.95
+    assert study["picks one"] >= 0.9

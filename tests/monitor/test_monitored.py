@@ -27,7 +27,7 @@ def alarms_of(detector, samples):
         (drift.DummyDriftDetector(t_0=50), SIGNAL),
         *((getattr(drift.binary, name)(), ERRORS) for name in drift.binary.__all__),
     ],
-    ids=lambda it: type(it).__name__,
+    ids=lambda argument: type(argument).__name__,
 )
 def test_rivers_detectors_have_the_same_alarms_wrapped_and_monitored(template, samples):
     alarms = alarms_of(template.clone(), samples)

@@ -11,9 +11,9 @@ def test_the_published_wisdm_results(shared):
     assert len(published) == 20
     for detector, threshold, *wanted in published.itertuples(index=False):
         rows = alarms.get_group((detector, threshold))
-        it = km.score(rows.alarm, rows.change, rows.length, convention="paper")
-        found = np.array([it.arl.mean, it.add.mean, it.lb_arl, it.naive_arl, it.lb_add], float)
-        np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-9)
+        scores = km.score(rows.alarm, rows.change, rows.length, convention="paper")
+        means = [scores.arl.mean, scores.add.mean, scores.lb_arl, scores.naive_arl, scores.lb_add]
+        np.testing.assert_allclose(np.array(means, float), wanted, rtol=0, atol=1e-9)
 
 
 def test_the_conventions_differ_on_an_alarm_at_the_change():

@@ -31,16 +31,22 @@ class Counting(drift.ADWIN):
 
 
 MODELS = {
-    "ARF": lambda it: forest.ARFClassifier(3, drift_detector=it, seed=1),
-    "SRP": lambda it: ensemble.SRPClassifier(n_models=3, drift_detector=it, seed=1),
-    "HAT": lambda it: tree.HoeffdingAdaptiveTreeClassifier(50, drift_detector=it, seed=1),
-    "HAT regressor": lambda it: tree.HoeffdingAdaptiveTreeRegressor(50, drift_detector=it, seed=1),
-    "AMRules": lambda it: rules.AMRules(n_min=50, drift_detector=it),
+    "ARF": lambda pool: forest.ARFClassifier(3, drift_detector=pool, seed=1),
+    "SRP": lambda pool: ensemble.SRPClassifier(n_models=3, drift_detector=pool, seed=1),
+    "HAT": lambda pool: tree.HoeffdingAdaptiveTreeClassifier(50, drift_detector=pool, seed=1),
+    "HAT regressor": lambda pool: tree.HoeffdingAdaptiveTreeRegressor(
+        50, drift_detector=pool, seed=1
+    ),
+    "AMRules": lambda pool: rules.AMRules(n_min=50, drift_detector=pool),
 }
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(it, marks=[pytest.mark.newest] * (it == "AMRules")) for it in MODELS]
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.newest) if name == "AMRules" else name
+        for name in MODELS
+    ],
 )
 def test_every_alarm_of_every_clone_is_counted_and_the_model_is_unchanged(name, monkeypatch):
     pooled = km.Pooled(drift.ADWIN())
@@ -194,12 +200,12 @@ def test_training_a_clone_of_the_model_leaves_the_originals_scores(name):
     before, alarms = pooled.snapshot(), pooled.alarms
     assert alarms  # so an ensemble's own clones of a tree have joined
     unscored, scored = model.clone(), model.clone()
-    own = (scored.model if name in ENSEMBLES else scored).drift_detector
-    for x, y in own.counting(rows(700)):
+    cloned_pool = (scored.model if name in ENSEMBLES else scored).drift_detector
+    for x, y in cloned_pool.counting(rows(700)):
         unscored.learn_one(x, y)
         scored.learn_one(x, y)
     assert (pooled.snapshot(), pooled.alarms) == (before, alarms)
-    assert own.alarms == alarms
+    assert cloned_pool.alarms == alarms
 
 
 def test_a_pool_whose_model_ran_only_as_a_clone_says_so():
@@ -260,8 +266,8 @@ def test_a_row_is_watched_if_any_of_its_samples_is_there():
 def test_the_metrics_serve_it():
     pooled = km.Pooled(Echo())
     _kept = scripted(pooled, "..!..", "....!")
-    found = {it.name: it.samples[0].value for it in km.Collector(pooled).collect()}
-    assert (found["kmstream_false_alarms"], found["kmstream_streams"]) == (2, 2)
+    values = {family.name: family.samples[0].value for family in km.Collector(pooled).collect()}
+    assert (values["kmstream_false_alarms"], values["kmstream_streams"]) == (2, 2)
 
 
 @pytest.mark.parametrize("name", ["ARF", "SRP", "HAT", "trees in SRP"])
@@ -286,6 +292,7 @@ def test_a_warning_level_outside_a_model():
     monitor = km.Monitor({"warning": km.detectors.WarningLevel(drift.binary.DDM())})
     monitor.mark_change("model", 100)
     monitor.update_many("model", errors)
-    (raised,), (cleared,) = (it := monitor.trace("warning").alarms).at, it.cleared
+    alarms = monitor.trace("warning").alarms
+    (raised,), (cleared,) = alarms.at, alarms.cleared
     assert (raised, cleared) == (flags.index((True, False)), flags.index((False, True)) + 1)
     assert monitor.snapshot()["warning"].add.mean == raised - 100

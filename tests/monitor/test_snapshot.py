@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from html import escape
 
 import pandas as pd
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmstream as km
-from tests.oracle import LOUD, Case, Loud, monitor_of
+from kmstream.monitor import table
+from tests.oracle import LOUD, QUIET, Case, Loud, monitor_of
 
 CASES = [Case(20, [2, 7, 15], [5], [10]), Case(9, [4])]
 
@@ -61,6 +63,33 @@ def test_names_stay_text_in_a_notebook():
     assert "&lt;script&gt;" in page
     assert "&lt;b&gt;" in page
     assert "MTBFA" in page
+
+
+def test_a_notebook_says_what_was_watched_and_explains_only_the_marks_that_it_shows():
+    monitor = km.Monitor({"d": Loud()})
+    monitor.update_many("s", [LOUD, None, QUIET, QUIET, QUIET])  # The open run is the longest.
+    snapshot = monitor.snapshot()
+    assert "1 missing" in snapshot._repr_html_()
+    for page in snapshot._repr_html_(), snapshot["d"]._repr_html_():
+        assert [mark for mark, note in table.MARK_NOTES.items() if escape(note) in page] == ["≥"]
+
+
+@pytest.mark.parametrize("cases", [CASES, [Case(9)], [Case(30, [0, 1], [20])]])
+def test_a_column_knows_the_marks_that_stand_in_its_cells(cases):
+    snapshot = monitor_of(cases).snapshot()
+    columns = table.columns(table.SCORES, snapshot.values(), snapshot.unit, {})
+    assert any(column.marks for column in columns)
+    for column in columns:
+        assert column.marks == {cell[0] for cell in column.cells} & table.MARK_NOTES.keys()
+
+
+def test_each_detectors_rung_is_its_place_on_the_snapshots_ladders():
+    detectors = km.sweep(km.detectors.CUSUM(), threshold=[5, 3, 4]) | {"loud": Loud()}
+    snapshot = km.Monitor(detectors).snapshot()
+    assert [list(ladder.rungs.values()) for ladder in snapshot.ladders] == [[3, 4, 5], [None]]
+    for name, scores in snapshot.items():
+        assert list(snapshot.ladders[scores.rung.ladder].rungs)[scores.rung.place] == name
+        assert scores.rung.ladders == 2
 
 
 def paths(value, path=()):

@@ -18,7 +18,7 @@ RULES = st.fixed_dictionaries(
     }
 )
 
-# Some like samples, and the labels at the first of them.
+# A spell is a number of like samples, with the labels at the first of them.
 _SPELLS = st.tuples(
     st.integers(1, 5),
     st.sampled_from(["quiet", "loud", "quiet", "loud", "missing"]),
@@ -65,7 +65,7 @@ class Play(NamedTuple):
                 case "mark":
                     mark(monitor, *arguments)
                 case "mark_many":
-                    monitor.mark_many(*([it] for it in arguments))
+                    monitor.mark_many(*([argument] for argument in arguments))
                 case "unmark":
                     monitor.unmark(*arguments)
         return monitor
@@ -93,5 +93,5 @@ def plays(draw):
     every = draw(st.sampled_from([1000, 7, 3, 1]))
     chores += [(moment, "read") for moment in range(0, len(timed) + every, every)]
     chores += [(moment, "pickle") for moment in draw(st.lists(moments, max_size=1))]
-    samples = [(stream, x) for _, stream, x in sorted(timed, key=lambda it: it[:2])]
+    samples = [(stream, x) for _, stream, x in sorted(timed, key=lambda sample: sample[:2])]
     return Play(fleet, samples, sorted(chores, key=lambda chore: chore[0]))

@@ -55,7 +55,8 @@ def test_any_order_of_labels_and_any_batching(play, rules):
 @given(st.lists(FLEETS, min_size=2, max_size=3), RULES, st.booleans())
 def test_any_split_and_merge(shards, rules, levels):
     fleet, rules = [case for shard in shards for case in shard], rules | {"levels": levels}
-    total = sum(km.Snapshot.loads(monitor_of(it, **rules).snapshot().dumps()) for it in shards)
+    dumps = [monitor_of(shard, **rules).snapshot().dumps() for shard in shards]
+    total = sum(map(km.Snapshot.loads, dumps))
     assert counted(total["d"]) == expected(fleet, **rules)
     assert total == monitor_of(fleet, **rules).snapshot()
 
@@ -79,19 +80,20 @@ def test_lists_and_baselines(play, rules, name):
     scores = monitor.snapshot()[name]
     assert sorted(miss[:2] for miss in monitor.missed(name)) == missed
     assert scores.misses == len(missed)
-    noise = {stream: len(each) for stream, each in enumerate(false) if each}
-    assert {it.stream: it.false_alarms for it in monitor.noisiest(name)} == noise
+    noisy = {stream: len(durations) for stream, durations in enumerate(false) if durations}
+    assert {noise.stream: noise.false_alarms for noise in monitor.noisiest(name)} == noisy
+    assert monitor.trace(name).misses(last=2) == monitor.missed(name)[-2:]
     assert scores.lb_arl == (pytest.approx(np.mean(unchanged)) if unchanged else None)
 
 
 @given(cases(), RULES)
-def test_a_trace_gives_each_alarm_its_verdict_and_its_clear(case, rules):
+def test_a_trace_gives_each_alarm_its_effect_and_its_clear(case, rules):
     trace = monitor_of([case], levels=True, **rules).trace("d")
     clean, delays, stood = follow_all(case, levels=True, **rules)
     alarms, changes = trace.alarms, trace.changes
-    for verdict, runs in (FALSE, clean), (DETECTING, delays):
+    for effect, runs in (FALSE, clean), (DETECTING, delays):
         ends = [run.samples[-1] for run in runs if run.outcome == "alarm"]
-        assert alarms.at[alarms.verdict == verdict].tolist() == ends
+        assert alarms.at[alarms.effect == effect].tolist() == ends
     if rules["runs"] == "all":
         clears = [None if np.isnan(at) else at for at in alarms.cleared]
         assert list(zip(alarms.at, clears, strict=True)) == case.excursions()
@@ -140,7 +142,7 @@ def test_the_recent_window_is_now_less_then(play, rules, window):
     assert len(samples) - old.total() <= window
     then = [replace(case, length=old[stream]) for stream, case in enumerate(fleet)]
     for name, levels in LEVELS.items():
-        wanted = less(*(expected(it, levels=levels, **rules) for it in (fleet, then)))
+        wanted = less(*(expected(streams, levels=levels, **rules) for streams in (fleet, then)))
         assert counted(recent[name]) == wanted
 
 
@@ -155,9 +157,9 @@ def test_the_wrapper_agrees_with_the_monitor(case, rules, window, pickled_at, le
         (detector.mark_change if change else detector.mark_recovery)(at)
     monitor = monitor_of([case], levels, window=window, **rules)
     for recent in (False, True):
-        ours, theirs = detector.snapshot(recent), monitor.snapshot(recent)
-        assert list(ours.values()) == [theirs["d"]]
-        assert (ours.samples, ours.missing) == (case.length, theirs.missing)
+        wrapped, monitored = detector.snapshot(recent), monitor.snapshot(recent)
+        assert list(wrapped.values()) == [monitored["d"]]
+        assert (wrapped.samples, wrapped.missing) == (case.length, monitored.missing)
 
 
 @given(plays(), RULES, st.integers(1, 20))

@@ -46,14 +46,14 @@ def from_a_log_of_raises_and_clears(case, lead):
     for raised, cleared in case.excursions():
         monitor.record("s", {"d": [(raised, None)]})
         monitor.snapshot()
-        monitor.record("s", {"d": [(None, cleared)] * bool(cleared)})
+        monitor.record("s", {"d": [(None, cleared)] if cleared else []})
     for label in case.labels():
         mark(monitor, "s", *label)
     return monitor.snapshot()["d"]
 
 
 def read(worked):
-    active = [index for index, it in enumerate(worked["active"]) if it == "#"]
+    active = [index for index, sign in enumerate(worked["active"]) if sign == "#"]
     changes, recoveries = ([fault[end] for fault in worked["faults"]] for end in (0, 1))
     wanted = tuple(
         Counter((int(run.rstrip("+")), not run.endswith("+")) for run in worked[name])
