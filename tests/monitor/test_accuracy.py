@@ -4,6 +4,8 @@ import pytest
 
 from benchmarks import accuracy_live as live
 
+pytestmark = pytest.mark.slow  # They simulate whole fleets.
+
 
 def test_recent_estimates_follow_rising_noise():
     rows = dict(live.rising(50, 1200, 30))

@@ -74,11 +74,13 @@ def test_a_notebook_says_what_was_watched_and_explains_only_the_marks_that_it_sh
         assert [mark for mark, note in table.MARK_NOTES.items() if escape(note) in page] == ["≥"]
 
 
-@pytest.mark.parametrize("cases", [CASES, [Case(9)], [Case(30, [0, 1], [20])]])
-def test_a_column_knows_the_marks_that_stand_in_its_cells(cases):
+@pytest.mark.parametrize(
+    ("cases", "marks"), [(CASES, set()), ([Case(9)], {"≥", ">"}), ([Case(30, [9], [20])], {"≥"})]
+)
+def test_a_column_knows_the_marks_that_stand_in_its_cells(cases, marks):
     snapshot = monitor_of(cases).snapshot()
     columns = table.columns(table.SCORES, snapshot.values(), snapshot.unit, {})
-    assert any(column.marks for column in columns)
+    assert {mark for column in columns for mark in column.marks} == marks
     for column in columns:
         assert column.marks == {cell[0] for cell in column.cells} & table.MARK_NOTES.keys()
 
