@@ -1,12 +1,11 @@
-"""From scores to what a careful engineer would do about them."""
+"""Turns scores into advice: which setting to use, how two differ, and whether the labels lag."""
 
-from kmstream.advice.assessment import Assessment, assess
+from kmstream.advice.assessment import Assessment, Status, assess
 from kmstream.advice.challenge import Challenge, challenge
 from kmstream.advice.comparison import Comparison, compare
-from kmstream.advice.contest import Status
 from kmstream.advice.crowding import Hint, hints
 from kmstream.advice.flooding import Load, StreamLoad, load
-from kmstream.advice.recommendation import Recommendation, recommend
+from kmstream.advice.standings import Questions, Recommendation, Standings, recommend
 from kmstream.survival import chance_bound
 
 __all__ = [
@@ -15,7 +14,9 @@ __all__ = [
     "Comparison",
     "Hint",
     "Load",
+    "Questions",
     "Recommendation",
+    "Standings",
     "Status",
     "StreamLoad",
     "assess",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from kmstream.monitor import Scores
 from kmstream.runs.clock import Length
@@ -9,13 +10,27 @@ from kmstream.survival import Interval, chance_bound
 
 Detectors = Mapping[str, Scores]
 
-LUCK = 0.05  # that any setting beats chance when the labels have nothing to do with the signal
-_COARSE = 8  # a ladder is charged for this many rungs, so that adding some costs nothing
+LUCK = 0.05  # the risk that any setting beats chance when the labels are unrelated to the signal
+_CHARGED_RUNGS = 8  # every ladder pays for this many rungs, so a finer grid costs nothing
+_MOST_FAILURES = 0.01  # as a share of a detector's runs
+_MOST_IN_ALARM = 0.2  # as a share of normal time
+
+
+class Status(StrEnum):
+    """How a setting stands against a target. It has the first of these that applies."""
+
+    FAILING = "failing"
+    STANDING = "standing"
+    TOO_NOISY = "too noisy"
+    NO_DETECTION = "no detection"
+    ARL_UNPROVEN = "ARL unproven"
+    CHANCE = "chance"
+    PROVEN = "proven"
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """Lengths are in the clock's unit.
+    """What is known of one setting. Lengths are in the clock's unit.
 
     arl: the lesser of `mtbfa` and the extrapolated ARL. None with no false alarm.
     floor, ceiling: its limits. None with no clean time.
@@ -34,40 +49,52 @@ class Assessment:
 
 
 def assess(detectors: Detectors, deadline: Length | None = None) -> dict[str, Assessment]:
-    """By name. The horizon is `deadline`, or else the longest delay that any of them watched."""
+    """Assesses each setting, up to `deadline` or else the longest delay that any has watched."""
     horizon = horizon_of(list(detectors.values()), deadline)
     skilled = _beating_chance(detectors)
-    return {
-        name: Assessment(
-            scores.cautious_arl.mean,
+    assessments = {}
+    for name, scores in detectors.items():
+        arl = scores.cautious_arl.mean
+        undetected, by_chance = Interval(None, None), None
+        if horizon is not None:
+            undetected = scores.undetected(horizon)
+            by_chance = float(chance_bound(arl, horizon, scores.lead)) if arl else None
+        assessments[name] = Assessment(
+            arl,
             scores.arl_floor,
             scores.arl_ceiling,
-            Interval(None, None) if horizon is None else scores.undetected(horizon),
+            undetected,
             horizon,
             name in skilled,
-            _by_chance(scores, horizon),
+            by_chance,
         )
-        for name, scores in detectors.items()
-    }
+    return assessments
 
 
-def _by_chance(scores: Scores, horizon: float | None) -> float | None:
-    arl = scores.cautious_arl.mean
-    return float(chance_bound(arl, horizon, scores.lead)) if arl and horizon is not None else None
+def horizon_of(settings: list[Scores], deadline: Length | None) -> float | None:
+    """How far time undetected is counted. None if there is no deadline and no change."""
+    if deadline is not None and settings:
+        return settings[0].length(deadline)
+    longest = [scores.delays.counts.durations.item(-1) for scores in settings if scores.delays]
+    return max(longest, default=None)
 
 
-def horizon_of(every: list[Scores], deadline: Length | None) -> float | None:
-    if deadline is not None and every:
-        return every[0].length(deadline)
-    return max((it.delays.counts.durations.item(-1) for it in every if it.delays), default=None)
+def is_failing(scores: Scores) -> bool:
+    """Each failure restarts a detector, so many of them flatter its ARL."""
+    return scores.failures > max(2, _MOST_FAILURES * len(scores.clean))
+
+
+def is_standing(scores: Scores) -> bool:
+    """No alarm can come while one stands, so much time in alarm flatters the ARL."""
+    return (scores.time_in_alarm or 0) > _MOST_IN_ALARM
 
 
 def ladders(detectors: Detectors) -> list[list[str]]:
     """The names on each ladder, from one end to the other."""
-    found: dict[int, list[str]] = {}
-    for name in sorted(detectors, key=lambda it: detectors[it].rung):
-        found.setdefault(detectors[name].rung.ladder, []).append(name)
-    return list(found.values())
+    by_ladder: dict[int, list[str]] = {}
+    for name in sorted(detectors, key=lambda name: detectors[name].rung):
+        by_ladder.setdefault(detectors[name].rung.ladder, []).append(name)
+    return list(by_ladder.values())
 
 
 def _beating_chance(detectors: Detectors) -> set[str]:
@@ -76,14 +103,14 @@ def _beating_chance(detectors: Detectors) -> set[str]:
     Along any other parameter the rungs may be less alike. There Benjamini and Hochberg's rule asks
     what share of them look good, which a finer grid leaves much as it was.
     """
-    skilled, every = set(), ladders(detectors)
-    for ladder in every:
+    skilled, all_ladders = set(), ladders(detectors)
+    for ladder in all_ladders:
         ranked = sorted(ladder, key=lambda name: detectors[name].luck)
-        most = 1 / _COARSE if len(ladder) > 1 else 1
+        most = 1 / _CHARGED_RUNGS if len(ladder) > 1 else 1
         for rank in range(len(ranked), 0, -1):
-            it = detectors[ranked[rank - 1]]
-            share = most if it.rung.is_ordered else min(rank / len(ranked), most)
-            if it.luck <= share * LUCK / len(every):
+            scores = detectors[ranked[rank - 1]]
+            share = most if scores.rung.is_ordered else min(rank / len(ranked), most)
+            if scores.luck <= share * LUCK / len(all_ladders):
                 skilled.update(ranked[:rank])
                 break
     return skilled

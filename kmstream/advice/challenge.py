@@ -14,9 +14,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kmstream.advice.assessment import assess
+from kmstream.advice.assessment import assess, is_failing, is_standing
 from kmstream.advice.comparison import Comparison, compare
-from kmstream.advice.contest import is_failing, is_standing
 from kmstream.formatting import count, spelled
 from kmstream.monitor import Scores, Snapshot
 from kmstream.runs.clock import Length

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmstream.export import plots
-from kmstream.export.plots import Signal
+from kmstream.advice.assessment import Detectors
+from kmstream.advice.standings import Questions, Standings
+from kmstream.export.plots import scores as plots
+from kmstream.export.plots.signal import Signal, signal_plot
 from kmstream.export.plots.style import Plot
-from kmstream.export.questions import Detectors, Questions
-from kmstream.export.standings import Standings
 from kmstream.monitor import Monitor, Scores
 from kmstream.monitor.rows import Name
 from kmstream.runs import clock
@@ -47,12 +47,12 @@ def tradeoff(
 
 
 def survival(snapshot: Detectors | Scores, runs: Literal["clean", "delays"] = "clean") -> "Figure":
-    """The curves. Up to 8 detectors also get bands, numbers at risk and, if few, their runs."""
+    """Survival curves. Up to 8 detectors also get bands, numbers at risk and, if few, the runs."""
     return _figure(plots.survival(_named(snapshot), runs))
 
 
 def baselines(snapshot: Detectors | Scores) -> "Figure":
-    """KM beside LB."""
+    """The Kaplan-Meier estimates beside the plain averages (LB)."""
     return _figure(plots.baselines(_named(snapshot)))
 
 
@@ -61,7 +61,7 @@ def signal(
 ) -> "Figure":
     """A stream's alarms and labels, under its `values` if given: a monitor keeps no samples.
 
-    The first detector's are also marked on the values.
+    The first detector's alarms are also marked on the values.
     """
     y = np.asarray(values, float)
     if y.ndim != 1:
@@ -72,7 +72,7 @@ def signal(
     if len(x) != len(y):
         raise ValueError(f"there are {len(x)} times for {len(y)} samples")
     drawn = Signal.of(monitor, stream, x, y, monitor.detectors)
-    return _figure(plots.signal(drawn, monitor.settings, next(iter(monitor.detectors))))
+    return _figure(signal_plot(drawn, monitor.settings, next(iter(monitor.detectors))))
 
 
 def _named(snapshot: Detectors | Scores) -> Detectors:

@@ -1,98 +1,93 @@
-"""Scores as plain data. What is unknown or unbounded is null, never NaN or infinity."""
+"""Results as plain data. What is unknown or unbounded is null, never NaN or infinity."""
 
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields, is_dataclass
-from typing import Unpack, cast
+from typing import cast
 
-from kmstream.advice import Recommendation
-from kmstream.export.questions import NO_QUESTIONS, Detectors, Questions
-from kmstream.export.standings import ASSESSED, Standings
-from kmstream.export.summary import Extras, Summary
-from kmstream.monitor import Snapshot, display
-from kmstream.monitor.display import Answers
-from kmstream.monitor.table import COUNTS, SCORES, TOTALS, Entry
+from kmstream.advice import Recommendation, Standings
+from kmstream.export.results import Results
+from kmstream.export.summary import old_call  # OLD API
+from kmstream.export.tables import ASSESSED
+from kmstream.monitor.table import COUNTS, SCORES, TOTALS, Answers, Entry, asked, read
 from kmstream.survival import Estimate, Interval
 
 Json = dict[str, object]
 
+# These fields of the results and their review are laid out by hand. Any other gets its own key.
+_LAID_OUT = "standings", "recent", "review", "bootstrap", "noisiest", "missed"
 
-def to_json(
-    snapshot: Detectors,
-    questions: Questions = NO_QUESTIONS,
-    recent: Snapshot | None = None,
-    **extras: Unpack[Extras],
-) -> Json:
-    """`snapshot` may also be a plain mapping from names to `Scores`.
 
+@old_call  # OLD API
+def to_json(results: Results) -> Json:
+    """
     >>> from kmstream import score
-    >>> to_json({"cusum": score([3, 9], [None, 8], [10, 10])})["detectors"]["cusum"]["add"]["mean"]
+    >>> standings = Standings({"cusum": score([3, 9], [None, 8], [10, 10])})
+    >>> to_json(Results(standings))["detectors"]["cusum"]["add"]["mean"]
     1.0
     """
-    of = Summary(snapshot, questions, recent, **extras)
-    document = {"unit": of.unit, **_period(of.standings)}
-    document["questions"] = asdict(questions.in_unit(of.unit))
-    if isinstance(snapshot, Snapshot):
-        document["settings"] = asdict(snapshot.settings)
-        _fill(document, COUNTS, snapshot, {})
-    if of.lately:
-        document["recent"] = _period(of.lately)
-    for name, results in (of.bootstrap or {}).items():
-        for key, result in zip(("arl", "add"), results, strict=True):
+    standings, review = results.standings, results.review
+    document = {"unit": standings.unit, **_period(standings)}
+    document["questions"] = asdict(standings.questions.in_unit(standings.unit))
+    if standings.snapshot:
+        document["settings"] = asdict(standings.snapshot.settings)
+        _fill(document, COUNTS, standings.snapshot, {})
+    if results.recent_standings:
+        document["recent"] = _period(results.recent_standings)
+    for name, resampled in (results.bootstrap or {}).items():
+        for key, result in zip(("arl", "add"), resampled, strict=True):
             _at(document, "detectors", name, key)["bootstrap"] = _mean(result) | {"se": result.se}
-    for name, trouble in (of.troubles or {}).items():
-        _at(document, "detectors", name).update(record(trouble))
-    found = {
-        "comparison": of.comparison,
-        "search": of.search,
-        "holdout": of.holdout,
-        "use": of.use,
-        **of.review._asdict(),
-    }
-    document |= {key: _plain(it) for key, it in found.items() if it}
-    for name in of.review.loads if of.troubles is None else ():
-        del _at(document, "loads", name)["streams"]  # streams are named only on request
+    for name in review.noisiest:
+        _at(document, "detectors", name).update(
+            noisiest=_plain(review.noisiest[name]), missed=_plain(review.missed[name])
+        )
+    for key, value in (_fields(results) | _fields(review)).items():
+        if key not in _LAID_OUT and value:
+            document[key] = _plain(value)
+    if not review.noisiest:  # streams are named only on request
+        for name in review.loads:
+            del _at(document, "loads", name)["streams"]
     return document
 
 
-def record(it: object) -> Json:
-    """A dataclass or a named tuple, field by field."""
-    names = [field.name for field in fields(it)] if is_dataclass(it) else getattr(it, "_fields", ())
-    return {name: _plain(getattr(it, name)) for name in names}
-
-
-def _period(of: Standings) -> Json:
-    period = _detectors(of) | {"shortlist": of.shortlist}
-    if isinstance(of.detectors, Snapshot):
-        period["groups"] = {group: _detectors(it) for group, it in of.groups.items()}
-    if of.pick:
-        period["recommendation"] = _pick(of.pick) | {
-            "covers": of.pick.covers,
-            "groups": {group: _pick(it) for group, it in of.pick.groups.items()},
+def _period(standings: Standings) -> Json:
+    period: Json = {"detectors": _detectors(standings), "shortlist": standings.shortlist}
+    if standings.snapshot:
+        period["groups"] = {
+            name: {"detectors": _detectors(group)} for name, group in standings.groups.items()
+        }
+    if recommendation := standings.recommendation:
+        period["recommendation"] = _choice(recommendation) | {
+            "covers": recommendation.covers,
+            "groups": {name: _choice(group) for name, group in recommendation.groups.items()},
         }
     return period
 
 
-def _pick(it: Recommendation) -> Json:
-    status = {name: str(status) for name, status in it.status.items()}
-    words: Json = {"name": it.name, "candidate": it.candidate, "reason": it.reason}
-    return words | {"min_arl": it.min_arl, "status": status}
+def _choice(recommendation: Recommendation) -> Json:
+    return {
+        "name": recommendation.name,
+        "candidate": recommendation.candidate,
+        "reason": recommendation.reason,
+        "min_arl": recommendation.min_arl,
+        "status": {name: str(status) for name, status in recommendation.status.items()},
+    }
 
 
-def _detectors(of: Standings) -> Json:
-    found = {}
-    for name, scores in of.detectors.items():
-        kinds = {kind: _mean(add) for kind, add in scores.kinds.items()}
-        found[name] = _fill({}, SCORES + TOTALS, scores, of.answers)
-        _fill(found[name], ASSESSED, of.settings[name], {}).update(kinds=kinds, error=scores.error)
-    return {"detectors": found}
+def _detectors(standings: Standings) -> dict[str, Json]:
+    detectors = {}
+    for name, scores in standings.detectors.items():
+        detector: Json = {}
+        _fill(detector, SCORES + TOTALS, scores, standings.answers)
+        _fill(detector, ASSESSED, standings.assessments[name], {})
+        detectors[name] = detector | {"kinds": _plain(scores.kinds), "error": scores.error}
+    return detectors
 
 
-def _fill(document: Json, entries: Iterable[Entry], source: object, answers: Answers) -> Json:
-    for entry in display.asked(entries, answers):
+def _fill(document: Json, entries: Iterable[Entry], source: object, answers: Answers) -> None:
+    for entry in asked(entries, answers):
         *parents, key = (entry.place or entry.name).split(".")
-        _at(document, *parents)[key] = _plain(display.read(entry, source, answers))
-    return document
+        _at(document, *parents)[key] = _plain(read(entry, source, answers))
 
 
 def _at(document: Json, *keys: str) -> Json:
@@ -109,13 +104,21 @@ def _plain(value: object) -> object:
     if isinstance(value, Estimate | Interval):
         return _mean(value)
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
-        return [_plain(each) for each in value]
-    return record(value)
+        return [_plain(part) for part in value]
+    return _plain(_fields(value))
+
+
+def _fields(record: object) -> Json:
+    """The fields of a dataclass or a named tuple."""
+    if is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in fields(record)}
+    return {name: getattr(record, name) for name in getattr(record, "_fields", ())}
 
 
 def _mean(value: Estimate | Interval) -> Json:
-    more = ("lower_bound", "se", "horizon", "tail", "events", "censored")
-    keys = ("mean", "ci", *(more if isinstance(value, Estimate) else ()))
+    keys = ["mean", "ci"]
+    if isinstance(value, Estimate):
+        keys += ["lower_bound", "se", "horizon", "tail", "events", "censored"]
     return {key: _plain(getattr(value, key)) for key in keys}

@@ -7,24 +7,30 @@ A value that is unknown or infinite is an absent series.
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypeVar
 from wsgiref.simple_server import WSGIServer
 
 import numpy as np
 from prometheus_client import CollectorRegistry, registry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from kmstream.advice import Recommendation
-from kmstream.export.questions import Questions, require_among
-from kmstream.export.review import Review, Reviewer
-from kmstream.export.snapshots import Scored, snapshots_of
-from kmstream.export.standings import ASSESSED, Standings
-from kmstream.monitor import Snapshot, display
-from kmstream.monitor.table import COUNTS, SCORES, TOTALS, Entry
-from kmstream.runs.clock import Length
+from kmstream.advice.standings import Questions, Recommendation, Standings, require_among
+from kmstream.export.results import LiveResults, Results, Scored
+from kmstream.export.tables import ASSESSED
+from kmstream.monitor.table import (
+    COUNTS,
+    SCORES,
+    TOTALS,
+    Entry,
+    Value,
+    asked,
+    components,
+    numbers,
+    read,
+)
 
-Labels = dict[str, str]
-_T = TypeVar("_T")
+SeriesLabels = dict[str, str]
+_Source = TypeVar("_Source")
 
 _KIND = Entry("kind_add", "estimate", "KM-ADD of one kind of change.")
 _RECOMMENDED = Entry("recommended", "flag", "1 for the setting to use.")
@@ -49,7 +55,7 @@ _TARGETS = {
     "max_add": Entry("add_target", "length", "The longest acceptable ADD."),
     "deadline": Entry("deadline", "length", "The deadline for detecting a change."),
 }
-# Shares of the horizon, closer together at young ages, where the curve falls fastest.
+# A curve's points, as shares of its horizon. They crowd at young ages, where it falls fastest.
 _POINTS = np.linspace(0, 1, 16) ** 2
 _SCOPES = {
     "": "",
@@ -59,19 +65,10 @@ _SCOPES = {
 }
 
 
-class Asked(TypedDict, total=False):
-    """The fields of `Questions`."""
-
-    min_arl: Length | None
-    fleet: bool
-    deadline: Length | None
-    tau: float | None
-    max_add: Length | None
-    in_use: str | None
-
-
 class Collector(registry.Collector):
-    """Exports a `Monitor` or a `Monitored` at each scrape. `questions` are those of `Questions`.
+    """Exports a `Monitor` or a `Monitored` at each scrape.
+
+    The keywords are the fields of `kmstream.advice.Questions`, such as `min_arl` and `in_use`.
 
     >>> from kmstream import Monitor, Threshold
     >>> monitor = Monitor({"high": Threshold(abs, threshold=3)})
@@ -82,122 +79,148 @@ class Collector(registry.Collector):
     2.0
     """
 
-    def __init__(self, source: Scored, **questions: Unpack[Asked]) -> None:
-        self._source, self._unit = source, source.settings.unit
-        self._questions = Questions(**questions)
-        self._answers = self._questions.answers(self._unit)
-        self.reviewer = Reviewer(source, self._questions)
-        if self._questions.in_use is not None:
-            require_among("in_use", self._questions.in_use, source.snapshot())
+    def __init__(self, source: Scored, **questions: Any) -> None:
+        checked = Questions(**questions).in_unit(source.settings.unit)
+        if checked.in_use is not None:
+            require_among("in_use", checked.in_use, source.snapshot())
+        self.results = LiveResults(source, checked)
 
     def describe(self) -> Iterator[Metric]:
         """Lets a registry refuse a second collector, whose series would clash with these."""
         yield GaugeMetricFamily("kmstream_streams", "")
 
     def collect(self) -> list[Metric]:
-        snapshot, recent = snapshots_of(self._source)
-        whole = Standings(snapshot, self._questions)
-        targets = self._answers | ({"min_arl": whole.pick.min_arl} if whole.pick else {})
-        families = [
-            *self._read(COUNTS, [({}, snapshot)]),
-            *self._read(TOTALS, _by_detector(snapshot)),
-            *self._period(whole, ""),
-            *(self._period(Standings(recent, self._questions), "recent_") if recent else ()),
-            *self._curves(snapshot),
-            *self._review(whole),
-        ]
-        for question, entry in _TARGETS.items():
-            families += self._families(entry, [({}, targets.get(question))])
-        return [family for family in families if family.samples]
+        return metrics(self.results.now())
 
-    def _period(self, of: Standings, prefix: str) -> Iterator[Metric]:
-        yield from self._scores({"": of}, prefix)
-        yield from self._scores(of.groups, f"group_{prefix}")
-        if of.pick:
-            yield from self._picks({"": of.pick}, prefix)
-            yield from self._picks(of.pick.groups, f"group_{prefix}")
 
-    def _scores(self, groups: Mapping[str, Standings], scope: str) -> Iterator[Metric]:
-        scores = _by_group({group: it.detectors for group, it in groups.items()}, scope)
-        settings = _by_group({group: it.settings for group, it in groups.items()}, scope)
-        kinds = [(key | {"kind": k}, add) for key, it in scores for k, add in it.kinds.items()]
-        yield from self._read(SCORES, scores, scope)
-        yield from self._read(ASSESSED, settings, scope)
-        yield from self._families(_KIND, kinds, scope)
+def metrics(results: Results) -> list[Metric]:
+    standings = results.standings
+    scrape = _Scrape(standings)
+    scrape.add_entries(COUNTS, [({}, standings.snapshot)])
+    scrape.add_entries(TOTALS, _by_detector(standings.detectors))
+    scrape.add_period(standings, "")
+    if results.recent_standings:
+        scrape.add_period(results.recent_standings, "recent_")
+    scrape.add_curves("clean", "clean runs")
+    scrape.add_curves("delay", "delays")
+    scrape.add_review(results)
+    targets = standings.answers | {"min_arl": standings.target}
+    for question, entry in _TARGETS.items():
+        if question in standings.answers:
+            scrape.add(entry, [({}, targets[question])])
+    return scrape.families
 
-    def _picks(self, groups: Mapping[str, Recommendation], scope: str) -> Iterator[Metric]:
-        for entry, chosen in (_RECOMMENDED, "name"), (_CANDIDATE, "candidate"):
-            flags = {group: _flags(it.status, getattr(it, chosen)) for group, it in groups.items()}
-            yield from self._families(entry, _by_group(flags, scope), scope)
 
-    def _review(self, of: Standings) -> Iterator[Metric]:
-        has_history = any(it.tracer for it in of.detectors.values())
-        hints, loads, challenge, _ = self.reviewer.latest() if has_history else Review()
-        every = [(key, hint) for key, own in _by_detector(hints) for hint in own]
-        yield from self._families(_HINT, [(k | {"setting": h.setting}, h.length) for k, h in every])
-        yield from self._read(_LOAD, _by_detector(loads))
-        if of.in_use:
-            yield from self._families(_IN_USE, _by_detector(_flags(of.detectors, of.in_use)))
-        if challenge:
-            yield from self._families(_BETTER, _by_detector(_flags(of.detectors, challenge.better)))
-            yield from self._read(_DIFFERENCES, _by_detector(challenge.comparisons))
+class _Scrape:
+    """Gathers the families of one scrape. A scope is a key of `_SCOPES`."""
 
-    def _curves(self, snapshot: Snapshot) -> Iterator[Metric]:
-        for run, runs in [("clean", "clean runs"), ("delay", "delays")]:
-            labels, ages, levels = list[Labels](), list[float](), list[float]()
-            for name, scores in snapshot.items():
-                curve = (scores.clean if run == "clean" else scores.delays).curve()
-                if len(curve.times):
-                    at = _POINTS * curve.times[-1]
-                    at = at.round() if self._unit == "samples" else at
-                    labels += [{"detector": name, "point": f"{i:02}"} for i in range(len(at))]
-                    ages += at.tolist()
-                    levels += np.append(1, curve.survival)[
-                        curve.times.searchsorted(at, "right")
-                    ].tolist()
-            age = Entry(f"{run}_age", "length", f"The age of a point on the curve of {runs}.")
-            level = Entry(f"{run}_survival", "share", f"Share of {runs} that outlast that age.")
-            yield from self._families(age, zip(labels, ages, strict=True))
-            yield from self._families(level, zip(labels, levels, strict=True))
+    def __init__(self, standings: Standings) -> None:
+        self._standings = standings
+        self.families: list[Metric] = []
 
-    def _read(
-        self, entries: Iterable[Entry], sources: Sequence[tuple[Labels, object]], scope: str = ""
-    ) -> Iterator[Metric]:
-        for entry in display.asked(entries, self._answers):
-            if entry.metric is not None:
-                values = [(key, display.read(entry, it, self._answers)) for key, it in sources]
-                yield from self._families(entry, values, scope)
-
-    def _families(
-        self, entry: Entry, series: Iterable[tuple[Labels, display.Value]], scope: str = ""
-    ) -> Iterator[Metric]:
+    def add(
+        self, entry: Entry, series: Iterable[tuple[SeriesLabels, Value]], scope: str = ""
+    ) -> None:
+        """Adds a family for each number in the entry's values, unless none of it is known."""
+        rows = [(labels, numbers(entry, value)) for labels, value in series]
         stem = f"kmstream_{scope}{entry.metric or entry.name.replace('.', '_')}"
-        endings = {"length": f"_{self._unit}", "share": "_ratio", "counter": "_total"}
-        kind = CounterMetricFamily if entry.form == "counter" else GaugeMetricFamily
-        rows = [(labels, display.numbers(entry, value)) for labels, value in series]
-        for column, part in enumerate(display.parts(entry) if rows else ()):
-            name = stem + part.suffix + endings.get(part.form, "")
-            family = kind(name, entry.meaning + part.meaning + _SCOPES[scope])
-            for labels, numbers in rows:
-                if (number := numbers[column]) is not None and math.isfinite(number):
+        endings = {"length": f"_{self._standings.unit}", "share": "_ratio", "counter": "_total"}
+        family_type = CounterMetricFamily if entry.form == "counter" else GaugeMetricFamily
+        for place, component in enumerate(components(entry)):
+            name = stem + component.suffix + endings.get(component.form, "")
+            family = family_type(name, entry.meaning + component.meaning + _SCOPES[scope])
+            for labels, row in rows:
+                if (number := row[place]) is not None and math.isfinite(number):
                     family.add_sample(name, labels, float(number))
-            yield family
+            if family.samples:
+                self.families.append(family)
+
+    def add_entries(
+        self,
+        entries: Iterable[Entry],
+        sources: Sequence[tuple[SeriesLabels, object]],
+        scope: str = "",
+    ) -> None:
+        answers = self._standings.answers
+        for entry in asked(entries, answers):
+            if entry.metric is not None:
+                series = [(labels, read(entry, source, answers)) for labels, source in sources]
+                self.add(entry, series, scope)
+
+    def add_period(self, standings: Standings, scope: str) -> None:
+        self._add_scores({None: standings}.items(), scope)
+        if standings.groups:
+            self._add_scores(standings.groups.items(), f"group_{scope}")
+        if recommendation := standings.recommendation:
+            self._add_picks({None: recommendation}.items(), scope)
+            self._add_picks(recommendation.groups.items(), f"group_{scope}")
+
+    def _add_scores(self, groups: Iterable[tuple[str | None, Standings]], scope: str) -> None:
+        settings, assessments = [], []
+        for group, standings in groups:
+            settings += _by_detector(standings.detectors, group)
+            assessments += _by_detector(standings.assessments, group)
+        kinds = [
+            (labels | {"kind": kind}, add)
+            for labels, scores in settings
+            for kind, add in scores.kinds.items()
+        ]
+        self.add_entries(SCORES, settings, scope)
+        self.add_entries(ASSESSED, assessments, scope)
+        self.add(_KIND, kinds, scope)
+
+    def _add_picks(self, groups: Iterable[tuple[str | None, Recommendation]], scope: str) -> None:
+        recommended, candidates = [], []
+        for group, recommendation in groups:
+            recommended += self._flags(recommendation.name, group)
+            candidates += self._flags(recommendation.candidate, group)
+        self.add(_RECOMMENDED, recommended, scope)
+        self.add(_CANDIDATE, candidates, scope)
+
+    def add_curves(self, stem: str, runs: str) -> None:
+        ages, levels = [], []
+        for name, scores in self._standings.detectors.items():
+            curve = (scores.clean if stem == "clean" else scores.delays).curve()
+            if not len(curve.times):
+                continue
+            points = _POINTS * curve.times[-1]
+            if scores.unit == "samples":
+                points = points.round()
+            survival = np.append(1, curve.survival)[curve.times.searchsorted(points, "right")]
+            labels = [{"detector": name, "point": f"{point:02}"} for point in range(len(points))]
+            ages += list(zip(labels, points.tolist(), strict=True))
+            levels += list(zip(labels, survival.tolist(), strict=True))
+        age = Entry(f"{stem}_age", "length", f"The age of a point on the curve of {runs}.")
+        level = Entry(f"{stem}_survival", "share", f"Share of {runs} that outlast that age.")
+        self.add(age, ages)
+        self.add(level, levels)
+
+    def add_review(self, results: Results) -> None:
+        review = results.review
+        suggested = [
+            (labels | {"setting": hint.setting}, hint.length)
+            for labels, hints in _by_detector(review.hints)
+            for hint in hints
+        ]
+        self.add(_HINT, suggested)
+        self.add_entries(_LOAD, _by_detector(review.loads))
+        if self._standings.in_use:
+            self.add(_IN_USE, self._flags(self._standings.in_use))
+        if review.challenge:
+            self.add(_BETTER, self._flags(review.challenge.better))
+            self.add_entries(_DIFFERENCES, _by_detector(review.challenge.comparisons))
+
+    def _flags(
+        self, chosen: str | None, group: str | None = None
+    ) -> list[tuple[SeriesLabels, bool]]:
+        return _by_detector({name: name == chosen for name in self._standings.detectors}, group)
 
 
-def _flags(names: Iterable[str], chosen: str | None) -> dict[str, bool]:
-    return {name: name == chosen for name in names}
-
-
-def _by_detector(by_name: Mapping[str, _T], **labels: str) -> list[tuple[Labels, _T]]:
-    return [({"detector": name} | labels, it) for name, it in by_name.items()]
-
-
-def _by_group(groups: Mapping[str, Mapping[str, _T]], scope: str) -> list[tuple[Labels, _T]]:
-    return [
-        series
-        for group, by_name in groups.items()
-        for series in _by_detector(by_name, **({"group": group} if "group" in scope else {}))
-    ]
+def _by_detector(
+    sources: Mapping[str, _Source], group: str | None = None
+) -> list[tuple[SeriesLabels, _Source]]:
+    labels = {} if group is None else {"group": group}
+    return [({"detector": name} | labels, source) for name, source in sources.items()]
 
 
 @dataclass(frozen=True)
@@ -222,9 +245,12 @@ class MetricsServer:
 
 
 def serve_metrics(
-    source: Scored, port: int = 9750, host: str = "127.0.0.1", **questions: Unpack[Asked]
+    source: Scored, port: int = 9750, host: str = "127.0.0.1", **questions: Any
 ) -> MetricsServer:
-    """Serves /metrics from a background thread, with no password. Port 0 takes a free one."""
-    own = CollectorRegistry()
-    own.register(Collector(source, **questions))
-    return MetricsServer(start_http_server(port, host, own)[0])
+    """Serves /metrics from a background thread, with no password. Port 0 takes a free one.
+
+    The keywords are those of `Collector`.
+    """
+    collectors = CollectorRegistry()
+    collectors.register(Collector(source, **questions))
+    return MetricsServer(start_http_server(port, host, collectors)[0])

@@ -1,184 +1,240 @@
-"""One self-contained page from which a setting can be chosen. The live page is built on it."""
+"""Results as HTML: the self-contained report, the parts of the live page, and a notebook's cell.
+
+Words and tables are HTML, so that they show without scripts, and all their text is escaped.
+Figures are Plotly's JSON, which assets/view.js draws.
+"""
 
 import json
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from html import escape
 from importlib.metadata import distribution, version
+from itertools import groupby
 from pathlib import Path
 from string import Template
-from typing import Unpack
 
-from kmstream.advice.search import Use
-from kmstream.export import markup, plots, tables
-from kmstream.export.findings import findings, gist
-from kmstream.export.plots import Signal
-from kmstream.export.questions import NO_QUESTIONS, Detectors, Questions
-from kmstream.export.summary import Extras, Summary
+from kmstream.advice import Standings
+from kmstream.export import wording
+from kmstream.export.plots.scores import baselines, survival, tradeoff
+from kmstream.export.plots.signal import Signal, signal_marks, signal_plot
+from kmstream.export.results import Results
+from kmstream.export.summary import old_call  # OLD API
+from kmstream.export.tables import Table, brief_tables, full_tables, worst_streams
+from kmstream.export.wording import Deployment, Finding
 from kmstream.formatting import count
-from kmstream.monitor import Settings, Snapshot
+from kmstream.monitor import Settings
+from kmstream.monitor.table import Column
 
 ASSETS = Path(__file__).with_name("assets")
 
-_PARTS = ("facts", "verdicts", "paste", "remarks", "scores", "notes", "tables", "about")
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 )
+_PARTS = "facts", "verdicts", "paste", "remarks", "scores", "notes", "tables", "about"
 
 
+@old_call  # OLD API
 def report(
-    snapshot: Detectors,
-    questions: Questions = NO_QUESTIONS,
-    recent: Snapshot | None = None,
+    results: Results,
+    signals: Sequence[Signal] = (),
     *,
-    signal: Signal | Sequence[Signal] | None = None,
     title: str = "Detector report",
     about: Mapping[str, str] | None = None,
     deploy: Mapping[str, str] | None = None,
-    **extras: Unpack[Extras],
 ) -> str:
-    """HTML, to be saved as UTF-8. Takes the arguments of `to_json`, streams to draw, what else
-    the page should record of how it was made, and what to deploy if that is no detector."""
-    summary = Summary(snapshot, questions, recent, **extras)
-    drawn = [signal] if isinstance(signal, Signal) else signal or []
-    streams = snapshot.streams + snapshot.ended if isinstance(snapshot, Snapshot) else 0
-    data = figures(summary, snapshot) | {
-        "signals": [_signal(it, summary) for it in drawn],
-        "undrawn": f"The menu has {len(drawn):,} of {count(streams, 'stream')}, the worst first."
-        * (streams > len(drawn)),
+    """One page, to be saved as UTF-8, from which a setting can be chosen.
+
+    `signals` are the streams to draw, and `about` is more to record of how the page was made.
+    `deploy` says what to deploy, where that is not a detector.
+    """
+    standings = results.standings
+    streams = standings.snapshot.streams + standings.snapshot.ended if standings.snapshot else 0
+    undrawn = ""
+    if streams > len(signals):
+        undrawn = f"The menu has {len(signals):,} of {count(streams, 'stream')}, the worst first."
+    data = _figures(results, standings.detectors) | {
+        "signals": [_signal(signal, standings) for signal in signals],
+        "undrawn": undrawn,
     }
     # With no "<", nothing in the data can end its script element.
     inert = json.dumps(data, allow_nan=False, separators=(",", ":")).replace("<", "\\u003c")
+    parts = _parts(results, about or {})
+    if deploy:
+        parts["paste"] = _deployment(Deployment(deploy))
     return document(
         title,
         head=f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         top="<noscript><p>The figures need scripts.</p></noscript>",
         scripts=f"<script>{plotly_js().read_text('utf-8')}</script>\n"
-        f'<script type="module">{asset("view.js")}show({inert});</script>',
-        filled=words(summary, about) | ({"paste": _titled(deploy)} if deploy else {}),
+        f'<script type="module">{_asset("view.js")}show({inert});</script>',
+        parts=parts,
     )
 
 
-def view(summary: Summary, detailed: Iterable[str]) -> dict[str, object]:
-    """All that view.js shows on a page that is kept current."""
-    return figures(summary, detailed) | {"words": words(summary)}
+def live_view(results: Results, detector: str) -> dict[str, object]:
+    """All that view.js shows on a page that is kept current, with one detector's curves."""
+    return _figures(results, [detector]) | {"words": _parts(results, {})}
 
 
-def words(summary: Summary, about: Mapping[str, str] | None = None) -> dict[str, str]:
-    """HTML, by the id of the element that holds it."""
-    pick, (main, *rest) = summary.standings.pick, summary.tables()
-    best = pick.name if pick else None
-    found = list(findings(summary))
-    # What to deploy comes straight after the last finding in plain words.
-    verdicts = 1 + max((at for at, it in enumerate(found) if it.gist), default=0)
+def notebook_html(results: Results) -> str:
+    """The findings and the brief tables, with no script and no style, for `_repr_html_`."""
+    standings, tables = results.standings, brief_tables(results)
+    notes = wording.notes(standings, tables)
+    if len(tables[0].names) < len(standings.detectors):
+        notes.append(f"These are {len(tables[0].names)} of {len(standings.detectors):,} settings.")
     parts = [
-        escape(summary.facts()),
-        markup.findings(found[:verdicts]),
-        _to_paste(summary),
-        markup.findings(found[verdicts:]),
-        markup.table(main, best),
-        markup.paragraphs(summary.notes([main, *rest])),
-        markup.folds(rest, best),
-        markup.terms({**(about or {}), **_rules(summary), "kmstream": version("kmstream")}),
+        _findings(wording.findings(results)),
+        _paragraphs([wording.facts(results)]),
+        _table(tables[0], standings.recommended),
+        _folds(tables[1:], standings.recommended),
+        _paragraphs(notes),
     ]
-    return dict(zip(_PARTS, parts, strict=True))
-
-
-def figures(summary: Summary, detailed: Iterable[str]) -> dict[str, object]:
-    """`detailed` names the detectors whose curves and streams can be looked at."""
-    snapshot, of, troubles = summary.snapshot, summary.standings, summary.troubles or {}
-    delays = any(it.add.ci and it.arl.ci for it in snapshot.values())
-
-    def detail(name: str) -> dict[str, object]:
-        trouble = troubles.get(name)
-        found = tables.streams(trouble, snapshot[name].misses, of.unit) if trouble else []
-        curves = {
-            runs: plots.survival({name: snapshot[name]}, runs) for runs in ("clean", "delays")
-        }
-        return {"name": name, "gist": gist(summary, name), "streams": markup.folds(found), **curves}
-
-    return {
-        "names": list(snapshot),
-        "focus": summary.focus,
-        "tradeoff": delays and [plots.tradeoff(of, whole) for whole in (True, False)],
-        "baselines": plots.baselines(snapshot, of.pick.min_arl if of.pick and not delays else None),
-        "details": [detail(name) for name in detailed],
-    }
-
-
-def _signal(it: Signal, summary: Summary) -> dict[str, object]:
-    """Rows for the few worth a look; and for any detector, the marks to lay on the signal."""
-    settings, traces = getattr(summary.snapshot, "settings", Settings()), it.traces or {}
-    few = {name: traces[name] for name in summary.standings.worth_a_look if name in traces}
-    return {
-        "stream": str(it.stream),
-        "plot": plots.signal(it._replace(traces=few or None), settings),
-        "marks": [plots.marks(it, name, settings) for name in summary.snapshot],
-    }
-
-
-def _to_paste(summary: Summary) -> str:
-    pick, snapshot, challenge = summary.standings.pick, summary.snapshot, summary.review.challenge
-    name = (challenge and challenge.better) or (pick and (pick.name or pick.candidate))
-    if not (name and isinstance(snapshot, Snapshot) and name in snapshot):
-        return ""
-    if name == summary.standings.in_use or not (ways := _ways(snapshot, name, summary.use)):
-        return ""
-    if pick and pick.name not in (None, name):
-        ways = {"Detector": f"{name}, as it is shown to beat the one in use"} | ways
-    return _titled(ways, "What to try") if pick and name == pick.candidate else _titled(ways)
-
-
-def _titled(ways: Mapping[str, str], title: str = "What to deploy") -> str:
-    return f"<h2>{title}</h2>{markup.terms(ways)}"
-
-
-def _ways(snapshot: Snapshot, name: str, use: Use | None) -> dict[str, str]:
-    if use and use.command and use.python:
-        return {"Daemon": use.command, "Python": use.python}
-    if use:
-        return {"First": str(use)}
-    if not (spec := snapshot.setups[name].spec):
-        return {}
-    # On the other clock a delay of 300 seconds would be one of 300 samples.
-    timed, gap = snapshot.settings.timed, snapshot.settings.max_gap
-    clock = f", clock='time', max_gap={gap:g}" if timed else ""
-    return {
-        "Command line": f"--detector {shlex.quote(spec)}",
-        "Daemon's settings": f"detectors = [{json.dumps(spec, ensure_ascii=False)}]"
-        + "  # on the time clock" * timed,
-        "Python": f"km.Monitor(km.detectors.parse_spec({spec!r}){clock})",
-    }
-
-
-def _rules(summary: Summary) -> dict[str, str]:
-    given = {"Questions": asdict(summary.questions.in_unit(summary.unit))}
-    if isinstance(summary.snapshot, Snapshot):
-        given["Rules"] = asdict(summary.snapshot.settings)
-        del given["Rules"]["history"]  # the counts do not depend on it
-    found = {
-        f"{title}, in {summary.unit}": ", ".join(
-            f"{key}={it!r}" for key, it in values.items() if it is not None and it is not False
-        )
-        for title, values in given.items()
-    }
-    return {title: text for title, text in found.items() if text}
+    if results.use:
+        parts.append(f"<pre>{escape(str(results.use))}</pre>")
+    # Without these classes, a notebook would read a name between two dollars as TeX.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def document(
-    title: str, head: str, top: str, scripts: str, filled: Mapping[str, str] | None = None
+    title: str, head: str, top: str, scripts: str, parts: Mapping[str, str] | None = None
 ) -> str:
-    """The page with nothing drawn yet. All but `title` is HTML."""
-    parts = {"head": head, "top": top, "scripts": scripts, "style": asset("view.css")}
-    parts |= filled or dict.fromkeys(_PARTS, "")
-    return Template(asset("view.html")).substitute(parts, title=escape(title))
-
-
-def asset(name: str) -> str:
-    return (ASSETS / name).read_text("utf-8")
+    """The page, with nothing drawn yet. All the arguments but `title` are HTML."""
+    return Template(_asset("view.html")).substitute(
+        parts or dict.fromkeys(_PARTS, ""),
+        title=escape(title),
+        head=head,
+        top=top,
+        scripts=scripts,
+        style=_asset("view.css"),
+    )
 
 
 def plotly_js() -> Path:
     """The script that Plotly's package ships."""
     return Path(str(distribution("plotly").locate_file("plotly/package_data/plotly.min.js")))
+
+
+def _asset(name: str) -> str:
+    return (ASSETS / name).read_text("utf-8")
+
+
+def _figures(results: Results, detailed: Iterable[str]) -> dict[str, object]:
+    """`detailed` names the detectors whose curves and streams can be looked at."""
+    standings = results.standings
+    detectors = standings.detectors
+    has_delays = any(scores.add.ci and scores.arl.ci for scores in detectors.values())
+    details = [
+        {
+            "name": name,
+            "gist": wording.gist(standings, name),
+            "streams": _folds(worst_streams(results, name)),
+            "clean": survival({name: detectors[name]}, "clean"),
+            "delays": survival({name: detectors[name]}, "delays"),
+        }
+        for name in detailed
+    ]
+    return {
+        "names": list(detectors),
+        "focus": standings.focus,
+        "tradeoff": has_delays and [tradeoff(standings), tradeoff(standings, extrapolated=False)],
+        "baselines": baselines(detectors, 0 if has_delays else standings.target),
+        "details": details,
+    }
+
+
+def _signal(signal: Signal, standings: Standings) -> dict[str, object]:
+    """A plot with rows for the few worth a look, and every detector's marks to lay on it."""
+    settings = standings.snapshot.settings if standings.snapshot else Settings()
+    traces = signal.traces or {}
+    few = {name: traces[name] for name in standings.worth_a_look if name in traces}
+    return {
+        "stream": str(signal.stream),
+        "plot": signal_plot(signal._replace(traces=few or None), settings),
+        "marks": [signal_marks(signal, name, settings) for name in standings.detectors],
+    }
+
+
+def _parts(results: Results, about: Mapping[str, str]) -> dict[str, str]:
+    """The page's words and tables, by the id of the element that holds each."""
+    standings, tables = results.standings, full_tables(results)
+    findings, deployment = list(wording.findings(results)), wording.deployment(results)
+    # What to deploy comes straight after the last finding that has a gist.
+    leading = 1 + max((place for place, finding in enumerate(findings) if finding.gist), default=0)
+    made = {**about, **wording.conditions(standings), "kmstream": version("kmstream")}
+    return {
+        "facts": escape(wording.facts(results)),
+        "verdicts": _findings(findings[:leading]),
+        "paste": _deployment(deployment) if deployment else "",
+        "remarks": _findings(findings[leading:]),
+        "scores": _table(tables[0], standings.recommended),
+        "notes": _paragraphs(wording.notes(standings, tables)),
+        "tables": _folds(tables[1:], standings.recommended),
+        "about": _terms(made),
+    }
+
+
+def _findings(findings: Iterable[Finding]) -> str:
+    """Where a finding has a gist, its reasoning is folded away."""
+    parts = []
+    for finding in findings:
+        body = _paragraphs(filter(None, [finding.reason, finding.small_print]))
+        if finding.gist:
+            why = _fold("Why", body) if body else ""
+            body = f'<p class="gist">{escape(finding.gist)}</p>{why}'
+        headline = f"<strong>{escape(finding.headline)}</strong>"
+        parts.append(f'<div class="verdict">{headline}{body}</div>')
+    return "".join(parts)
+
+
+def _deployment(deployment: Deployment) -> str:
+    return f"<h2>{deployment.title}</h2>{_terms(deployment.ways)}"
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(text)}</p>" for text in texts)
+
+
+def _terms(terms: Mapping[str, str]) -> str:
+    pairs = "".join(
+        f"<dt>{escape(term)}</dt><dd><code>{escape(text)}</code></dd>"
+        for term, text in terms.items()
+    )
+    return f"<dl>{pairs}</dl>"
+
+
+def _table(table: Table, recommended: str | None) -> str:
+    """Each row has its name in `data-detector`, `data-stream` or the like, for view.js."""
+    headers, *lines = zip(*map(_cells, table.columns), strict=True)
+    heads = "".join(f"<th>{header}</th>" for header in [escape(table.key), *headers])
+    rows = [f"<tr>{heads}</tr>"]
+    for name, line in zip(table.names, lines, strict=True):
+        attributes = f' data-{table.key}="{escape(name)}"' if table.key else ""
+        if table.key == "detector" and name == recommended:
+            attributes += ' class="recommended"'
+        cells = "".join(f"<td>{cell}</td>" for cell in line)
+        rows.append(f"<tr{attributes}><td><span>{escape(name)}</span></td>{cells}</tr>")
+    opening = '<table class="prose">' if table.prose else "<table>"
+    return f'<div class="scroll">{opening}{"".join(rows)}</table></div>'
+
+
+def _cells(column: Column) -> list[str]:
+    """The header and the cells. An interval goes under its estimate, which saves much width."""
+    cells = [escape(cell) for cell in [column.header, *column.cells]]
+    if column.limits is None:
+        return cells
+    pairs = zip(cells, ["95%", *column.limits], strict=True)
+    return [f"{cell} <small>{escape(limits)}</small>" for cell, limits in pairs]
+
+
+def _folds(tables: Iterable[Table], recommended: str | None = None) -> str:
+    parts = []
+    for under, neighbours in groupby(tables, lambda table: table.under):
+        html = "".join(
+            _fold(table.title, _table(table, recommended), table.folded) for table in neighbours
+        )
+        parts.append(_fold(under, html) if under else html)
+    return "".join(parts)
+
+
+def _fold(title: str, html: str, folded: bool = True) -> str:
+    opening = "<details>" if folded else "<details open>"
+    return f"{opening}<summary>{escape(title)}</summary>{html}</details>"

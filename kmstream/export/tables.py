@@ -1,213 +1,328 @@
-"""The tables that the terminal, the report and the live page show, as plain text."""
+"""The tables that the terminal, the report and the live page show, with their cells as text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from kmstream.advice import Assessment, Comparison, Load, StreamLoad
-from kmstream.advice.search import Sensor
-from kmstream.export.questions import Bootstraps, Trouble
-from kmstream.export.standings import ASSESSED, Standings
-from kmstream.formatting import NOTHING, length, limits, listed, mean, moment, percent
-from kmstream.monitor import Scores, display
-from kmstream.monitor.display import Block
-from kmstream.monitor.table import Entry
+from kmstream.advice import Comparison, Load, Standings, StreamLoad
+from kmstream.advice.pick import Sensor
+from kmstream.export.results import Results
+from kmstream.formatting import NOTHING, length, limits, listed, moment, percent
+from kmstream.monitor import Scores
+from kmstream.monitor.table import SCORES, TOTALS, Column, Entry, column_of, columns, with_limits
 from kmstream.survival import Interval
 
-_MEANS = [entry for entry in display.MAIN if entry.form in ("estimate", "interval")]
-_BARE = [entry._replace(limits="") for entry in _MEANS]
-_EXTRAS = [entry for entry in display.MAIN if entry.shown == "if any" or entry.asks]
+# These are read from an `Assessment`, and not from the scores, as they depend on other settings.
+# fmt: off
+ASSESSED = [
+    Entry("arl", "length", "The ARL that advice goes by: the lesser of the MTBFA and the "
+          "extrapolated ARL.", place="arl.cautious", metric="arl_cautious"),
+    Entry("undetected", "interval", "Mean time for which a change goes undetected, up to the "
+          "horizon. A miss costs the whole horizon.", "undetected", "always",
+          limits="undetected.ci"),
+    Entry("horizon", "length", "How far time undetected is counted.", place="undetected.horizon",
+          metric="undetected_horizon"),
+    Entry("by_chance", "length", "The least time undetected of blind alarms with the same ARL.",
+          place="undetected.by_chance", metric="undetected_by_chance"),
+    Entry("beats_chance", "flag", "Whether it is shown to detect more than blind alarms would.",
+          "beats chance", "always"),
+]
+# fmt: on
+
+Block = list[Column]  # a narrow terminal breaks a table only between two blocks
 
 
 class Table(NamedTuple):
     title: str
     names: list[str]  # of the rows
-    blocks: list[Block]
+    blocks: list[Any]  # OLD API: list[Block]
     key: str = "detector"  # what the rows are
     folded: bool = False  # a page shows only its title at first
-    prose: bool = False  # cells are phrases, not numbers
+    prose: bool = False  # its cells are phrases, and not numbers
     under: str = ""  # the title of a fold that a page puts it in, with its neighbours
 
-
-def read(entries: Iterable[Entry], of: Standings, names: Iterable[str]) -> list[Block]:
-    return display.blocks(entries, [of.detectors[name] for name in names], of.unit, of.answers)
-
-
-def main(of: Standings, title: str = "", reviewed: Mapping[str, float] = {}) -> Table:
-    """Every detector's main scores."""
-    names = list(of.detectors)
-    blocks = read(display.MAIN, of, names)
-    if reviewed:
-        shares = {"reviewed": [percent(reviewed.get(name)) for name in names]}
-        blocks.insert(["false" in block for block in blocks].index(True) + 1, shares)
-    if any(it.undetected.ci for it in of.settings.values()):
-        blocks += display.blocks(ASSESSED, of.settings.values(), of.unit, {})
-    if of.pick:
-        blocks.insert(0, {"status": [str(of.pick.status[name]) for name in names]})
-    return Table(title, names, blocks, folded=bool(title))
+    @property
+    def columns(self) -> list[Column]:
+        return [column for block in self.blocks for column in block]
 
 
-def brief(of: Standings, names: list[str]) -> Table:
-    """What it takes to choose among these settings, and no more."""
-    rows = [(of.detectors[name], of.settings[name]) for name in names]
-    blocks = _gist(rows, of)
-    if of.pick:
-        blocks[-1]["status"] = [str(of.pick.status[name]) for name in names]
-    elif any(it.undetected.ci for _, it in rows):
-        blocks[-1]["beats chance"] = [display.cell("flag", it.beats_chance, "") for _, it in rows]
-    return Table("", names, blocks + read(_EXTRAS, of, names))
-
-
-def by_group(of: Standings, name: str) -> Table:
-    rows = [(group.detectors[name], group.settings[name]) for group in of.groups.values()]
-    return Table(f"{name} by group", list(of.groups), _gist(rows, of) if rows else [], "group")
-
-
-def _gist(rows: Sequence[tuple[Scores, Assessment]], of: Standings) -> list[Block]:
-    unit = of.unit
-    alarms = {
-        "ARL": [_whole_arl(it) for it, _ in rows],
-        "at least": [length(it.arl_floor, unit) for it, _ in rows],
-        "false": [f"{it.false_alarms:,}" for it, _ in rows],
-    }
-    if of.pick:  # which ranks by it
-        changes = {"undetected": [length(it.undetected.mean, unit) for _, it in rows]}
-    else:
-        changes = {"ADD": [mean(it.add, unit) for it, _ in rows]}
-    changes["detected"] = [f"{it.detections:,}/{len(it.delays):,}" for it, _ in rows]
-    return [alarms, changes] if any(len(it.delays) for it, _ in rows) else [alarms]
-
-
-def _whole_arl(it: Scores) -> str:
-    """Never a lower bound, which would stand beside the floor as a second lower limit."""
-    if not (it.arl.lower_bound or is_under_floor(it)):
-        return length(it.arl.mean, it.unit)
-    return f"~ {length(it.cautious_arl.mean, it.unit)}" if it.false_alarms else NOTHING
-
-
-def is_under_floor(it: Scores) -> bool:
-    """One alarm on the longest run ends the curve, however many shorter runs were cut off."""
-    return not it.arl.lower_bound and (it.arl.mean or 0) < (it.arl_floor or 0)
-
-
-def recent(of: Standings, lately: Standings, names: list[str]) -> Table:
-    entries = [entry._replace(header="recent") for entry in _MEANS]
-    pairs = zip(read(_BARE, of, names), read(entries, lately, names), strict=True)
-    return Table("Recent beside lifetime", names, [whole | late for whole, late in pairs])
-
-
-def groups(of: Standings, lately: Standings | None) -> Iterator[Table]:
-    entries = [entry._replace(header=f"recent {entry.header}") for entry in _BARE]
-    for group, standings in of.groups.items():
-        table = main(standings, f"Group {group}")
-        if lately and group in lately.groups:
-            table.blocks.extend(read(entries, lately.groups[group], table.names))
-        yield table._replace(under="By group")
-
-
-def details(
-    of: Standings, names: list[str], entries: Iterable[Entry], bootstrap: Bootstraps | None
-) -> Table:
-    blocks = read(entries, of, names)
-    if bootstrap:
-        for number, key in enumerate(["ARL", "ADD"]):
-            results = [bootstrap[name][number] for name in names]
-            blocks.append(display.with_limits(f"bootstrap {key}", results, of.unit))
-    return Table("Details", names, blocks, folded=True)
-
-
-def kinds(of: Standings, names: list[str]) -> Table:
-    every, blocks = [of.detectors[name].kinds for name in names], []
-    for kind in sorted({kind for each in every for kind in each}):
-        adds = [each.get(kind, Interval(None, None)) for each in every]
-        blocks.append(display.with_limits(f"{kind} ADD", adds, of.unit))
-    return Table("ADD by kind of change", names, blocks, folded=True)
-
-
-def troubles(found: Mapping[str, Trouble], of: Standings, names: list[str]) -> Table:
-    names = [name for name in names if name in found]
-    noisy, missed = [], []
-    for name in names:
-        it = found[name]
-        noisy.append(listed(f"{n.stream} ({n.false_alarms:,})" for n in it.noisiest[:3]))
-        last = [f"{m.stream} at {moment(m.at, of.unit)}" for m in it.missed[::-1][:2]]
-        more = of.detectors[name].misses - len(last)
-        missed.append(listed(last) + f" and {more:,} more" * bool(last and more > 0))
-    columns = {"noisiest streams (false alarms)": noisy, "last missed changes": missed}
-    blocks = [{header: cells} for header, cells in columns.items() if set(cells) - {NOTHING}]
-    return Table("Where it went wrong", names, blocks, folded=True, prose=True)
-
-
-def streams(it: Trouble, misses: int, unit: str) -> list[Table]:
-    """All that is known of where one detector went wrong."""
-    noise = {
-        "false alarms": [f"{n.false_alarms:,}" for n in it.noisiest],
-        "clean time": [length(n.watched, unit) for n in it.noisiest],
-    }
-    missed = it.missed[::-1]
-    changes = {
-        "at": [moment(m.at, unit) for m in missed],
-        "kind": [m.kind or NOTHING for m in missed],
-    }
-    title = "Missed changes" + f": the last {len(missed):,} of {misses:,}" * (misses > len(missed))
-    found = [
-        Table("Noisiest streams", [str(n.stream) for n in it.noisiest], [noise], "stream"),
-        Table(title, [str(m.stream) for m in missed], [changes], "stream"),
+def full_tables(results: Results) -> list[Table]:
+    """Every setting's main scores, and then whatever else there is."""
+    standings = results.standings
+    names = list(standings.detectors)
+    tables = [
+        _main(standings, results.review.reviewed),
+        *_beside_the_scores(results, names, _detail_entries()),
+        *_groups(results),
+        _worst(results, names),
+        _loads(results.review.loads, standings.unit),
+        *_busiest_streams(results),
     ]
-    return [table for table in found if table.names]
+    return [table for table in tables if table.blocks]
 
 
-def load(it: Load, unit: str, name: str) -> Table:
-    counts = _counts(it.streams)
-    if any(stream.longest_standing for stream in it.streams):
-        counts["longest standing"] = [length(each.longest_standing, unit) for each in it.streams]
-    names = [str(stream.stream) for stream in it.streams]
-    return Table(f"Busiest streams of {name}", names, [counts], "stream", folded=True)
+def brief_tables(results: Results) -> list[Table]:
+    """The gist of the few settings worth a look, and whatever was asked for."""
+    standings = results.standings
+    names = standings.worth_a_look
+    tables = [
+        brief(standings, names),
+        *_beside_the_scores(results, names, [entry for entry in _detail_entries() if entry.asks]),
+        _focus_by_group(standings),
+        _worst(results, names),
+        *_busiest_streams(results),
+    ]
+    return [table for table in tables if table.blocks]
 
 
-def sensors(found: Sequence[Sensor], unit: str) -> Table:
-    """For each kind of change, the columns that show it when each is watched alone."""
-    phrases: dict[tuple[str, bool], list[str]] = {}
-    for it in found:
-        record = f"{it.detections:,}/{it.changes:,}, delay {length(it.delay, unit)}"
-        kind = "any change" if it.kind is None else it.kind
-        phrases.setdefault((kind, it.beats_chance), []).append(f"{it.column} ({record})")
-    block = {
-        header: [
-            ", ".join(it) if shown == wanted else NOTHING for (_, shown), it in phrases.items()
+def _beside_the_scores(results: Results, names: list[str], details: list[Entry]) -> list[Table]:
+    standings, challenge, tables = results.standings, results.review.challenge, []
+    if results.search and results.search.sensors:
+        tables.append(_sensors(results.search.sensors, standings.unit))
+    if results.comparison:
+        tables.append(_differences(results.comparison))
+    if challenge and challenge.better:
+        tables.append(_differences(challenge.comparisons[challenge.better]))
+    if results.recent_standings:
+        tables.append(_recent(standings, results.recent_standings, names))
+    return [*tables, _details(results, names, details), _kinds(standings, names)]
+
+
+def _main_entries() -> list[Entry]:
+    return [entry for entry in SCORES + TOTALS if entry.shown != "details"]
+
+
+def _detail_entries() -> list[Entry]:
+    return [entry for entry in SCORES + TOTALS if entry.shown == "details"]
+
+
+def _mean_entries() -> list[Entry]:
+    return [entry for entry in _main_entries() if entry.form in ("estimate", "interval")]
+
+
+def _read(entries: Iterable[Entry], standings: Standings, names: Iterable[str]) -> list[Column]:
+    rows = [standings.detectors[name] for name in names]
+    return columns(entries, rows, standings.unit, standings.answers)
+
+
+def _apart(loose: Iterable[Column]) -> list[Block]:
+    return [[column] for column in loose]
+
+
+def _status(standings: Standings, names: list[str]) -> Column:
+    return Column("status", [str(standings.status[name]) for name in names])
+
+
+def _main(standings: Standings, reviewed: Mapping[str, float]) -> Table:
+    names, assessments = list(standings.detectors), standings.assessments.values()
+    shown = [_status(standings, names)] if standings.target else []
+    for column in _read(_main_entries(), standings, names):
+        shown.append(column)
+        if reviewed and column.name == "false_alarms":
+            shares = [percent(reviewed.get(name)) for name in names]
+            shown.append(Column("reviewed", shares, name="reviewed"))
+    if any(assessment.undetected.ci for assessment in assessments):
+        shown += columns(ASSESSED, assessments, standings.unit, {})
+    return Table("", names, _apart(shown))
+
+
+def brief(standings: Standings, names: list[str]) -> Table:
+    """What it takes to choose among these settings, and no more."""
+    blocks = _gist([(standings, name) for name in names], ranked=bool(standings.target))
+    assessments = [standings.assessments[name] for name in names]
+    if standings.target:
+        blocks[-1].append(_status(standings, names))
+    elif any(assessment.undetected.ci for assessment in assessments):
+        flags = [assessment.beats_chance for assessment in assessments]
+        blocks[-1].append(column_of("beats chance", "flag", flags, standings.unit))
+    extras = [entry for entry in _main_entries() if entry.shown == "if any" or entry.asks]
+    return Table("", names, blocks + _apart(_read(extras, standings, names)))
+
+
+def _focus_by_group(standings: Standings) -> Table:
+    rows = [(group, standings.focus) for group in standings.groups.values()]
+    blocks = _gist(rows, ranked=bool(standings.target)) if rows else []
+    return Table(f"{standings.focus} by group", list(standings.groups), blocks, "group")
+
+
+def _gist(rows: Sequence[tuple[Standings, str]], ranked: bool) -> list[Block]:
+    """A block on false alarms, and one on changes if there are any."""
+    settings = [standings.detectors[name] for standings, name in rows]
+    unit = settings[0].unit
+    alarms = [
+        _whole_arls(settings),
+        Column("at least", [length(scores.arl_floor, unit) for scores in settings]),
+        Column("false", [f"{scores.false_alarms:,}" for scores in settings]),
+    ]
+    if not any(len(scores.delays) for scores in settings):
+        return [alarms]
+    if ranked:  # the ranking goes by time undetected, and not by the ADD
+        waits = [standings.assessments[name].undetected.mean for standings, name in rows]
+        delays = Column("undetected", [length(wait, unit) for wait in waits], name="undetected")
+    else:
+        delays = column_of("ADD", "estimate", [scores.add for scores in settings], unit)
+    detected = [f"{scores.detections:,}/{len(scores.delays):,}" for scores in settings]
+    return [alarms, [delays, Column("detected", detected)]]
+
+
+def _whole_arls(settings: Iterable[Scores]) -> Column:
+    """A lower bound would stand beside the floor as a second lower limit, so it is extrapolated."""
+    column = Column("ARL", [])
+    for scores in settings:
+        if not (scores.arl.lower_bound or is_under_floor(scores)):
+            column.cells.append(length(scores.arl.mean, scores.unit))
+        elif scores.false_alarms:
+            column.cells.append(f"~ {length(scores.cautious_arl.mean, scores.unit)}")
+            column = column._replace(marks=frozenset(["~"]))
+        else:
+            column.cells.append(NOTHING)
+    return column
+
+
+def is_under_floor(scores: Scores) -> bool:
+    """One alarm on the longest run ends the curve, however many shorter runs were cut off."""
+    return not scores.arl.lower_bound and (scores.arl.mean or 0) < (scores.arl_floor or 0)
+
+
+def _recent(standings: Standings, recent: Standings, names: list[str]) -> Table:
+    means = _mean_entries()
+    blocks = [
+        [lifetime._replace(limits=None), lately._replace(header="recent")]
+        for lifetime, lately in zip(
+            _read(means, standings, names), _read(means, recent, names), strict=True
+        )
+    ]
+    return Table("Recent beside lifetime", names, blocks)
+
+
+def _groups(results: Results) -> list[Table]:
+    recent = results.recent_standings.groups if results.recent_standings else {}
+    means = [
+        entry._replace(header=f"recent {entry.header}", limits="") for entry in _mean_entries()
+    ]
+    tables = []
+    for group, standings in results.standings.groups.items():
+        table = _main(standings, {})
+        if group in recent:
+            table.blocks.extend(_apart(_read(means, recent[group], table.names)))
+        tables.append(table._replace(title=f"Group {group}", folded=True, under="By group"))
+    return tables
+
+
+def _details(results: Results, names: list[str], entries: Iterable[Entry]) -> Table:
+    shown = _read(entries, results.standings, names)
+    if results.bootstrap:
+        arls, adds = zip(*(results.bootstrap[name] for name in names), strict=True)
+        shown.append(with_limits("bootstrap ARL", arls, results.standings.unit))
+        shown.append(with_limits("bootstrap ADD", adds, results.standings.unit))
+    return Table("Details", names, _apart(shown), folded=True)
+
+
+def _kinds(standings: Standings, names: list[str]) -> Table:
+    rows, shown = [standings.detectors[name].kinds for name in names], []
+    for kind in sorted({kind for row in rows for kind in row}):
+        adds = [row.get(kind, Interval(None, None)) for row in rows]
+        shown.append(with_limits(f"{kind} ADD", adds, standings.unit))
+    return Table("ADD by kind of change", names, _apart(shown), folded=True)
+
+
+def _worst(results: Results, names: list[str]) -> Table:
+    review, standings = results.review, results.standings
+    names = [name for name in names if name in review.noisiest]
+    noisy, missed = Column("noisiest streams (false alarms)", []), Column("last missed changes", [])
+    for name in names:
+        noisiest, last = review.noisiest[name][:3], review.missed[name][::-1][:2]
+        noisy.cells.append(listed(f"{noise.stream} ({noise.false_alarms:,})" for noise in noisiest))
+        words = listed(f"{miss.stream} at {moment(miss.at, standings.unit)}" for miss in last)
+        more = standings.detectors[name].misses - len(last)
+        missed.cells.append(f"{words} and {more:,} more" if last and more > 0 else words)
+    shown = [column for column in (noisy, missed) if set(column.cells) - {NOTHING}]
+    return Table("Where it went wrong", names, _apart(shown), folded=True, prose=True)
+
+
+def worst_streams(results: Results, name: str) -> list[Table]:
+    """All that is known of where one detector went wrong."""
+    unit, tables = results.standings.unit, []
+    if noisiest := results.review.noisiest.get(name):
+        block = [
+            Column("false alarms", [f"{noise.false_alarms:,}" for noise in noisiest]),
+            Column("clean time", [length(noise.watched, unit) for noise in noisiest]),
         ]
-        for header, wanted in (("shown by", True), ("perhaps, or by chance", False))
-    }
-    kinds = [kind for kind, _ in phrases]
-    return Table("Each sensor alone", kinds, [block] * bool(found), "kind", prose=True)
+        streams = [str(noise.stream) for noise in noisiest]
+        tables.append(Table("Noisiest streams", streams, [block], "stream"))
+    if missed := results.review.missed.get(name, [])[::-1]:
+        block = [
+            Column("at", [moment(miss.at, unit) for miss in missed]),
+            Column("kind", [miss.kind or NOTHING for miss in missed]),
+        ]
+        title, misses = "Missed changes", results.standings.detectors[name].misses
+        if misses > len(missed):
+            title += f": the last {len(missed):,} of {misses:,}"
+        tables.append(Table(title, [str(miss.stream) for miss in missed], [block], "stream"))
+    return tables
 
 
-def loads(every: Mapping[str, Load], unit: str) -> Table:
-    more = {
-        "in floods": [length(it.flooded, unit) for it in every.values()],
-        "most in 10 min": [f"{it.peak:,}" for it in every.values()],
-    }
-    blocks = [_counts([*every.values()]), more] if every else []
-    return Table("Alarm load", list(every), blocks, folded=True)
+def _loads(loads: Mapping[str, Load], unit: str) -> Table:
+    floods = [
+        Column("in floods", [length(load.flooded, unit) for load in loads.values()]),
+        Column("most in 10 min", [f"{load.peak:,}" for load in loads.values()]),
+    ]
+    blocks = [_alarm_counts(list(loads.values())), floods] if loads else []
+    return Table("Alarm load", list(loads), blocks, folded=True)
 
 
-def _counts(rows: Sequence[Load | StreamLoad]) -> Block:
-    keys = "alarms", "chattering", "floods", "stale"
-    return {key: [f"{getattr(it, key):,}" for it in rows] for key in keys}
+def _busiest_streams(results: Results) -> list[Table]:
+    name, unit = results.standings.focus, results.standings.unit
+    load = results.overload(name)
+    if load is None:
+        return []
+    block, longest = _alarm_counts(load.streams), [row.longest_standing for row in load.streams]
+    if any(longest):
+        block.append(column_of("longest standing", "length", longest, unit))
+    streams = [str(row.stream) for row in load.streams]
+    return [Table(f"Busiest streams of {name}", streams, [block], "stream", folded=True)]
 
 
-def differences(it: Comparison) -> Table:
-    def cells(value: Interval, unit: str, times: float = 1) -> tuple[str, str]:
-        if value.mean is None or value.ci is None:
-            return NOTHING, NOTHING
-        low, high = value.ci
-        return length(value.mean * times, unit), limits((low * times, high * times), unit)
+def _alarm_counts(rows: Sequence[Load | StreamLoad]) -> Block:
+    counts = "alarms", "chattering", "floods", "stale"
+    return [Column(count, [f"{getattr(row, count):,}" for row in rows]) for count in counts]
 
-    span, words = (86400, "a day") if it.unit == "seconds" else (1000, "in 1,000 samples")
+
+def _sensors(sensors: Sequence[Sensor], unit: str) -> Table:
+    """For each kind of change, the columns that show it when each is watched alone."""
+    by_kind: dict[str | None, list[Sensor]] = {}
+    for sensor in sensors:
+        by_kind.setdefault(sensor.kind, []).append(sensor)
+    shown, perhaps = Column("shown by", []), Column("perhaps, or by chance", [])
+    for listing in by_kind.values():
+        words = ", ".join(
+            f"{sensor.column} ({sensor.detections:,}/{sensor.changes:,}, "
+            f"delay {length(sensor.delay, unit)})"
+            for sensor in listing
+        )
+        beats_chance = listing[0].beats_chance  # a kind lists only such sensors, or none
+        shown.cells.append(words if beats_chance else NOTHING)
+        perhaps.cells.append(NOTHING if beats_chance else words)
+    kinds = ["any change" if kind is None else kind for kind in by_kind]
+    return Table("Each sensor alone", kinds, [[shown, perhaps]], "kind", prose=True)
+
+
+def _differences(comparison: Comparison) -> Table:
+    unit = comparison.unit
+    period, words = (86400, "a day") if unit == "seconds" else (1000, "in 1,000 samples")
     rows = {
-        "time undetected": cells(it.undetected, it.unit),
-        "delay where both detected": cells(it.delay, it.unit),
-        "detections in 100 changes": cells(it.detected, "samples", 100),
-        f"false alarms {words}": cells(it.false_alarm_rate, "samples", span),
+        "time undetected": (comparison.undetected, 1, unit),
+        "delay where both detected": (comparison.delay, 1, unit),
+        "detections in 100 changes": (comparison.detected, 100, "samples"),
+        f"false alarms {words}": (comparison.false_alarm_rate, period, "samples"),
     }
-    means, ranges = map(list, zip(*rows.values(), strict=True))
-    return Table(" minus ".join(it.names), list(rows), [{"difference": means, "95%": ranges}], "")
+    means, ranges = [], []
+    for difference, factor, row_unit in rows.values():
+        if difference.mean is None or difference.ci is None:
+            means.append(NOTHING)
+            ranges.append(NOTHING)
+        else:
+            low, high = difference.ci
+            means.append(length(difference.mean * factor, row_unit))
+            ranges.append(limits((low * factor, high * factor), row_unit))
+    column = Column("difference", means, ranges)
+    return Table(" minus ".join(comparison.names), list(rows), [[column]], key="")

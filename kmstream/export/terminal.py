@@ -1,9 +1,8 @@
-"""Scores in a terminal. A table too wide for it is continued below; no number is cut short."""
+"""Results in a terminal. A table that is too wide is continued below, so no number is cut short."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Unpack
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -11,66 +10,60 @@ from rich.constrain import Constrain
 from rich.padding import Padding
 from rich.text import Text
 
-from kmstream.export.findings import findings
-from kmstream.export.questions import NO_QUESTIONS, Detectors, Questions
-from kmstream.export.summary import Extras, Summary
-from kmstream.export.tables import Table
+from kmstream.export import wording
+from kmstream.export.results import Results
+from kmstream.export.summary import old_call, old_table  # OLD API
+from kmstream.export.tables import Block, Table, brief_tables, full_tables
 from kmstream.formatting import NOTHING, printable
-from kmstream.monitor import Snapshot
-from kmstream.monitor.display import Block
 
-_GAP, _LONG_NAME = "  ", 36
-WIDTH, _PIPE_WIDTH = 100, 10_000
+WIDTH = 100
+_PIPE_WIDTH = 10_000
+_LONG_NAME = 36
+_GAP = "  "
 
 
-def render(
-    snapshot: Detectors,
-    questions: Questions = NO_QUESTIONS,
-    recent: Snapshot | None = None,
-    *,
-    full: bool = False,
-    **extras: Unpack[Extras],
-) -> RenderableType:
-    """Takes the arguments of `to_json`. Unless `full`, it shows a few settings in 100 columns."""
-    summary = Summary(snapshot, questions, recent, **extras)
-    tables = summary.tables() if full else summary.brief_tables()
+@old_call  # OLD API
+def render(results: Results, *, full: bool = False) -> RenderableType:
+    """Unless `full`, it shows only a few settings, in 100 columns."""
     parts: list[RenderableType] = []
-    for finding in findings(summary):
-        lines = map(literal, finding, ["bold", "", "", "dim"])
+    for finding in wording.findings(results):
+        lines = [
+            literal(finding.headline, "bold"),
+            literal(finding.gist),
+            literal(finding.reason),
+            literal(finding.small_print, "dim"),
+        ]
         parts += [Constrain(Group(*filter(None, lines)), WIDTH), ""]
-    parts.append(literal(summary.facts(), "dim"))
-    legend, shortened = ([], tables) if full else _lettered(tables)
-    parts += ["", *legend] * bool(legend)
-    for table in shortened:
+    parts.append(literal(wording.facts(results), "dim"))
+
+    tables = full_tables(results) if full else brief_tables(results)
+    names, notes = tables[0].names, wording.notes(results.standings, tables)
+    if not full and max(map(cell_len, names)) > _LONG_NAME:
+        # Long names would break each table in pieces, so a legend gives each a letter.
+        letters = dict(zip(names, ascii_uppercase, strict=False))
+        parts += ["", *(literal(f"{letter}  {name}") for name, letter in letters.items())]
+        tables = [_lettered(table, letters) for table in tables]
+    for table in tables:
         parts += ["", _listing(table) if table.prose else Fitted(table)]
-    notes = summary.notes(tables)
-    if (shown := len(tables[0].names)) < len(snapshot):
-        notes.append(f"These are {shown} of {len(snapshot):,} settings; --full shows them all.")
+
+    if len(names) < (tried := len(results.standings.detectors)):
+        notes.append(f"These are {len(names)} of {tried:,} settings; --full shows them all.")
     if notes:
         parts += ["", *(literal(note, "dim") for note in notes)]
-    if summary.use:  # its lines stay whole, so that they can be pasted
-        parts += ["", Text(str(summary.use), no_wrap=True, overflow="ignore")]
+    if results.use:  # its lines stay whole, so that they can be pasted
+        parts += ["", Text(str(results.use), no_wrap=True, overflow="ignore")]
     return Constrain(Group(*parts), None if full else WIDTH)
 
 
-def _lettered(tables: list[Table]) -> tuple[list[Text], list[Table]]:
-    """Long names would break each table in pieces. A legend has them once, and the rows letters."""
-    names = tables[0].names
-    if max(map(cell_len, names), default=0) <= _LONG_NAME:
-        return [], tables
-    letters = dict(zip(names, ascii_uppercase, strict=False))
-    return [literal(f"{letter}  {name}") for name, letter in letters.items()], [
-        it._replace(names=[letters.get(name, name) for name in it.names])
-        if it.key == "detector" and not it.prose
-        else it
-        for it in tables
-    ]
-
-
 def console() -> Console:
-    """For stdout. Into a pipe or a file, each row of a full table stays one line."""
-    found = Console(highlight=False)
-    return found if found.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)
+    """A console for stdout. In a pipe or a file, each row of a full table stays one line."""
+    stdout = Console(highlight=False)
+    return stdout if stdout.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)
+
+
+def literal(text: str, style: str = "") -> Text:
+    """Text that neither rich nor the terminal reads as markup."""
+    return Text(printable(text), style)
 
 
 @dataclass(frozen=True)
@@ -80,46 +73,43 @@ class Fitted:
     table: Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        table = self.table
+        table = old_table(self.table)  # OLD API
         names = [printable(name) for name in [table.key, *table.names]]
-        blocks = [self._aligned(block) for block in table.blocks]
-        widest = max(cell_len(line) for block in blocks for line in block)
-        margin = max(map(cell_len, names))
-        if margin + widest > options.max_width:  # long names get a line of their own
-            fitting = [n for n in map(cell_len, names) if n + widest <= options.max_width]
-            margin = max(fitting, default=0)
+        blocks = [_aligned(block) for block in table.blocks]
+        room = options.max_width - max(cell_len(line) for block in blocks for line in block)
+        margin = max((width for width in map(cell_len, names) if width <= room), default=0)
         if table.title:
             yield literal(table.title, "bold underline")
         for number, lines in enumerate(_packed(blocks, options.max_width - margin)):
             if number:
                 yield ""
             for row, (name, line) in enumerate(zip(names, lines, strict=True)):
-                if cell_len(name) > margin:
-                    yield from [Text(name)] * bool(row)
+                if cell_len(name) > margin:  # a name that is too long gets a line of its own
+                    if row:
+                        yield Text(name)
                     name = ""
                 cells = name + " " * (margin - cell_len(name)) + line
                 yield Text(cells.rstrip(), "" if row else "bold")
 
-    def _aligned(self, block: Block) -> list[str]:
-        columns = []
-        for header, cells in block.items():
-            texts = [printable(text) for text in [header, *cells]]
-            width = max(map(cell_len, texts))
-            columns.append([_GAP + " " * (width - cell_len(text)) + text for text in texts])
-        return ["".join(row) for row in zip(*columns, strict=True)]
+
+def _aligned(block: Block) -> list[str]:
+    """The block's lines, with the headers first."""
+    grid = []
+    for column in block:
+        grid.append(_right_aligned([column.header, *column.cells]))
+        if column.limits is not None:
+            grid.append(_right_aligned(["95%", *column.limits]))
+    return ["".join(row) for row in zip(*grid, strict=True)]
 
 
-def _listing(table: Table) -> RenderableType:
-    """Phrases are too long for columns."""
-    parts: list[RenderableType] = [literal(table.title, "bold underline")]
-    for row, name in enumerate(table.names):
-        phrases = [(header, cells[row]) for it in table.blocks for header, cells in it.items()]
-        lines = [literal(f"{header}: {cell}") for header, cell in phrases if cell != NOTHING]
-        parts += [literal(name), Padding(Group(*lines), (0, 0, 0, 2), expand=False)] * bool(lines)
-    return Group(*parts)
+def _right_aligned(cells: list[str]) -> list[str]:
+    cells = [printable(cell) for cell in cells]
+    width = max(map(cell_len, cells))
+    return [_GAP + " " * (width - cell_len(cell)) + cell for cell in cells]
 
 
 def _packed(blocks: list[list[str]], width: int) -> Iterator[list[str]]:
+    """Puts as many blocks side by side as fit."""
     lines = blocks[0]
     for block in blocks[1:]:
         if cell_len(lines[0] + block[0]) <= width:
@@ -130,5 +120,21 @@ def _packed(blocks: list[list[str]], width: int) -> Iterator[list[str]]:
     yield lines
 
 
-def literal(text: str, style: str = "") -> Text:
-    return Text(printable(text), style)
+def _lettered(table: Table, letters: dict[str, str]) -> Table:
+    if table.key != "detector" or table.prose:
+        return table
+    return table._replace(names=[letters.get(name, name) for name in table.names])
+
+
+def _listing(table: Table) -> RenderableType:
+    """Phrases are too long for columns, so each goes on a line under its row's name."""
+    parts: list[RenderableType] = [literal(table.title, "bold underline")]
+    for row, name in enumerate(table.names):
+        lines = [
+            literal(f"{column.header}: {column.cells[row]}")
+            for column in table.columns
+            if column.cells[row] != NOTHING
+        ]
+        if lines:
+            parts += [literal(name), Padding(Group(*lines), (0, 0, 0, 2), expand=False)]
+    return Group(*parts)

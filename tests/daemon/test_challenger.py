@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kmstream.export import review
+from kmstream.export import results
 from tests.servers import wait_for
 
 SWEEP = "CUSUM:mean=0:std=1:threshold=1,5"
@@ -11,8 +11,8 @@ NOISY, SOUND = (f"CUSUM(mean=0, std=1, threshold={it})" for it in (1, 5))
 
 
 def test_a_better_challenger_reaches_the_metrics_the_json_and_the_page(serving, monkeypatch):
-    monkeypatch.setattr(review, "_REST", 0)
-    monkeypatch.setattr(review, "_LEAST_REST", 0.2)
+    monkeypatch.setattr(results, "_REST", 0)
+    monkeypatch.setattr(results, "_LEAST_REST", 0.2)
     rng, flag = np.random.default_rng(0), f'kmstream_better_than_in_use{{detector="{SOUND}"}}'
     with serving(detectors=SWEEP, targets__in_use=NOISY, targets__min_arl="100") as client:
         wait_for(lambda: f"{flag} 0.0" in client.get("/metrics").text)

@@ -3,10 +3,19 @@
 import numpy as np
 
 import kmstream as km
+from kmstream.advice import Questions, Standings
+from kmstream.export.results import Results, review
 from kmstream.simulate import Fleet, Gaussian
 
 START = 1_700_000_000  # 2023-11-14 22:13:20 UTC
 MARKUP = '</script><img src=x onerror="window.ran=1"><b>$x$</b> [red]&amp;'
+
+
+def results_of(snapshot, questions=None, recent=None, *, worst=False, **fields):
+    standings = Standings(snapshot, questions or Questions())
+    if worst:
+        fields["review"] = review(standings, [], worst=True)
+    return Results(standings, recent, **fields)
 
 
 def charts(*limits):

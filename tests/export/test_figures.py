@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import kmstream as km
+from kmstream.advice import Standings
+from kmstream.export.plots.scores import ladder_lines
 from kmstream.export.plots.style import Scale
-from kmstream.export.plots.sweeps import sweeps
 from tests.export.fleets import START, by_hand, charts, watched
 
 
@@ -156,7 +157,7 @@ def test_with_no_labels_the_tradeoff_shows_the_arls():
 def test_two_swept_parameters_make_a_line_for_each_value_of_the_other():
     templates = km.sweep(km.detectors.CUSUM(), slack=[0.5, 1], threshold=[10, 4]).values()
     snapshot = km.Monitor(dict(zip("abcd", templates, strict=True))).snapshot()
-    assert dict(sweeps(snapshot)) == {
+    assert dict(ladder_lines(Standings(snapshot))) == {
         "CUSUM(slack=0.5) by threshold": {"b": "4", "a": "10"},
         "CUSUM(slack=1) by threshold": {"d": "4", "c": "10"},
     }

@@ -5,20 +5,19 @@ import numpy as np
 import pytest
 
 import kmstream as km
+from kmstream.advice import Questions
 from kmstream.export.json import to_json
-from kmstream.export.questions import Questions, troubles
 from kmstream.survival import bootstrap
-from tests.export.fleets import by_hand, charts, uneven, watched
+from tests.export.fleets import by_hand, charts, results_of, uneven, watched
 
 
-def strict(document):
-    return json.loads(json.dumps(document, allow_nan=False))
+def as_json(*arguments, **fields):
+    return json.loads(json.dumps(to_json(results_of(*arguments, **fields)), allow_nan=False))
 
 
 def test_a_case_worked_by_hand():
-    monitor = by_hand(kind="leak", group="north")
-    found = troubles(monitor, rename=str.upper)
-    document = strict(to_json(monitor.snapshot(), Questions(deadline=1, tau=0), troubles=found))
+    monitor = by_hand(stream="PUMP", kind="leak", group="north")
+    document = as_json(monitor.snapshot(), Questions(deadline=1, tau=0), worst=True)
     scores = document["detectors"]["high"]
     assert (scores["arl"]["mean"], scores["arl"]["lower_bound"]) == (3.5, False)
     assert (scores["add"]["mean"], scores["add"]["lower_bound"]) == (1.5, True)
@@ -35,7 +34,7 @@ def test_a_case_worked_by_hand():
 
 def test_no_data_is_null():
     questions = Questions(min_arl=10, deadline=5, tau=0.2)
-    document = strict(to_json(km.Monitor(charts(3)).snapshot(), questions))
+    document = as_json(km.Monitor(charts(3)).snapshot(), questions)
     (scores,) = document["detectors"].values()
     assert [scores[key]["mean"] for key in ("arl", "add", "mtbfa")] == [None] * 3
     assert (scores["false_alarms"], scores["arl"]["floor"]) == (0, None)
@@ -45,7 +44,7 @@ def test_no_data_is_null():
 def test_no_false_alarm_gives_only_lower_limits():
     monitor = km.Monitor(charts(3))
     monitor.update_many("pump", np.zeros(1000))
-    (scores,) = strict(to_json(monitor.snapshot()))["detectors"].values()
+    (scores,) = as_json(monitor.snapshot())["detectors"].values()
     assert scores["mtbfa"] == {"mean": None, "ci": [pytest.approx(1000 / math.log(40)), None]}
     assert scores["arl"]["lower_bound"]
     assert scores["arl"]["floor"] > 0
@@ -55,7 +54,7 @@ def test_no_false_alarm_gives_only_lower_limits():
 def test_recent_pending_and_a_fleet_target_on_the_time_clock():
     monitor = watched(timed=True, window="5h", label_delay="10m")
     recent = monitor.snapshot(recent=True)
-    document = strict(to_json(monitor.snapshot(), Questions("10m", fleet=True), recent))
+    document = as_json(monitor.snapshot(), Questions("10m", fleet=True), recent)
     name = "Threshold(threshold=3)"
     assert document["recommendation"]["name"] == name
     assert document["recommendation"]["min_arl"] == 600 * 10
@@ -68,7 +67,7 @@ def test_recent_pending_and_a_fleet_target_on_the_time_clock():
 @pytest.mark.parametrize("convention", ["kmstream", "paper"])
 def test_offline_scores(convention):
     scores = km.score([3, None, 7, 9], [None, None, 5, 8], [10, 6, 10, 10], convention)
-    document = strict(to_json({"mine": scores}, Questions(deadline=1, tau=0.3)))
+    document = as_json({"mine": scores}, Questions(deadline=1, tau=0.3))
     assert document["detectors"]["mine"]["add"]["mean"] == 1.5
     assert "samples" not in document
 
@@ -76,7 +75,7 @@ def test_offline_scores(convention):
 def test_bootstrap_results_stand_under_their_estimates():
     monitor, name = watched(charts(3)), "Threshold(threshold=3)"
     arl, add = (bootstrap(*runs, resamples=64) for runs in monitor.runs(name))
-    scores = strict(to_json(monitor.snapshot(), bootstrap={name: (arl, add)}))["detectors"][name]
+    scores = as_json(monitor.snapshot(), bootstrap={name: (arl, add)})["detectors"][name]
     assert scores["arl"]["bootstrap"]["ci"] == list(arl.ci)
     assert scores["add"]["bootstrap"]["mean"] == add.mean
 
@@ -112,7 +111,7 @@ def test_a_bad_question_is_named(asked, cause):
 
 def test_the_advice_is_in_the_json():
     monitor = by_hand()
-    document = strict(to_json(monitor.snapshot(), Questions(min_arl=3, deadline=2)))
+    document = as_json(monitor.snapshot(), Questions(min_arl=3, deadline=2))
     scores, pick = document["detectors"]["high"], document["recommendation"]
     assert (scores["undetected"]["mean"], scores["undetected"]["horizon"]) == (1.5, 2)
     assert scores["beats_chance"] is False
@@ -121,8 +120,8 @@ def test_the_advice_is_in_the_json():
 
 
 def test_a_group_that_misses_the_target_has_its_own_pick():
-    pick = strict(to_json(uneven().snapshot(), Questions(min_arl=100)))["recommendation"]
+    pick = as_json(uneven().snapshot(), Questions(min_arl=100))["recommendation"]
     assert pick["name"] == "Threshold(threshold=3)"
-    assert {group: it["name"] for group, it in pick["groups"].items()} == {
+    assert {group: choice["name"] for group, choice in pick["groups"].items()} == {
         "loud": "Threshold(threshold=4)"
     }

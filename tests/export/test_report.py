@@ -9,11 +9,15 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 import kmstream as km
+from kmstream.advice import Questions
 from kmstream.export.figures import Signal
-from kmstream.export.questions import Questions, troubles
 from kmstream.export.report import report
 from tests.browser import chromium, errors, texts
-from tests.export.fleets import MARKUP, START, by_hand, charts, watched
+from tests.export.fleets import MARKUP, START, by_hand, charts, results_of, watched
+
+
+def html_of(*arguments, **options):
+    return report(results_of(*arguments), **options)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +48,7 @@ def test_a_threshold_can_be_chosen_for_the_pumps(shared, visit):
         flow = table["Volume Flow RateRMS"].to_numpy()
         monitor.update_many(path.name, flow)
         signals.append(Signal(path.name, np.arange(len(flow)), flow, monitor.timeline(path.name)))
-    page = visit(report(monitor.snapshot(), Questions(min_arl=250), signal=signals))
+    page = visit(html_of(monitor.snapshot(), Questions(min_arl=250), signals=signals))
     assert texts(page, ".verdict strong") == ["Recommended: PageHinkley(threshold=20)"]
     assert texts(page, "#scores .selected td")[0] == "PageHinkley(threshold=20)"
     assert "".join(texts(page, "#tradeoff .textpoint")).split() == [
@@ -73,8 +77,8 @@ def test_a_threshold_can_be_chosen_for_the_pumps(shared, visit):
 def test_names_stay_text_everywhere(visit):
     monitor = by_hand(MARKUP, stream=MARKUP, kind=MARKUP, group=MARKUP)
     signal = Signal(MARKUP, range(3), [1, 2, 3], monitor.timeline(MARKUP), "<b>flow</b>")
-    extras = {"troubles": troubles(monitor), "signal": signal, "title": MARKUP}
-    page = visit(report(monitor.snapshot(), Questions(min_arl=0.1), **extras))
+    results = results_of(monitor.snapshot(), Questions(min_arl=0.1), worst=True)
+    page = visit(report(results, [signal], title=MARKUP))
     assert page.execute_script("return [window.ran, document.images.length]") == [None, 0]
     assert texts(page, "h1") == texts(page, "#stream option") == [MARKUP]
     assert texts(page, ".verdict strong") == [f"No recommendation. Unproven candidate: {MARKUP}"]
@@ -88,7 +92,9 @@ def test_thirty_detectors_on_the_time_clock(visit):
     monitor = watched(charts(*np.linspace(2, 4.9, 30)), streams=4, timed=True, window="5h")
     times = START + 60 * np.arange(1000)
     signal = Signal(0, times, np.zeros(1000), monitor.timeline(0))
-    page = visit(report(monitor.snapshot(), Questions("1h"), monitor.snapshot(True), signal=signal))
+    page = visit(
+        html_of(monitor.snapshot(), Questions("1h"), monitor.snapshot(True), signals=[signal])
+    )
     assert len(texts(page, "#scores tr")) == 31
     assert "60 min" in texts(page, "#tradeoff .xtick")
     assert (
@@ -119,7 +125,7 @@ def assert_apart(labels):
     ids=["no labels", "no alarms", "no samples"],
 )
 def test_little_to_show(visit, make, figure, words):
-    page = visit(report(make().snapshot(), Questions(min_arl=10**6)))
+    page = visit(html_of(make().snapshot(), Questions(min_arl=10**6)))
     shown = [it for it in page.find_elements(By.CLASS_NAME, "js-plotly-plot") if it.is_displayed()]
     assert shown[0].get_attribute("id") == figure
     assert words in texts(page, "main")[0]
@@ -128,7 +134,7 @@ def test_little_to_show(visit, make, figure, words):
 
 def test_the_page_says_how_it_was_made_and_what_to_paste_with_no_script():
     snapshot = watched(km.sweep(km.detectors.CUSUM(0, 1), threshold=[2, 5]), settle=7).snapshot()
-    html = report(snapshot, Questions(min_arl=100), about={"Command": "kmstream <evaluate>"})
+    html = html_of(snapshot, Questions(min_arl=100), about={"Command": "kmstream <evaluate>"})
     text = unescape(re.sub(r"<(script|style)>.*?</\1>|<[^>]+>", " ", html, flags=re.S))
     for part in "Recommended: CUSUM(threshold=5)", "kmstream <evaluate>", "settle=7", "LB-ARL":
         assert part in text
@@ -138,10 +144,10 @@ def test_the_page_says_how_it_was_made_and_what_to_paste_with_no_script():
     assert pasted.fingerprint == snapshot.setups["CUSUM(threshold=5)"].fingerprint
 
 
-def test_what_to_deploy_follows_the_verdict_and_keeps_the_clock():
+def test_what_to_deploy_follows_the_conclusion_and_keeps_the_clock():
     sweep = km.sweep(km.detectors.Limit(on_delay="1m"), high=[1, 1.5])
     monitor = watched(sweep, timed=True, window="5h")
-    html = unescape(report(monitor.snapshot(), Questions("1h"), monitor.snapshot(recent=True)))
+    html = unescape(html_of(monitor.snapshot(), Questions("1h"), monitor.snapshot(recent=True)))
     assert html.index("About one false") < html.index("What to deploy") < html.index("remarks")
     pasted = eval(re.search(r"<code>(km\.Monitor.*?)</code>", html)[1])
     assert (pasted.settings.timed, pasted.settings.max_gap) == (True, monitor.settings.max_gap)
@@ -153,7 +159,7 @@ def test_on_a_phone_every_figure_has_room_and_no_labels_collide(visit, browser):
     phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:
-        page = visit(report(monitor.snapshot(), Questions(100), signal=signal))
+        page = visit(html_of(monitor.snapshot(), Questions(100), signals=[signal]))
         widths = page.execute_script(
             "return [...document.querySelectorAll('.js-plotly-plot')]"
             ".map((it) => it._fullLayout._size.w)"
@@ -167,7 +173,7 @@ def test_on_a_phone_every_figure_has_room_and_no_labels_collide(visit, browser):
 
 
 def test_on_paper_every_table_is_open_and_fits(visit, browser):
-    page = visit(report(watched(timed=True, window="5h").snapshot(), Questions("1h", deadline=60)))
+    page = visit(html_of(watched(timed=True, window="5h").snapshot(), Questions("1h", deadline=60)))
     paper = {"width": 700, "height": 900, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", paper)
@@ -227,7 +233,7 @@ def test_sixty_detectors_share_no_colour_between_sweeps_and_the_dark_theme_is_da
     dark = [{"name": "prefers-color-scheme", "value": "dark"}]
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": dark})
     try:
-        page = visit(report(watched(sweep, streams=4).snapshot(), Questions(100)))
+        page = visit(html_of(watched(sweep, streams=4).snapshot(), Questions(100)))
         paper = page.find_element(By.TAG_NAME, "body").value_of_css_property("background-color")
         assert max(map(int, re.findall(r"\d+", paper)[:3])) < 40
     finally:

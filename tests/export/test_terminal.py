@@ -6,17 +6,17 @@ from rich.cells import cell_len
 from rich.console import Console
 
 import kmstream as km
+from kmstream.advice import Questions
 from kmstream.export import terminal
-from kmstream.export.findings import findings
-from kmstream.export.questions import Questions, troubles
-from kmstream.export.summary import Summary
+from kmstream.export.tables import full_tables
+from kmstream.export.wording import findings
 from kmstream.survival import bootstrap
-from tests.export.fleets import by_hand, charts, watched
+from tests.export.fleets import by_hand, charts, results_of, watched
 
 
-def printed(*arguments, width=200, full=True, **extras):
+def printed(*arguments, width=200, full=True, **fields):
     console = Console(file=io.StringIO(), width=width)
-    console.print(terminal.render(*arguments, full=full, **extras))
+    console.print(terminal.render(results_of(*arguments, **fields), full=full))
     return console.file.getvalue()
 
 
@@ -26,14 +26,14 @@ def first_table(text):
 
 def test_a_case_worked_by_hand():
     monitor = by_hand(kind="leak", group="north")
-    text = printed(monitor.snapshot(), Questions(deadline=1), troubles=troubles(monitor))
+    text = printed(monitor.snapshot(), Questions(deadline=1), worst=True)
     header, row = first_table(text)[:2]
 
     def under(title):
         return row[: header.index(title) + len(title)].rpartition("  ")[2]
 
-    assert [under(it) for it in ("ARL", "MTBFA", "ADD")] == ["3.5", "5.5", "≥ 1.5"]
-    assert [under(it) for it in ("false", "missed", "within 1")] == ["2", "1", "50%"]
+    assert [under(title) for title in ("ARL", "MTBFA", "ADD")] == ["3.5", "5.5", "≥ 1.5"]
+    assert [under(title) for title in ("false", "missed", "within 1")] == ["2", "1", "50%"]
     for part in "leak ADD", "Group north", "pump (2)", "pump at 13", "≥ A lower bound":
         assert part in text
 
@@ -49,11 +49,16 @@ def test_nothing_is_lost_at_80_columns(name, timed):
     text = printed(*arguments, width=80, bootstrap=results)
     assert max(map(cell_len, text.splitlines())) <= 80
     assert name in text
-    for table in Summary(*arguments, results).tables():
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    for table in full_tables(results_of(*arguments, bootstrap=results)):
         for block in table.blocks:
-            for row in [block.keys(), *zip(*block.values(), strict=True)]:
-                words = " ".join(row).split()
-                assert any(" ".join(words) in " ".join(it.split()) for it in text.splitlines())
+            grid = []
+            for column in block:
+                grid.append([column.header, *column.cells])
+                if column.limits:
+                    grid.append(["95%", *column.limits])
+            for row in zip(*grid, strict=True):
+                assert any(" ".join(row) in line for line in lines)
     for part in (
         "Recent beside",
         "waiting for labels",
@@ -67,7 +72,7 @@ def test_nothing_is_lost_at_80_columns(name, timed):
 
 def test_a_pipe_gets_one_line_a_row(capsys, monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
-    terminal.console().print(terminal.render(by_hand("x" * 150).snapshot(), full=True))
+    terminal.console().print(terminal.render(results_of(by_hand("x" * 150).snapshot()), full=True))
     row = first_table(capsys.readouterr().out)[1]
     assert row.split()[:2] == ["x" * 150, "3.5"]
     assert " 2 1 1 " in " ".join(row.split())
@@ -76,7 +81,7 @@ def test_a_pipe_gets_one_line_a_row(capsys, monkeypatch):
 def test_names_stay_text():
     name = "[red]a[/b]\x1b[2J:smile:\n"
     monitor = by_hand(name, stream=name, kind=name, group=name)
-    text = printed(monitor.snapshot(), Questions(min_arl=1), troubles=troubles(monitor))
+    text = printed(monitor.snapshot(), Questions(min_arl=1), worst=True)
     assert "\x1b" not in text
     assert r"Group [red]a[/b]\x1b[2J:smile:\n" in text
 
@@ -102,30 +107,31 @@ def test_failures_missing_labels_and_an_uneven_hazard_are_said():
 
 
 @pytest.mark.parametrize("timed", [False, True])
-def test_by_default_the_verdict_leads_a_few_settings_in_100_columns(timed):
+def test_by_default_the_conclusion_leads_a_few_settings_in_100_columns(timed):
     snapshot = watched(charts(*np.linspace(2, 4.9, 30).round(1)), timed=timed).snapshot()
     questions = Questions(min_arl=6000 if timed else 100)
-    pick = questions.recommendation(snapshot)
+    pick = km.recommend(snapshot, questions.min_arl)
     lines = printed(snapshot, questions, width=10_000, full=False).splitlines()
     assert lines[0].rstrip() == f"Recommended: {pick.name}"
     assert max(map(cell_len, lines)) <= 100
-    rows = [it.split()[0] for it in lines if it.endswith(("proven", "noisy"))]
+    rows = [line.split()[0] for line in lines if line.endswith(("proven", "noisy"))]
     assert rows == list(pick.shortlist)
-    assert any(it.startswith("even ") for it in lines)
+    assert any(line.startswith("even ") for line in lines)
     assert "5 of 30 settings" in lines[-1]
     assert all(name in printed(snapshot, questions) for name in snapshot)
 
 
 def test_with_no_target_the_shortlist_spans_the_frontier():
-    summary = Summary(watched(charts(*np.linspace(2, 4.9, 30).round(1))).snapshot())
-    chosen = [summary.standings.settings[name] for name in summary.standings.shortlist]
+    results = results_of(watched(charts(*np.linspace(2, 4.9, 30).round(1))).snapshot())
+    standings = results.standings
+    chosen = [standings.assessments[name] for name in standings.shortlist]
     assert len(chosen) == 5
-    assert all(it.beats_chance for it in chosen)
-    for it in chosen:
+    assert all(setting.beats_chance for setting in chosen)
+    for setting in chosen:
         assert not any(
-            (rival.arl or np.inf) > (it.arl or np.inf)
-            and rival.undetected.mean < it.undetected.mean
-            for rival in summary.standings.settings.values()
+            (rival.arl or np.inf) > (setting.arl or np.inf)
+            and rival.undetected.mean < setting.undetected.mean
+            for rival in standings.assessments.values()
             if rival.beats_chance
         )
-    assert next(findings(summary)).headline == f"Most worth a look: {summary.focus}"
+    assert next(findings(results)).headline == f"Most worth a look: {standings.focus}"

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from kmstream.advice import Standings
+from kmstream.advice.standings import Questions
 from kmstream.daemon.review.excursions import gap_for
 from kmstream.daemon.review.survey import Overview, survey
-from kmstream.export.latest import Latest
-from kmstream.export.questions import Questions
-from kmstream.export.summary import Summary
+from kmstream.export.results import Background
 from kmstream.monitor import Monitor, Snapshot
 
 _REST = 20  # times as long as a survey took, so that surveys take a twentieth of the time at most
@@ -22,10 +22,10 @@ class Outlook(NamedTuple):
 class Desk:
     def __init__(self, monitor: Monitor, questions: Questions) -> None:
         self._monitor, self._questions = monitor, questions
-        self._latest = Latest(self._look, _REST)
+        self._latest = Background(self._look, _REST)
 
     def outlook(self) -> Outlook:
-        if (found := self._latest.get(_PATIENCE, _FIRST_PATIENCE)) is None:
+        if (found := self._latest.latest(_PATIENCE, _FIRST_PATIENCE)) is None:
             raise TimeoutError("the streams' history has not been read yet")
         return found
 
@@ -33,10 +33,10 @@ class Desk:
         """As `Overview.reviewed`. It never waits long, nor reads before the first verdict."""
         if not self._monitor.has_verdicts:
             return {name: 0 for name, it in snapshot.items() if it.false_alarms}
-        found = self._latest.get(_PATIENCE)
+        found = self._latest.latest(_PATIENCE)
         return found.survey.reviewed() if found and found.survey else {}
 
     def _look(self) -> Outlook:
         snapshot = self._monitor.snapshot()
         found = survey(self._monitor.cohorts(), gap_for(snapshot.step))
-        return Outlook(found, Summary(snapshot, self._questions).focus, snapshot.step)
+        return Outlook(found, Standings(snapshot, self._questions).focus, snapshot.step)

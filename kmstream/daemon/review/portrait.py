@@ -11,9 +11,7 @@ from kmstream.compiled import Floats
 from kmstream.daemon.review.queue import items, within
 from kmstream.daemon.review.survey import survey
 from kmstream.daemon.store.folder import StateFolder
-from kmstream.export import plots
-from kmstream.export.plots.alarms import Extent
-from kmstream.export.plots.thinning import thinned
+from kmstream.export.plots.signal import Extent, Signal, signal_plot, thinned
 from kmstream.formatting import spelled
 from kmstream.monitor import Incident, Monitor, Timeline
 from kmstream.monitor.labels import Which
@@ -57,7 +55,7 @@ def portrait(folder: StateFolder, asked: Viewport, gap: float) -> dict[str, obje
     column = asked.column if asked.column in columns else next(iter(columns), "")
     labels = Timeline({}, monitor.labels(name, which=which))
     traces = {it: cohort.traces[it] for it in detectors}
-    signal = plots.Signal(name, at, columns.get(column, ()), labels, column, traces)
+    signal = Signal(name, at, columns.get(column, ()), labels, column, traces)
     others = (
         []
         if found.timed
@@ -76,7 +74,7 @@ def portrait(folder: StateFolder, asked: Viewport, gap: float) -> dict[str, obje
         "columns": list(columns),
         "column": column,
         "unkept": _unkept(folder, at, low, gap),
-        "plot": plots.signal(signal, monitor.settings, detectors[0], span),
+        "plot": signal_plot(signal, monitor.settings, detectors[0], span),
         "detector": detectors[0],
         "false_alarms": int(streams.false_alarms[:, chosen].sum()),
         "misses": int(streams.misses[:, chosen].sum()),

@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from kmstream.advice.standings import Questions
 from kmstream.daemon.config import Config
 from kmstream.daemon.health import Health
 from kmstream.daemon.review.desk import Desk
@@ -25,9 +26,7 @@ from kmstream.daemon.web.incidents import IncidentRoutes
 from kmstream.daemon.web.ingest import Ingest
 from kmstream.export.json import to_json
 from kmstream.export.prometheus import Collector
-from kmstream.export.questions import Questions
-from kmstream.export.snapshots import snapshots_of
-from kmstream.export.summary import Summary
+from kmstream.export.results import Results
 
 
 def application(
@@ -53,15 +52,15 @@ def application(
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(registry), media_type=kind)
 
-    def summary() -> Summary:
-        whole, recent = snapshots_of(monitor)
-        review = collector.reviewer.latest()._replace(reviewed=desk.reviewed(whole))
-        return Summary(whole, questions, recent, review=review)
+    def summary() -> Results:
+        results = collector.results.now()
+        review = results.review._replace(reviewed=desk.reviewed(monitor.snapshot()))
+        return replace(results, review=review)
 
     def scores(request: Request) -> Response:
         it = summary()
         review = it.review._replace(hints={}, loads={})  # /metrics and the page have those
-        return JSONResponse(to_json(it.snapshot, questions, it.recent, review=review))
+        return JSONResponse(to_json(replace(it, review=review)))
 
     def snapshot(request: Request) -> Response:
         recent = request.query_params.get("recent", "false").lower()

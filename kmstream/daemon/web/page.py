@@ -24,7 +24,7 @@ from kmstream.daemon.sources import Source
 from kmstream.daemon.store.writer import Writer
 from kmstream.daemon.web import notices
 from kmstream.export import report
-from kmstream.export.summary import Summary
+from kmstream.export.results import Results
 from kmstream.monitor.labels import Which
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -60,7 +60,7 @@ class _RankingPart(Struct):
 
 
 def routes(
-    writer: Writer, sources: Sequence[Source], desk: Desk, summary: Callable[[], Summary]
+    writer: Writer, sources: Sequence[Source], desk: Desk, summary: Callable[[], Results]
 ) -> list[BaseRoute]:
     folder, monitor = writer.folder, writer.folder.state.monitor
     one_at_a_time = threading.Lock()  # many viewers would take the processor from the writer
@@ -102,7 +102,7 @@ def routes(
 
     def overview(asked: _Choice) -> dict[str, object]:
         it, name = summary(), asked.detector or ""
-        return report.view(it, [name if name in it.snapshot else it.focus])
+        return report.live_view(it, name if name in it.standings.detectors else it.standings.focus)
 
     def awaiting(asked: _QueuePart) -> Queue:
         fleet, _, step = desk.outlook()

@@ -6,13 +6,18 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 import kmstream as km
+from kmstream.advice import Questions
 from kmstream.export.json import to_json
-from kmstream.export.questions import Questions
-from kmstream.export.summary import Summary
+from kmstream.export.tables import brief_tables, full_tables
 from kmstream.formatting import length
-from kmstream.monitor import display, table
+from kmstream.monitor import table
 from kmstream.monitor.table import Entry
-from tests.export.fleets import by_hand, charts, watched
+from tests.export.fleets import by_hand, charts, results_of, watched
+
+
+def cells(shown, header):
+    (column,) = (column for column in shown.columns if column.header == header)
+    return column.cells
 
 
 def metrics(monitor):
@@ -21,14 +26,9 @@ def metrics(monitor):
 
 
 @pytest.fixture
-def listing(monkeypatch):
+def listing():
     before = list(table.SCORES)
-
-    def add(entry):
-        table.SCORES.append(entry)
-        monkeypatch.setattr(display, "MAIN", [*display.MAIN, entry])
-
-    yield add
+    yield table.SCORES.append
     table.SCORES[:] = before
 
 
@@ -37,11 +37,11 @@ def test_an_attribute_and_an_entry_reach_every_output(listing, monkeypatch):
     listing(Entry("fortune", "share", "How lucky it was.", "lucky", "always"))
     monitor = by_hand(group="north")
     snapshot, found = monitor.snapshot(), metrics(monitor)
-    assert (
-        snapshot.rows()[0]["fortune"] == to_json(snapshot)["detectors"]["high"]["fortune"] == 0.125
-    )
+    results = results_of(snapshot)
+    assert snapshot.rows()[0]["fortune"] == 0.125
+    assert to_json(results)["detectors"]["high"]["fortune"] == 0.125
     assert found["kmstream_fortune_ratio"] == found["kmstream_group_fortune_ratio"] == 0.125
-    assert {"lucky": ["12.5%"]} in Summary(snapshot).tables()[0].blocks
+    assert cells(full_tables(results)[0], "lucky") == ["12.5%"]
     assert "12.5%" in repr(snapshot)
     assert "12.5%" in repr(snapshot["high"])
 
@@ -72,6 +72,7 @@ def test_an_mtbfa_reads_the_same_alone_and_in_a_table():
     assert "> 27.1 " in repr(monitor.snapshot())
 
 
+@pytest.mark.slow
 def test_the_formatter_needs_no_numpy():
     code = "import sys, kmstream.formatting; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -81,15 +82,14 @@ def test_every_output_shows_the_one_lower_limit():
     ladders = km.sweep(km.detectors.CUSUM(0, 1), slack=[0.5, 0.75, 1], threshold=[3, 4, 5])
     monitor, questions = watched(ladders, streams=60, ticks=300), Questions(min_arl=150)
     snapshot = monitor.snapshot()
-    pick = questions.recommendation(snapshot)
+    pick, results = km.recommend(snapshot, 150), results_of(snapshot, questions)
     floor = snapshot[pick.name].row()["arl_floor"]
     assert f"at least {length(floor)} " in pick.reason
-    assert to_json(snapshot, questions)["detectors"][pick.name]["arl"]["floor"] == floor
+    assert to_json(results)["detectors"][pick.name]["arl"]["floor"] == floor
     registry = CollectorRegistry()
     registry.register(km.Collector(monitor, min_arl=150))
     assert registry.get_sample_value("kmstream_arl_floor_samples", {"detector": pick.name}) == floor
-    summary = Summary(snapshot, questions)
-    full, brief = summary.tables()[0], summary.brief_tables()[0]
-    assert full.blocks[1]["95%"][full.names.index(pick.name)].startswith(f"{length(floor)} to")
-    assert brief.blocks[0]["at least"][0] == length(floor)
-    assert any(floor in it.x for it in km.figures.tradeoff(snapshot, 150).data)
+    full, brief = full_tables(results)[0], brief_tables(results)[0]
+    assert full.columns[1].limits[full.names.index(pick.name)].startswith(f"{length(floor)} to")
+    assert cells(brief, "at least")[0] == length(floor)
+    assert any(floor in series.x for series in km.figures.tradeoff(snapshot, 150).data)
