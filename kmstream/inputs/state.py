@@ -4,11 +4,14 @@ It reads the last checkpoint and no later sample, so the daemon may be running. 
 pickle, so it runs no code from the folder.
 """
 
+import json
 import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -20,7 +23,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.inputs.names import plain
 from kmstream.inputs.samples import Columns
 from kmstream.kept import discarded, segment, values
-from kmstream.monitor import storage
+from kmstream.monitor import Name, storage
 from kmstream.runs import queries
 from kmstream.runs.incidents import episodes, first_normal
 
@@ -28,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _CHECKPOINT = "checkpoint.db"
 _STREAM, _TIME, _GROUP = "kmstream stream", "kmstream time", "kmstream group"
+OFFSET = "kmstream offset"
 
 
 class _StoredNotes(msgspec.Struct):
@@ -46,6 +50,8 @@ def state_in(data: object) -> Path | None:
 class SavedState:
     """Streams are known by their serials here, and places are indices or epoch microseconds."""
 
+    names: dict[str, Name]  # After `write`, this has the daemon's name for each title in the file.
+
     def __init__(self, folder: Path) -> None:
         with checkpoint.opened(folder / _CHECKPOINT) as parts:
             self._ledger, stream_rows = storage.load_history(parts)
@@ -53,96 +59,139 @@ class SavedState:
         segments = discarded.as_of(folder, notes.identity, notes.awake)
         self._segments = segment.unbroken(segments, self._ledger.taken)
         self.settings, self._folder = self._ledger.settings, folder
-        self._names, streams = stream_rows.names(), self._ledger.log.streams
+        self._name_of, streams = stream_rows.names(), self._ledger.log.streams
         # A stream's samples are of use only if they were kept, and its labels are still held.
-        rows = np.fromiter(self._names, np.int64)
+        rows = np.fromiter(self._name_of, np.int64)
         rows = rows[(streams["serial"][rows] > 0) & (streams["watched"][rows] > 0)]
         self._row_of = dict(zip(streams["serial"][rows].tolist(), rows.tolist(), strict=True))
 
-    def write(self, path: Path) -> tuple[Columns, pa.Table]:
-        """Writes the samples as Parquet. Returns that file's columns, and the incidents."""
+    @cached_property
+    def holds_dicts(self) -> bool:
+        return any(table["record"].null_count < len(table) for table in self._tables())
+
+    def write(self, path: Path, *, whole: bool = False) -> tuple[Columns, pa.Table]:
+        """Writes the samples as Parquet. Returns that file's columns, and the incidents.
+
+        The columns hold only numbers. With `whole`, the file also has the column OFFSET, by which
+        `samples_at` finds each sample as the daemon's detectors got it.
+        """
         firsts, lasts, sensors = self._survey()
-        timed, serials = self.settings.timed, np.array(sorted(firsts))
+        serials = np.array(sorted(firsts))
         rows = np.array([self._row_of[serial] for serial in serials])
-        names = list(_distinct(str(self._names[row]) for row in rows))
+        names = [self._name_of[row] for row in rows]
+        titles = list(_distinct(map(str, names)))
+        self.names = dict(zip(titles, names, strict=True))
         streams, group_names = self._ledger.log.streams[rows], [None, *self._ledger.groups]
         groups = [group_names[number] for number in streams["group"]]
         # History has forgotten the labels before a stream's floor.
         floors = queries.shown(self._ledger, self._ledger.log.positions(rows, streams["floor"]))
-
         starts, incidents = np.zeros(len(rows), np.int64), []
         for i, serial in enumerate(serials):
-            labels = [
-                (self._place(label.at), label.label == "change", label.kind)
-                for label in queries.labels(self._ledger, rows[i])
-            ]
-            start = max(firsts[serial], self._place(floors[i]))
-            if self.settings.changes == "fault":  # A fault is left out if its start is not kept.
-                normal = first_normal(labels, start)
-                start = max(start, lasts[serial] + 1) if normal is None else normal
-            starts[i] = start
-            offset = 0 if timed else start  # Indices count from the first sample that is written.
-            for change, end, kind in episodes(labels):
-                if start <= change <= lasts[serial]:
-                    end = None if end is None else end - offset
-                    incidents.append((names[i], change - offset, end, kind))
+            first = max(firsts[serial], self._place(floors[i]))
+            starts[i], on_stream = self._start_and_incidents(rows[i], first, lasts[serial])
+            incidents += [{"stream": titles[i], **incident} for incident in on_stream]
 
-        texts = pa.table([pa.array(names), pa.array(groups, pa.string())], [_STREAM, _GROUP])
+        texts = pa.table([pa.array(titles), pa.array(groups, pa.string())], [_STREAM, _GROUP])
+        self._whole_samples = path.with_suffix(".jsonl") if whole else None
         self._write_samples(path, serials, texts, starts, sensors)
         count = formatting.count(len(incidents), "incident")
         log.info("%s: %s in the kept samples", self._folder, count)
-        place = segment.TIME if timed else pa.int64()
-        types = {"stream": pa.string(), "start": place, "end": place, "kind": pa.string()}
-        time, group = [_TIME] if timed else [], [_GROUP] if any(groups) else []
+        place = segment.TIME if self.settings.timed else pa.int64()
+        time = [_TIME] if self.settings.timed else []
+        group = [_GROUP] if any(groups) else []
         columns = Columns(sensors, stream=[_STREAM], time=time, group=group)
-        records = [dict(zip(types, incident, strict=True)) for incident in incidents]
-        return columns, pa.Table.from_pylist(records, pa.schema(types))
+        types = {"stream": pa.string(), "start": place, "end": place, "kind": pa.string()}
+        return columns, pa.Table.from_pylist(incidents, pa.schema(types))
+
+    def samples_at(self, offsets: Floats) -> list[object]:
+        """Reads whole samples back. A missing one has the offset NaN, and comes as None."""
+        assert self._whole_samples
+        samples: list[object] = [None] * len(offsets)
+        with self._whole_samples.open("rb") as file:
+            for i in np.flatnonzero(~np.isnan(offsets)).tolist():
+                file.seek(int(offsets[i]))
+                samples[i] = json.loads(file.readline())
+        return samples
+
+    def _start_and_incidents(
+        self, row: int, first: int, last: int
+    ) -> tuple[int, list[dict[str, object]]]:
+        """A stream starts at `first`, or after the fault that is under way there."""
+        labels = [
+            (self._place(label.at), label.label == "change", label.kind)
+            for label in queries.labels(self._ledger, row)
+        ]
+        start = first_normal(labels, first) if self.settings.changes == "fault" else first
+        if start is None:
+            return last + 1, []
+        zero = 0 if self.settings.timed else start  # Indices count from the first sample written.
+        return start, [
+            {"start": change - zero, "end": None if end is None else end - zero, "kind": kind}
+            for change, end, kind in episodes(labels)
+            if start <= change <= last
+        ]
 
     def _write_samples(
         self, path: Path, serials: Ints, texts: pa.Table, starts: Ints, sensors: list[str]
     ) -> None:
-        """For each serial, `texts` has its name and group, and `starts` its first place of use."""
-        fields = [*texts.schema, *((sensor, pa.float64()) for sensor in sensors)]
+        """For each serial, `texts` has its title and group, and `starts` its first place of use."""
+        types = {_STREAM: pa.string(), _GROUP: pa.string()} | dict.fromkeys(sensors, pa.float64())
         if self.settings.timed:
-            fields.append((_TIME, segment.TIME))
-        with pq.ParquetWriter(path, pa.schema(fields)) as writer:
-            for owners, places, readings in self._samples():
-                streams = serials.searchsorted(owners)
+            types[_TIME] = segment.TIME
+        if self._whole_samples:
+            types[OFFSET] = pa.float64()
+        with pq.ParquetWriter(path, pa.schema(types)) as writer:
+            for table in self._tables():
+                samples, places = values.from_table(table), segment.places_in(table)
+                readings, absent = values.by_name(samples), np.full(len(table), np.nan)
+                streams = serials.searchsorted(np.asarray(table["serial"]))
                 arrays = texts.take(streams).columns
-                arrays += [readings.get(name, np.full(len(places), np.nan)) for name in sensors]
+                arrays += [readings.get(sensor, absent) for sensor in sensors]
                 if self.settings.timed:
                     arrays.append(places)
-                table = pa.table(arrays, schema=writer.schema)
-                writer.write_table(table.filter(places >= starts[streams]))
+                if self._whole_samples:
+                    arrays.append(_append_whole(samples, self._whole_samples))
+                written = pa.table(arrays, schema=writer.schema)
+                writer.write_table(written.filter(places >= starts[streams]))
 
     def _survey(self) -> tuple[dict[int, int], dict[int, int], list[str]]:
         """Finds each serial's first and last place, and the names of all the sensors."""
         firsts, lasts, sensors = dict[int, int](), dict[int, int](), dict[str, None]()
-        for serials, places, readings in self._samples():
-            distinct, first, counts = np.unique(serials, return_index=True, return_counts=True)
-            firsts = dict(zip(distinct.tolist(), places[first].tolist(), strict=True)) | firsts
-            lasts.update(zip(distinct.tolist(), places[first + counts - 1].tolist(), strict=True))
-            sensors |= dict.fromkeys(readings)
+        for table in self._tables():
+            owners, places = np.asarray(table["serial"]), segment.places_in(table)
+            serials, first, counts = np.unique(owners, return_index=True, return_counts=True)
+            firsts = dict(zip(serials.tolist(), places[first].tolist(), strict=True)) | firsts
+            lasts.update(zip(serials.tolist(), places[first + counts - 1].tolist(), strict=True))
+            sensors |= dict.fromkeys(values.by_name(values.from_table(table)))
         if not firsts:
             raise ValueError(f"{self._folder} has no kept samples as of its last checkpoint")
         return firsts, lasts, list(sensors)
 
-    def _samples(self) -> Iterator[tuple[Ints, Ints, dict[str, Floats]]]:
-        """Yields each segment's serials, places, and readings by sensor."""
+    def _tables(self) -> Iterator[pa.Table]:
+        """Yields each segment's samples of known streams, up to the checkpoint."""
         known = np.array(list(self._row_of))
         for kept_segment in self._segments:
             try:
                 table = kept_segment.read()
             except FileNotFoundError:  # The daemon deletes the oldest, so the rest are unbroken.
                 continue
-            serials = np.asarray(table["serial"])
-            wanted = np.isin(serials, known) & (np.asarray(table["number"]) < self._ledger.taken)
-            if len(table := table.filter(wanted)):
-                readings = values.by_name(values.from_table(table))
-                yield serials[wanted], segment.places_in(table), readings
+            is_early = np.asarray(table["number"]) < self._ledger.taken
+            if len(table := table.filter(np.isin(table["serial"], known) & is_early)):
+                yield table
 
     def _place(self, at: float) -> int:
         return round(at * 1e6) if self.settings.timed else int(at)
+
+
+def _append_whole(samples: Floats | list[Any], path: Path) -> Floats:
+    """Appends the samples to a file of JSON lines, and returns their offsets in it."""
+    offsets = np.full(len(samples), np.nan)
+    with path.open("ab") as file:
+        for i, sample in enumerate(samples if isinstance(samples, list) else samples.tolist()):
+            if isinstance(sample, dict) or (sample is not None and np.isfinite(sample).all()):
+                offsets[i] = file.tell()
+                file.write(f"{json.dumps(sample)}\n".encode())
+    return offsets
 
 
 def _distinct(names: Iterable[str]) -> Iterator[str]:
