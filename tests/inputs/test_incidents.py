@@ -111,12 +111,12 @@ def test_grafana_s_annotations(cli):
 def test_annotations_from_the_server(cli, monkeypatch):
     """A release is a moment, with or without `timeEnd`, and so no fault."""
     release, asked = annotation(40, 40, "release", "db"), []
-    found = [annotation(15, 30, "db"), release, {"time": release["time"], "tags": ["api"]}]
+    annotations = [annotation(15, 30, "db"), release, {"time": release["time"], "tags": ["api"]}]
 
     def answer(request):
         asked.append(request.path)
         known = request.headers["Authorization"] == "Bearer secret"
-        reply(request, json.dumps(found).encode(), 200 if known else 401)
+        reply(request, json.dumps(annotations).encode(), 200 if known else 401)
 
     with answering(answer) as url:
         flag = f"--incidents={url}/grafana/api/annotations?tags=outage&limit=5"
@@ -165,5 +165,5 @@ def test_annotations_that_are_moments(cli):
 
 def test_a_pattern_of_streams_and_times_in_two_columns(cli):
     text = "stream,day,from,to\nd*,01.03.2024,13:15,13:30\n"
-    flags = [f"--incident-{it}" for it in ("start=day", "start=from", "end=day", "end=to")]
+    flags = [f"--incident-{flag}" for flag in ("start=day", "start=from", "end=day", "end=to")]
     assert counts(cli, text, *flags, "--timezone=Europe/Berlin", "--time-format=dmy") == (1, 300, 3)

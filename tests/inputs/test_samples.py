@@ -1,4 +1,4 @@
-"""Each kind of oddity, beyond the one export that shows it."""
+"""Samples from odd files: each kind of oddity, beyond the one export that shows it."""
 
 import json
 from datetime import date, datetime, time
@@ -150,7 +150,7 @@ def test_many_small_files_equal_one_large(suffix):
 
 
 def test_wide_and_long_lines():
-    header, row = (",".join(f"{it}{i}" for i in range(50_000)) for it in ("x", ""))
+    header, row = (",".join(f"{prefix}{i}" for i in range(50_000)) for prefix in ("x", ""))
     wide = files(f"{header}\n{row}\n{row}\n")
     assert read(wide, "x49999")[0] == [49_999] * 2
     with pytest.raises(ValueError, match="at most 1,024 values, not 50,000"):
