@@ -115,6 +115,7 @@ class Csv(Grid):
     def __init__(self, path: Path, wanted: Sequence[str], workspace: Workspace) -> None:
         super().__init__(path, workspace)
         lines = list(itertools.islice(self.lines(), HEAD_LINES))
+        self._all_lines = lines if len(lines) < HEAD_LINES else None  # A short file is read once.
         header = _numbered_columns(path, lines, wanted) or _text_header(lines, wanted)
         self._separator = header.separator
         # A line with an odd number of quotes is only part of a row, whose cell spans lines.
@@ -133,7 +134,7 @@ class Csv(Grid):
                 quote = '"', escape = '"', null_padding = true, hive_partitioning = false)"""
 
     def raw_rows(self, skip: int) -> Iterator[Row]:
-        lines = itertools.islice(self.lines(), skip, None)
+        lines = itertools.islice(self._all_lines or self.lines(), skip, None)
         keep_empty = len(self.names) == 1  # DuckDB too keeps the empty lines of a single column.
         if self._separator == _SPACES:
             rows = enumerate(map(str.split, lines), skip + 1)
