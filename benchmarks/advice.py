@@ -75,7 +75,9 @@ def picks(detectors, signal, fleets, *, starts=(200, 2400), fault=1500, shift=0.
         values, at = signal(rng, (STREAMS, LENGTH)), rng.integers(*starts, STREAMS, endpoint=True)
         snapshot = watch(detectors, values, at, fault, shift, **settings).snapshot()
         pick = km.recommend(snapshot, TARGET)
-        found.append((bool(pick.name), any(it.beats_chance for it in pick.settings.values())))
+        found.append(
+            (bool(pick.name), any(setting.beats_chance for setting in pick.settings.values()))
+        )
     recommended, skilled = np.mean(found, axis=0).tolist()
     return {"fleets": fleets, "recommends": recommended, "any beats chance": skilled}
 
@@ -98,7 +100,9 @@ def on_noisy_streams(fleets, streams=200, changes=40):
 def keeps_target(thresholds, streams, fleets, target=1000):
     """A one-sided CUSUM, whose true ARLs come from a Markov chain."""
     detectors = km.sweep(CUSUM(mean=0, std=1, slack=0.5, side="upper"), threshold=thresholds)
-    true = {name: truth.cusum(it.threshold, 0).sum() / target for name, it in detectors.items()}
+    true = {
+        name: truth.cusum(chart.threshold, 0).sum() / target for name, chart in detectors.items()
+    }
     rng, picked = np.random.default_rng(14), []
     for _ in range(fleets):
         values, at = white(rng, (streams, LENGTH)), rng.integers(200, 3800, streams)
@@ -116,7 +120,7 @@ def limit_keeps_target(signal, fleets, target=1000):
     chosen = {name: detectors[name] for name in picked if name}
     large = km.Monitor(chosen)
     large.update_many(np.repeat(np.arange(2000), LENGTH), signal(rng, (2000, LENGTH)).ravel())
-    true = {name: it.mtbfa.mean or np.inf for name, it in large.snapshot().items()}
+    true = {name: scores.mtbfa.mean or np.inf for name, scores in large.snapshot().items()}
     return _kept([true[name] / target for name in picked if name], fleets)
 
 
@@ -134,7 +138,7 @@ def finer_grid(sweep, signal, shift, target, fleets):
     for _ in range(fleets):
         values, at = signal(rng, (8, LENGTH)), rng.integers(200, 3500, 8)
         snapshots = (watch(sweep(n), values, at, 300, shift).snapshot() for n in (3, 9, 65))
-        answers.append([bool(km.recommend(it, target).name) for it in snapshots])
+        answers.append([bool(km.recommend(snapshot, target).name) for snapshot in snapshots])
     coarse, finer, finest = np.array(answers).T
     return {
         "answers with 3 rungs": float(coarse.mean()),
@@ -164,7 +168,9 @@ def chance():
         "900 timers": (timers(900), white, 100, {}),
         "16 timers, all changes at 950 to 1,050": (timers(16), white, 400, {"starts": (950, 1050)}),
     }
-    table("Unrelated labels", ((title, picks(*it[:3], **it[3])) for title, it in cases.items()))
+    table(
+        "Unrelated labels", ((title, picks(*case[:3], **case[3])) for title, case in cases.items())
+    )
     table("Unrelated labels", [("On the noisiest streams", on_noisy_streams(100))])
 
 
@@ -192,8 +198,13 @@ def target():
 
 def levels():
     signals = {"White": white, "Autocorrelated": autocorrelated, "Bursty": bursty}
-    table("256 limits", ((title, picks(limits(), it, 100)) for title, it in signals.items()))
-    table("256 limits", ((title, limit_keeps_target(it, 100)) for title, it in signals.items()))
+    table(
+        "256 limits", ((title, picks(limits(), signal, 100)) for title, signal in signals.items())
+    )
+    table(
+        "256 limits",
+        ((title, limit_keeps_target(signal, 100)) for title, signal in signals.items()),
+    )
 
 
 def grid():

@@ -15,7 +15,10 @@ DIFFERENCES = "undetected", "delay", "detected", "false_alarm_rate"
 def coverage(pair, signal, streams, fault, fleets, length=1000):
     """`pair` has templates, or a CUSUM's thresholds. The truth is the mean over all the fleets."""
     charts = [
-        CUSUM(mean=0, std=1, side="upper", threshold=it) if np.isscalar(it) else it for it in pair
+        CUSUM(mean=0, std=1, side="upper", threshold=detector)
+        if np.isscalar(detector)
+        else detector
+        for detector in pair
     ]
     rng, found = np.random.default_rng(16), []
     for _ in range(fleets):
@@ -24,9 +27,15 @@ def coverage(pair, signal, streams, fault, fleets, length=1000):
         found.append(km.compare(*monitor.snapshot().values(), deadline=fault))
     row = {}
     for name in DIFFERENCES:
-        known = [it for comparison in found if (it := getattr(comparison, name)).ci]
-        if name != "detected" or np.mean([abs(it.mean) for it in known]) * streams >= 2:
-            row[name] = covers([it.ci for it in known], np.mean([it.mean for it in known]))
+        known = [difference for comparison in found if (difference := getattr(comparison, name)).ci]
+        if (
+            name != "detected"
+            or np.mean([abs(difference.mean) for difference in known]) * streams >= 2
+        ):
+            row[name] = covers(
+                [difference.ci for difference in known],
+                np.mean([difference.mean for difference in known]),
+            )
     return row
 
 
@@ -53,7 +62,7 @@ def main():
         "CUSUM 4 and 4.2, 20, 100": ((4, 4.2), white, 20, 100),
     }
     blank = dict.fromkeys(DIFFERENCES, "-")
-    table("Pair, changes, fault", ((k, blank | coverage(*it, 1000)) for k, it in cases.items()))
+    table("Pair, changes, fault", ((k, blank | coverage(*case, 1000)) for k, case in cases.items()))
     cusum, beyond = CUSUM(mean=0, std=1, threshold=6), km.Threshold(abs, 3)
     cases = {
         "CUSUM, white": (cusum, white),
@@ -63,7 +72,7 @@ def main():
         "Every sample beyond 3, autocorrelated": (beyond, autocorrelated),
         "Timer": (EWMA(threshold=1e-6, warmup=700), white),
     }
-    table("Unrelated labels", ((title, false_hints(*it, 200)) for title, it in cases.items()))
+    table("Unrelated labels", ((title, false_hints(*case, 200)) for title, case in cases.items()))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ CASES = {  # each challenger's delay and ARL, as multiples of those
 
 def first_verdicts(habits, rng):
     """After how many changes `challenge`, and a plain `compare`, first favour a challenger."""
-    habits = {"in use": (1, 1)} | {f"rival {i}": it for i, it in enumerate(habits)}
+    habits = {"in use": (1, 1)} | {f"rival {i}": habit for i, habit in enumerate(habits)}
     monitor, plain = km.Monitor(dict.fromkeys(habits, km.External())), None
     changes = NORMAL + (NORMAL + FAULT) * np.arange(CHANGES)
     for look in range(1, LOOKS + 1):
@@ -37,8 +37,8 @@ def first_verdicts(habits, rng):
         monitor.record(look, alarms, watched=(0, changes[-1] + FAULT))
         snapshot = monitor.snapshot()
         found = challenge(snapshot, "in use")
-        for it in found.comparisons.values():
-            if min(it.undetected.ci[1], it.false_alarm_rate.ci[1]) < 0:
+        for comparison in found.comparisons.values():
+            if min(comparison.undetected.ci[1], comparison.false_alarm_rate.ci[1]) < 0:
                 plain = plain or look * CHANGES
         if found.better:
             return look * CHANGES, plain
@@ -50,7 +50,9 @@ if __name__ == "__main__":
     rows = [("challengers", "called better", "after, median", "a 95% interval favoured one")]
     for case, habits in CASES.items():
         verdicts = [first_verdicts(habits, rng) for _ in range(fleets)]
-        ours, plain = ([it for it in each if it] for each in zip(*verdicts, strict=True))
+        ours, plain = (
+            [answer for answer in each if answer] for each in zip(*verdicts, strict=True)
+        )
         after = f"{np.median(ours):.0f} changes" if ours else "-"
         rows.append((case, f"{len(ours)} of {fleets}", after, f"{len(plain)} of {fleets}"))
     print(text_table(rows))

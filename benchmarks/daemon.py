@@ -30,7 +30,7 @@ import kmstream as km
 
 SWEEP = "CUSUM:threshold=5,6,7,8,9,10,11,12:slack=0.5,1"
 CLOCKS = {"sample": [], "time": ["--clock", "time", "--max-gap", "1h"]}
-FLEETS = [int(it) for it in sys.argv[1:] if it.isdigit()] or [1000, 10_000, 100_000]
+FLEETS = [int(word) for word in sys.argv[1:] if word.isdigit()] or [1000, 10_000, 100_000]
 rng = np.random.default_rng(11)
 epochs = itertools.count(10**9, 10**6)
 
@@ -180,7 +180,7 @@ def bench_kept():
             for server in [keeping, plain] * 6:  # the first turn only warms up
                 turns[server].append(load(server, itertools.islice(source, 5200), 600, 16)[-1])
         what = f"A request with samples kept, {clock} clock, {streams:,} streams, against none"
-        report(what, *(np.mean(it[1:]) / 5200 for it in turns.values()), at_most=1.15)
+        report(what, *(np.mean(times[1:]) / 5200 for times in turns.values()), at_most=1.15)
 
 
 def wait_for(server, samples):
@@ -372,5 +372,5 @@ if __name__ == "__main__":
         serve_floor(int(sys.argv[2]))
     else:
         every = ["http", "kept", "brokers", "restart", "pauses", "memory", "churn"]
-        for part in [it for it in sys.argv[1:] if not it.isdigit()] or every:
+        for part in [word for word in sys.argv[1:] if not word.isdigit()] or every:
             globals()[f"bench_{part}"]()

@@ -5,8 +5,8 @@ from prometheus_client import generate_latest
 from timing import race, show
 
 import kmstream as km
+from kmstream.advice.standings import Questions
 from kmstream.export.json import to_json
-from kmstream.export.questions import Questions
 from kmstream.export.report import report
 from kmstream.simulate import Fleet
 

@@ -57,16 +57,18 @@ def limits(lowest):
 def shared_scorer():
     values, template = RANDOM.random((3000, 4)), km.Threshold(anomaly.HalfSpaceTrees(seed=1), 0)
     sweeps = [km.sweep(template, threshold=np.linspace(0.8, 0.99, count)) for count in (16, 1)]
-    many, one = race(*(lambda it=it: lambda: in_a_monitor(values, it) for it in sweeps), rounds=9)
+    many, one = race(
+        *(lambda sweep=sweep: lambda: in_a_monitor(values, sweep) for sweep in sweeps), rounds=9
+    )
     report("16 thresholds of HalfSpaceTrees, against one", many, one, at_most=1.3)
 
 
 def steps():
     one, ten = autocorrelated(1_000_000), RANDOM.normal(size=(100_000, 10))
-    cases = [(it, one) for it in (Standardise(), Whiten(), Cycle(1440), Smooth())]
-    for step, values in cases + [(it, ten) for it in (MaxZ(), T2(), SPE(), Lags(2) | T2())]:
+    cases = [(step, one) for step in (Standardise(), Whiten(), Cycle(1440), Smooth())]
+    for step, values in cases + [(step, ten) for step in (MaxZ(), T2(), SPE(), Lags(2) | T2())]:
         ways = step.fit(values[:20_000]), step
-        times = race(*(lambda it=it, x=values: lambda: it.apply(x) for it in ways), rounds=3)
+        times = race(*(lambda way=way, x=values: lambda: way.apply(x) for way in ways), rounds=3)
         fitted, learning = (show(seconds / len(values)) for seconds in times)
         name = " | ".join(type(part).__name__ for part in step.parts)
         print(f"{name} on {values[0].size}: {fitted} a sample; {learning} learning as it goes")

@@ -46,7 +46,7 @@ def river_in_bulk(streams, detectors, count=100_000):
         return lambda: (monitor.update_many(names, samples), monitor.snapshot())
 
     def bare():
-        held = {name: [it.clone() for it in templates.values()] for name in set(names)}
+        held = {name: [template.clone() for template in templates.values()] for name in set(names)}
 
         def run():
             for name, x in zip(names, samples, strict=True):
@@ -116,10 +116,14 @@ def snapshots(streams=100_000):
     def after(share):
         moved = np.arange(int(streams * share))
         monitor.update_many(moved, RNG.normal(size=len(moved)))
-        return lambda: [(it.arl.mean, it.add.mean) for it in monitor.snapshot().values()]
+        return lambda: [
+            (scores.arl.mean, scores.add.mean) for scores in monitor.snapshot().values()
+        ]
 
     def refit():
-        return lambda: [with_lifelines(it.durations, it.events) for both in runs for it in both]
+        return lambda: [
+            with_lifelines(table.durations, table.events) for both in runs for table in both
+        ]
 
     whole, part, peer = race(lambda: after(1), lambda: after(0.01), refit)
     what = f"snapshot, {streams:,} open streams, 16 detectors"

@@ -70,7 +70,9 @@ def knowing(innovations):
     thresholds = np.geomspace(1, 30, 60).round(2).tolist()
     charts = km.sweep(CUSUM(mean=0, std=1), slack=slacks, threshold=thresholds)
     every = evaluate(innovations, charts, timed=False).snapshot.values()
-    return min(it.undetected(FAULT).mean for it in every if (it.mtbfa.mean or np.inf) >= TARGET)
+    return min(
+        scores.undetected(FAULT).mean for scores in every if (scores.mtbfa.mean or np.inf) >= TARGET
+    )
 
 
 def against_the_truth(shape, keep, shift, fleets, timed=True):
@@ -130,9 +132,11 @@ def _ratio(found, true):
 def delays():
     cases = [(shape, keep, 2) for shape in SHAPES for keep in (0, 0.5, 0.8, 0.95)]
     cases += [("sine", 0, 1), ("square", 0.5, 1), ("sine", 0.95, 1)]
-    table("Cycle, autocorrelation, shift", ((it, against_the_truth(*it, 2)) for it in cases))
+    table("Cycle, autocorrelation, shift", ((case, against_the_truth(*case, 2)) for case in cases))
     cases = [("sine", 0.5, 2), ("square", 0, 2), ("two peaks", 0.95, 2)]
-    table("With no time column", ((it, against_the_truth(*it, 2, timed=False)) for it in cases))
+    table(
+        "With no time column", ((case, against_the_truth(*case, 2, timed=False)) for case in cases)
+    )
 
 
 def target():
@@ -146,7 +150,7 @@ def target():
 
 
 def search_the_plant(detectors, runs, **options):
-    files = [PLANT / f"run{it:02}.csv" for it in runs]
+    files = [PLANT / f"run{run:02}.csv" for run in runs]
     return km.evaluate(files, detectors, value="xm*", label="fault", **options)
 
 
@@ -156,7 +160,7 @@ def textbook_charts(false_alarms, runs):
     PCA keeps 90% of the variance. As for a limit, only a rise above the threshold is an alarm.
     """
     normal = np.loadtxt(PLANT / "normal.csv", delimiter=",", skiprows=1)
-    data = [np.loadtxt(PLANT / f"run{it:02}.csv", delimiter=",", skiprows=1) for it in runs]
+    data = [np.loadtxt(PLANT / f"run{run:02}.csv", delimiter=",", skiprows=1) for run in runs]
     z = (np.array(data)[:, :, :52] - normal.mean(axis=0)) / normal.std(axis=0)
     clean = np.array(data)[:, :, 52] == 0
     variances, axes = np.linalg.eigh(np.corrcoef(normal.T))
@@ -173,8 +177,8 @@ def textbook_charts(false_alarms, runs):
             if (rises & clean).sum() > false_alarms:
                 break
             waits = [
-                np.append(it[~own], True).argmax()
-                for it, own in zip(rises, clean, strict=True)
+                np.append(rise[~own], True).argmax()
+                for rise, own in zip(rises, clean, strict=True)
                 if not own.all()
             ]
         found[name] = np.mean(waits)
@@ -188,7 +192,7 @@ def plant():
         pick = search_the_plant({"pick": result.detector}, DETECTABLE).snapshot["pick"]
         wait, charts = pick.undetected(800).mean, textbook_charts(pick.false_alarms, DETECTABLE)
         print(f"\n{result.search.name}: undetected {wait:.2f}, {pick.false_alarms} false alarms")
-        print(*(f"{name} {it:.2f}" for name, it in charts.items()), sep="; ")
+        print(*(f"{name} {delay:.2f}" for name, delay in charts.items()), sep="; ")
         print(f"Against the best of them: {wait / min(charts.values()):.2f}\n{result.holdout}")
 
 

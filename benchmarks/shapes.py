@@ -75,13 +75,14 @@ def measure(streams, values, detectors, rules, path):
     ours, peers = detectors
     times = 1.7e9 + np.cumsum(RNG.exponential(1e-3, len(values))) if rules else None
     few = [
-        it[:SINGLES].tolist() for it in (streams, values, streams * 0 if times is None else times)
+        column[:SINGLES].tolist()
+        for column in (streams, values, streams * 0 if times is None else times)
     ]
     few[1] = list(values[:SINGLES]) if values.ndim == 2 else few[1]
     few[2] = few[2] if rules else [None] * SINGLES
     monitor, single = km.Monitor(ours, **rules), km.Monitor(ours, **rules)
     wrapped = km.Monitored(next(iter(peers.values())).clone(), **rules)
-    bare = [it.clone() for it in peers.values()]
+    bare = [peer.clone() for peer in peers.values()]
 
     def in_bulk():
         for part in (slice(start, start + BATCH) for start in range(0, len(values), BATCH)):
@@ -95,7 +96,9 @@ def measure(streams, values, detectors, rules, path):
 
     late = RNG.choice(streams, 200).tolist()
     costs = {
-        "peer": timed(lambda: [it.update(x) or it.drift_detected for x in few[1] for it in bare])
+        "peer": timed(
+            lambda: [peer.update(x) or peer.drift_detected for x in few[1] for peer in bare]
+        )
         / SINGLES,
         "wrapper": timed(lambda: list(map(wrapped.update, *few[1:]))) / SINGLES,
         "update": timed(lambda: list(map(single.update, *few))) / SINGLES,
@@ -120,7 +123,7 @@ def main(path):
                 costs = measure(*make(count), detectors, rules, path).values()
                 print(
                     f"{shape:<16}{clock:<7}{count:>11,}",
-                    *(f"{show(it):>11}" for it in costs),
+                    *(f"{show(cost):>11}" for cost in costs),
                     flush=True,
                 )
 

@@ -118,7 +118,7 @@ def soak_daemon(count):
 
 if __name__ == "__main__":
     soak, samples = (soak_daemon, 1e8) if "daemon" in sys.argv else (soak_monitor, 2e9)
-    samples = next((float(it) for it in sys.argv[1:] if it != "daemon"), samples)
+    samples = next((float(word) for word in sys.argv[1:] if word != "daemon"), samples)
     start = time.perf_counter()
     soak(int(samples) // BATCH)
     print(f"{time.perf_counter() - start:.0f} s, with the simulation")

@@ -38,11 +38,14 @@ def main(folder):
     (floor := folder / "floor.py").write_text(FLOOR)
     for name, arguments in ("a search", SEARCH), ("a sweep", SWEEP):
         (first,) = race(
-            lambda it=arguments: process(it, tempfile.mkdtemp(dir=folder)),
+            lambda arguments=arguments: process(arguments, tempfile.mkdtemp(dir=folder)),
             rounds=2,
         )
         print(f"The first evaluate after an install, {name}: {show(first)} (target 6 s)")
-    rivals = [lambda it=it: process(it, folder / "kept") for it in (SEARCH, SWEEP, [floor])]
+    rivals = [
+        lambda arguments=arguments: process(arguments, folder / "kept")
+        for arguments in (SEARCH, SWEEP, [floor])
+    ]
     search, sweep, least = race(*rivals, rounds=6)
     report("Afterwards, a search, against one cached numba call", search, least, at_most=1.3)
     report("Afterwards, a sweep, against one cached numba call", sweep, least, at_most=1.3)

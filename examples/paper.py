@@ -49,7 +49,7 @@ def true_alarms(model, chart, thresholds, changes, rng):
         statistic = carry(statistic, 0) + ratio(source.draw(changes[going] <= index, rng))
         exceeded = np.searchsorted(thresholds, statistic)
         first[exceeded, going] = np.minimum(first[exceeded, going], index)
-        going, statistic = (it[exceeded < len(thresholds)] for it in (going, statistic))
+        going, statistic = (array[exceeded < len(thresholds)] for array in (going, statistic))
         index += 1
     return np.minimum.accumulate(first[:0:-1])[::-1]
 
@@ -71,16 +71,16 @@ def arl_rows(count, rng):
         truth = true_alarms(model, chart, thresholds, np.full(count, np.inf), rng).mean(axis=1) + 1
         for data, shape in ARL_DATA.items():
             scores = estimates(model, chart, thresholds, count, rng, **shape)
-            for threshold, true, it in zip(thresholds, truth, scores, strict=True):
+            for threshold, true, scored in zip(thresholds, truth, scores, strict=True):
                 yield {
                     "detector": f"{chart}, {model}",
                     "data": data,
                     "threshold": threshold,
                     "true": true,
-                    "KM": it.arl.mean,
-                    "LB": it.lb_arl,
-                    "naive": it.naive_arl,
-                    "extrapolated": it.arl.extrapolated.mean,
+                    "KM": scored.arl.mean,
+                    "LB": scored.lb_arl,
+                    "naive": scored.naive_arl,
+                    "extrapolated": scored.arl.extrapolated.mean,
                 }
 
 
@@ -93,14 +93,14 @@ def add_rows(count, rng):
         for lengths, length in ADD_LENGTHS.items():
             shape = {"length": length, "changed": 1, "hazard": hazard}
             scores = estimates(model, chart, thresholds, count, rng, **shape)
-            for threshold, true, it in zip(thresholds, truth, scores, strict=True):
+            for threshold, true, scored in zip(thresholds, truth, scores, strict=True):
                 yield {
                     "detector": f"{chart}, {model}",
                     "data": f"{lengths}, p = {hazard}",
                     "threshold": threshold,
                     "true": true,
-                    "KM": it.add.mean,
-                    "LB": it.lb_add,
+                    "KM": scored.add.mean,
+                    "LB": scored.lb_add,
                 }
 
 
@@ -117,9 +117,13 @@ def bias_rows(count, rng):
     monitor = km.Monitor({"cusum": CUSUM(**MODELS["Gaussian"][1], threshold=3)}, runs="first")
     alarms = data.first_alarms(monitor.update_many(data.streams, data.values).index)
     for size in [5, 10, 20, 50, 100, 200, 500, 1000]:
-        trials = (it.reshape(-1, size)[:count] for it in (alarms, data.changes, data.lengths))
+        trials = (
+            column.reshape(-1, size)[:count] for column in (alarms, data.changes, data.lengths)
+        )
         scores = [km.score(*trial) for trial in zip(*trials, strict=True)]
-        found = np.array([[it.arl.mean, it.lb_arl] for it in scores], float)  # None becomes NaN
+        found = np.array(
+            [[trial.arl.mean, trial.lb_arl] for trial in scores], float
+        )  # None becomes NaN
         means = dict(zip(["KM", "LB"], np.nanmean(found, axis=0), strict=True))
         biases = {name: means[name] - limit for name, limit in limits(runs, 300).items()}
         yield {"part": "Finite-sample part", "x": size} | biases

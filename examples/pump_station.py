@@ -21,8 +21,8 @@ HIGH_VIBRATION = 2.95  # the control system's alarm
 
 folder, rng, rows = Path(sys.argv[1]), np.random.default_rng(0), np.arange(DAYS * DAY)
 times = [
-    f"{datetime(2026, 1, 1) + timedelta(minutes=10 * it):%d.%m.%Y %H:%M}"
-    for it in range(DAYS * DAY)
+    f"{datetime(2026, 1, 1) + timedelta(minutes=10 * index):%d.%m.%Y %H:%M}"
+    for index in range(DAYS * DAY)
 ]
 demand = np.sin(2 * np.pi * rows / DAY) + 0.4 * np.sin(4 * np.pi * rows / DAY)
 (folder / "exports").mkdir(parents=True, exist_ok=True)

@@ -129,7 +129,10 @@ def tradeoff_rows(sequences):
 
 def published_rows(sequences):
     """A monitor finds the alarms, and `score` counts them the authors' way."""
-    changes, lengths = [it.change for it in sequences], [len(it.norm) for it in sequences]
+    changes, lengths = (
+        [sequence.change for sequence in sequences],
+        [len(sequence.norm) for sequence in sequences],
+    )
     for family, (chart, low, high) in PUBLISHED.items():
         thresholds = np.linspace(low, high, 10).tolist()
         monitor = watch(km.sweep(chart, threshold=thresholds), sequences, "norm")
@@ -141,8 +144,8 @@ def published_rows(sequences):
 
 def draw(rows, height):
     points = [
-        it | {"estimate": name.upper(), "ARL": it[f"{name}_arl"], "ADD": it[f"{name}_add"]}
-        for it in rows
+        row | {"estimate": name.upper(), "ARL": row[f"{name}_arl"], "ADD": row[f"{name}_add"]}
+        for row in rows
         for name in ["km", "lb"]
     ]
     figure = px.line(
@@ -165,14 +168,16 @@ def draw(rows, height):
     )
     for curve in figure.select_traces({"name": "KM"}):
         curve.name = "KM (hollow: a lower bound; numbers: changes not detected)"
-        curve.text = [f"{it[1]:.0f}" * (i % 3 == 0) for i, it in enumerate(curve.customdata)]
+        curve.text = [f"{point[1]:.0f}" * (i % 3 == 0) for i, point in enumerate(curve.customdata)]
         curve.update(mode="lines+markers+text", textposition="top left", cliponaxis=False)
-        curve.marker.color = ["white" if it[0] else curve.line.color for it in curve.customdata]
+        curve.marker.color = [
+            "white" if point[0] else curve.line.color for point in curve.customdata
+        ]
         curve.marker.line = {"color": curve.line.color, "width": 1.5}
     figure.update_traces(line_width=1.5)
     # A timer that ignores the signal has a mean delay of half its ARL.
     chance = {"name": "chance", "mode": "lines", "line": {"color": "grey", "dash": "dot"}}
-    arls = np.array([f(it["km_arl"] for it in rows) for f in (min, max)])
+    arls = np.array([f(row["km_arl"] for row in rows) for f in (min, max)])
     figure.add_scatter(x=arls, y=arls / 2, showlegend=False, row="all", col="all", **chance)
     figure.data[-1].showlegend = True
     figure.for_each_annotation(lambda title: title.update(text=title.text.partition("=")[2]))

@@ -27,7 +27,7 @@ def color(name):
 
 def words(*texts):
     """Value mappings that show 0, 1, ... as these texts."""
-    return [{"type": "value", "options": {str(i): {"text": it} for i, it in enumerate(texts)}}]
+    return [{"type": "value", "options": {str(i): {"text": text} for i, text in enumerate(texts)}}]
 
 
 def style(panel, pattern, **options):

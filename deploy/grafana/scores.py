@@ -117,7 +117,7 @@ def _tradeoff():
         "recommended": f"max by (detector) ({metric('recommended')}) == 1",
         "candidate": f"max by (detector) ({metric('candidate')}) == 1",
     }
-    zeros = " or ".join(labelled(f"0 * ({it})", "mark", mark) for mark, it in marks.items())
+    zeros = " or ".join(labelled(f"0 * ({query})", "mark", mark) for mark, query in marks.items())
     chance = score("undetected_by_chance_$unit")
 
     def marked(values, others, bound):
@@ -273,7 +273,9 @@ def outcomes():
         ),
     ]:
         yield lines(title, description, {"{{detector}}": query}).decimals(0)
-    mean, bound = (score(f"kind_add_{it}", by="detector, kind") for it in ("$unit", "lower_bound"))
+    mean, bound = (
+        score(f"kind_add_{suffix}", by="detector, kind") for suffix in ("$unit", "lower_bound")
+    )
     kinds = columns(
         "Delay by kind of change",
         "The mean delay from a change to its alarm, for each kind that labels have named.",

@@ -15,10 +15,10 @@ import pyarrow.parquet
 import pytest
 
 import kmstream as km
+from kmstream.advice.standings import Questions
 from kmstream.daemon import config
 from kmstream.detectors.specs import spec_or_nothing
 from kmstream.evaluation import ready
-from kmstream.export.questions import Questions
 from kmstream.monitor import Batch, Edit, Settings
 from tests.contract.answers import found_alarms
 from tests.contract.kinds import PAGER

@@ -10,10 +10,10 @@ import yaml
 
 import kmstream as km
 from kmstream.advice import load
+from kmstream.advice.standings import Questions
 from kmstream.daemon import Config, Daemon, Rules, Targets
 from kmstream.daemon.config import Prometheus
 from kmstream.export import review
-from kmstream.export.questions import Questions
 from tests.deploy.viewer import DEPLOY
 from tests.export.fleets import uneven
 from tests.servers import prometheus, wait_for
@@ -22,7 +22,10 @@ from tests.servers import prometheus, wait_for
 ODD = r"a|b [1+2]* {3}? ^$ \d"
 GROUPS = "north (1.5)", "north (1x5)"
 DETECTORS = {
-    **{f"CUSUM(threshold={it})": km.detectors.CUSUM(0, 1, threshold=it) for it in (1.5, 4.5)},
+    **{
+        f"CUSUM(threshold={threshold})": km.detectors.CUSUM(0, 1, threshold=threshold)
+        for threshold in (1.5, 4.5)
+    },
     "CUSUM(threshold=4x5)": km.detectors.CUSUM(0, 1, threshold=25),
     "noisy": km.Threshold(abs, threshold=1.5),
     ODD: km.Threshold(abs, threshold=3.9),
@@ -83,16 +86,16 @@ def live(program, free_port, tmp_path_factory):
 
         def daemon(name, **config):
             config = Config(listen="127.0.0.1:0", state=folder / name, **config)
-            it = stack.enter_context(Daemon(config, DETECTORS))
-            instance = it.url.removeprefix("http://")
+            server = stack.enter_context(Daemon(config, DETECTORS))
+            instance = server.url.removeprefix("http://")
             return SimpleNamespace(
-                monitor=it.monitor, questions=it.questions, instance=instance, daemon=it
+                monitor=server.monitor, questions=server.questions, instance=instance, daemon=server
             )
 
         def embedded(monitor, **asked):
             questions = Questions(**asked).in_unit(monitor.settings.unit)
-            it = stack.enter_context(km.serve_metrics(monitor, port=0, **asdict(questions)))
-            instance = f"127.0.0.1:{it.port}"
+            server = stack.enter_context(km.serve_metrics(monitor, port=0, **asdict(questions)))
+            instance = f"127.0.0.1:{server.port}"
             return SimpleNamespace(monitor=monitor, questions=questions, instance=instance)
 
         sites = {

@@ -37,8 +37,8 @@ def faults(site):
             yield name, "noisy"
         if asked.max_add and scores.add.ci and scores.add.ci[0] > asked.max_add:
             yield name, "slow"
-        for it in scores, whole[name]:
-            if it.misses >= 3 and it.misses / (it.misses + it.detections) > 0.2:
+        for part in scores, whole[name]:
+            if part.misses >= 3 and part.misses / (part.misses + part.detections) > 0.2:
                 yield name, "missing"
         if whole[name].detections + whole[name].misses >= 20 and not settings[name].beats_chance:
             yield name, "chance"
@@ -69,7 +69,9 @@ def test_a_real_daemon_announces_a_better_challenger(live):
     site = live.sites["samples"]
     found = live.server.query('ALERTS{alertname="KmstreamBetterChallenger"}')
     better = "CUSUM(threshold=4.5)"
-    assert [(it["instance"], it["detector"]) for it, _ in found] == [(site.instance, better)]
+    assert [(labels["instance"], labels["detector"]) for labels, _ in found] == [
+        (site.instance, better)
+    ]
 
 
 def test_a_dropped_sample_alerts(live):

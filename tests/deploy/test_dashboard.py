@@ -47,7 +47,9 @@ def view(request, live):
 
 
 def known(values):
-    return {key: it for key, it in values.items() if it is not None and math.isfinite(it)}
+    return {
+        key: value for key, value in values.items() if value is not None and math.isfinite(value)
+    }
 
 
 def limits(scores, name):
@@ -70,7 +72,7 @@ def test_a_panel_has_a_description_and_its_lengths_follow_the_clock(title):
     assert len(panel["description"].split()) > 5
     assert panel["fieldConfig"]["defaults"]["unit"]
     assert panel["pluginVersion"]
-    renames = [it["options"].get("renameByName") for it in panel.get("transformations", [])]
+    renames = [change["options"].get("renameByName") for change in panel.get("transformations", [])]
     columns = next(filter(None, renames), {})
     for target in panel["targets"]:
         name = target.get("legendFormat") or columns[f"Value #{target['refId']}"]
@@ -87,7 +89,7 @@ def test_variables(view, live):
     assert set(view.options["group"]) == set(view.snapshot.groups)
     assert set(view.options["detector"]) == set(view.snapshot)
     assert sorted(view.options["focus"]) == sorted(view.names)
-    firsts = [it for it in (view.questions.in_use, view.recommended()) if it in view.names]
+    firsts = [name for name in (view.questions.in_use, view.recommended()) if name in view.names]
     assert view.options["focus"][: len(firsts)] == firsts
 
 
@@ -116,21 +118,25 @@ def test_targets_and_pending_labels(view):
 
 def test_tradeoff(view):
     whole = view.snapshot.groups[view.group] if view.group else view.snapshot
-    settings = {name: it for name, it in assess(whole).items() if name in view.names}
+    settings = {name: setting for name, setting in assess(whole).items() if name in view.names}
     pick, points = view.questions.recommendation(view.snapshot), {}
-    beyond = 2 * max(it.arl or it.floor for it in settings.values())
-    for name, it in settings.items():
+    beyond = 2 * max(setting.arl or setting.floor for setting in settings.values())
+    for name, setting in settings.items():
         marks = {
-            "estimate" if it.arl else "no false alarm": True,
+            "estimate" if setting.arl else "no false alarm": True,
             "missed changes": whole[name].misses,
             "recommended": pick and pick.name == name,
             "candidate": pick and pick.candidate == name,
         }
-        if it.undetected.mean is not None:
-            point = view.lengths({"ARL": it.arl or beyond, "undetected": it.undetected.mean})
+        if setting.undetected.mean is not None:
+            point = view.lengths(
+                {"ARL": setting.arl or beyond, "undetected": setting.undetected.mean}
+            )
             points |= {(mark, name): point for mark, holds in marks.items() if holds}
-        if it.by_chance is not None:
-            points["chance", name] = view.lengths({"ARL": it.arl, "undetected": it.by_chance})
+        if setting.by_chance is not None:
+            points["chance", name] = view.lengths(
+                {"ARL": setting.arl, "undetected": setting.by_chance}
+            )
     nothing = "No change has been labelled yet"
     stand_in = {(nothing, nothing): view.lengths({"ARL": 1, "undetected": 1})}
     assert view.table("Trade-off") == (points or stand_in)
@@ -141,13 +147,13 @@ def test_the_fleet_has_every_kind_of_point(live):
     assert marks == {"estimate", "no false alarm", "missed changes", "chance", "recommended"}
 
 
-@pytest.mark.parametrize("title", [k for k, it in PANELS.items() if it["type"] == "xychart"])
+@pytest.mark.parametrize("title", [k for k, panel in PANELS.items() if panel["type"] == "xychart"])
 def test_an_xy_chart_never_has_no_data_for_which_grafana_would_print_err(live, title):
     view = View(live, "young")
     view.values["instance"] = "gone"
     ((name, _),) = view.table(title)
     look = PANELS[title]["fieldConfig"]["overrides"]
-    (hiding,) = (it for it in look if it["matcher"]["options"] == f"/ {name}$/")
+    (hiding,) = (override for override in look if override["matcher"]["options"] == f"/ {name}$/")
     assert hiding["properties"][0]["value"]["fixedColor"] == "transparent"
 
 
@@ -157,11 +163,13 @@ def test_challengers(live):
     found = challenge(view.snapshot, view.questions.in_use, view.questions.min_arl)
     assert found.better
     rows = {(found.in_use,): {"Verdict": 2}}
-    for name, it in found.comparisons.items():
-        low, high = it.undetected.ci
-        rows[name,] = view.lengths({"Undetected": it.undetected.mean, "low": low, "high": high})
+    for name, comparison in found.comparisons.items():
+        low, high = comparison.undetected.ci
+        rows[name,] = view.lengths(
+            {"Undetected": comparison.undetected.mean, "low": low, "high": high}
+        )
         rows[name,]["Verdict"] = name == found.better
-        rows[name,]["False alarms a million samples"] = 1e6 * it.false_alarm_rate.mean
+        rows[name,]["False alarms a million samples"] = 1e6 * comparison.false_alarm_rate.mean
     assert view.table("Challengers") == rows
 
 
@@ -171,12 +179,12 @@ def test_alarm_load(live):
     assert loads["noisy"].floods
     assert view.table("Alarm load") == {
         (name,): {
-            "Chattering": it.chattering,
-            "Stale": it.stale,
-            "Floods": it.floods,
-            "Peak": it.peak,
+            "Chattering": load.chattering,
+            "Stale": load.stale,
+            "Floods": load.floods,
+            "Peak": load.peak,
         }
-        for name, it in loads.items()
+        for name, load in loads.items()
     }
 
 
@@ -188,20 +196,22 @@ def test_groups_that_miss_the_target(live):
 
 def test_scores(view):
     rows, settings = {}, assess(view.snapshot.groups[view.group] if view.group else view.snapshot)
-    for name, it in view.scores().items():
-        row = {"PFA": it.pfa, "False alarms": it.false_alarms}
-        row |= {"Detections": it.detections, "Misses": it.misses}
-        row |= {"Beats chance": settings[name].beats_chance, "Early": it.early or None}
-        row["In alarm"] = it.time_in_alarm or None
-        lengths = {"MTBFA": it.mtbfa.mean, "Undetected": settings[name].undetected.mean}
-        for key, estimate in [("ARL", it.arl), ("ADD", it.add)]:
-            low, high = limits(it, key.lower())
+    for name, scores in view.scores().items():
+        row = {"PFA": scores.pfa, "False alarms": scores.false_alarms}
+        row |= {"Detections": scores.detections, "Misses": scores.misses}
+        row |= {"Beats chance": settings[name].beats_chance, "Early": scores.early or None}
+        row["In alarm"] = scores.time_in_alarm or None
+        lengths = {"MTBFA": scores.mtbfa.mean, "Undetected": settings[name].undetected.mean}
+        for key, estimate in [("ARL", scores.arl), ("ADD", scores.add)]:
+            low, high = limits(scores, key.lower())
             lengths |= {key: estimate.mean, f"{key} low": low, f"{key} high": high}
             row[f"{key} is"] = estimate.lower_bound if estimate.ci else None
         rows[name,] = known(row) | view.lengths(lengths)
     assert view.table("Scores") == rows
-    assert view.series("False alarms") == {name: it["False alarms"] for (name,), it in rows.items()}
-    assert view.series("Misses") == {name: it["Misses"] for (name,), it in rows.items()}
+    assert view.series("False alarms") == {
+        name: row["False alarms"] for (name,), row in rows.items()
+    }
+    assert view.series("Misses") == {name: row["Misses"] for (name,), row in rows.items()}
 
 
 @pytest.mark.parametrize("case", VIEWS.values(), ids=VIEWS)
@@ -243,15 +253,18 @@ def test_kinds(view):
 
 
 def test_data_quality(view):
-    it, rates = view.snapshot, view.series("Samples")
+    snapshot, rates = view.snapshot, view.series("Samples")
     near = partial(pytest.approx, rel=0.25)  # rate() extrapolates each counter in its own way
-    assert rates["dropped"] / rates["taken"] == near(it.dropped / it.samples)
-    assert view.series("Missing samples") == {"missing": near(it.missing / it.samples)}
-    assert view.series("Streams") == {"open": it.streams, "ended": it.ended}
-    doubts = {"waiting labels": it.waiting_labels, "unended incidents": it.unended_incidents}
+    assert rates["dropped"] / rates["taken"] == near(snapshot.dropped / snapshot.samples)
+    assert view.series("Missing samples") == {"missing": near(snapshot.missing / snapshot.samples)}
+    assert view.series("Streams") == {"open": snapshot.streams, "ended": snapshot.ended}
+    doubts = {
+        "waiting labels": snapshot.waiting_labels,
+        "unended incidents": snapshot.unended_incidents,
+    }
     assert view.series("Labels in doubt") == doubts
-    assert view.series("In incidents with no end") == view.lengths({"hidden": it.unended})
-    failures = {name: it[name].failures for name in view.names if it[name].failures}
+    assert view.series("In incidents with no end") == view.lengths({"hidden": snapshot.unended})
+    failures = {name: snapshot[name].failures for name in view.names if snapshot[name].failures}
     assert view.series("Detector failures") == failures
 
 

@@ -27,7 +27,9 @@ def services(program):
 
 
 def mounted(service, path):
-    (volume,) = (it for it in service["volumes"] if Path(path).is_relative_to(it["target"]))
+    (volume,) = (
+        mount for mount in service["volumes"] if Path(path).is_relative_to(mount["target"])
+    )
     return volume["source"]
 
 
@@ -66,9 +68,11 @@ def test_kubernetes(program):
 
     template = kinds["StatefulSet"]["spec"]["template"]
     assert template["metadata"]["labels"] == kinds["Service"]["spec"]["selector"]
-    volumes = {it["name"]: it for it in template["spec"]["volumes"]}
+    volumes = {volume["name"]: volume for volume in template["spec"]["volumes"]}
     (daemon,) = template["spec"]["containers"]
-    mounts = {Path(it["mountPath"]): volumes.get(it["name"]) for it in daemon["volumeMounts"]}
+    mounts = {
+        Path(mount["mountPath"]): volumes.get(mount["name"]) for mount in daemon["volumeMounts"]
+    }
     (file,) = map(Path, daemon["args"])
     assert mounts[file.parent]["configMap"]["name"] == kinds["ConfigMap"]["metadata"]["name"]
     assert file.name in kinds["ConfigMap"]["data"]

@@ -36,9 +36,14 @@ def test_the_list_is_what_a_collector_exports():
         km.Collector(monitor, min_arl=80, max_add=5, deadline=5, tau=0.2, in_use="noisy"),
         km.Collector(paged_early()),
     ]
-    for it in collectors:
-        wait_for(lambda it=it: any(it.reviewer.latest()))
-    exported = {sample.name for it in collectors for own in it.collect() for sample in own.samples}
+    for collector in collectors:
+        wait_for(lambda collector=collector: any(collector.reviewer.latest()))
+    exported = {
+        sample.name
+        for collector in collectors
+        for own in collector.collect()
+        for sample in own.samples
+    }
     others = "kmstream_daemon_", "kmstream_merge_"
     assert {*map(unscoped, exported)} == {name for name in LISTED if not name.startswith(others)}
 

@@ -126,7 +126,9 @@ def test_from_a_clone_to_live_panels(stack, program, free_port):
     os.chown(data, *map(int, NOBODY.split(":")))
     address = f"127.0.0.1:{free_port()}"
     flags = {"config.file": config, "storage.tsdb.path": data, "web.listen-address": address}
-    stack.run([program("prometheus"), *(f"--{key}={it}" for key, it in flags.items())], NOBODY)
+    stack.run(
+        [program("prometheus"), *(f"--{key}={value}" for key, value in flags.items())], NOBODY
+    )
     server = Prometheus(f"http://{address}")
     wait_for(server.ready)
 

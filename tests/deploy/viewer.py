@@ -18,8 +18,10 @@ def escape(variable, value):
         return variable["allValue"]
     if not variable["multi"] and not variable["includeAll"]:
         return value.replace("\\", "\\" * 2)
-    values = [it.replace("\\", "\\" * 4) for it in ([value] if isinstance(value, str) else value)]
-    values = [re.sub(r"[$^*{}\[\]+?.()|]", r"\\\\\g<0>", it) for it in values]
+    values = [
+        text.replace("\\", "\\" * 4) for text in ([value] if isinstance(value, str) else value)
+    ]
+    values = [re.sub(r"[$^*{}\[\]+?.()|]", r"\\\\\g<0>", text) for text in values]
     return values[0] if len(values) == 1 else f"({'|'.join(values)})"
 
 
@@ -43,7 +45,7 @@ class Viewer:
         texts = []
         for labels, value in self.server.query(re.fullmatch(r"query_result\((.+)\)", query)[1]):
             name = labels.pop("__name__", "")
-            pairs = ",".join(f'{key}="{it}"' for key, it in labels.items())
+            pairs = ",".join(f'{key}="{value}"' for key, value in labels.items())
             texts.append(f"{name}{{{pairs}}} {value} 0")
         return [re.search(variable["regex"].strip("/"), text)[1] for text in texts]
 
@@ -54,7 +56,9 @@ class Viewer:
             query, now = self.fill(target["expr"]), time.time()
             if target["range"]:
                 found = self.server.get("query_range", query=query, start=now - 1, end=now, step=1)
-                latest = [(it["metric"], float(it["values"][-1][1])) for it in found["result"]]
+                latest = [
+                    (series["metric"], float(series["values"][-1][1])) for series in found["result"]
+                ]
             else:
                 latest = self.server.query(query)
             for labels, value in latest:
@@ -68,7 +72,9 @@ class Viewer:
     def table(self, title):
         """The merged queries: a row's labels, in the order of their columns, and its cells."""
         panel, rows = PANELS[title], {}
-        (organize,) = (it["options"] for it in panel["transformations"] if it["id"] == "organize")
+        (organize,) = (
+            change["options"] for change in panel["transformations"] if change["id"] == "organize"
+        )
         names, order = organize["renameByName"], organize["indexByName"]
         keys = sorted(order.keys() - names.keys(), key=order.get)
         for target in panel["targets"]:
@@ -86,5 +92,5 @@ def unit_of(title, name):
     options = {"unit": config["defaults"]["unit"], "displayName": name}
     for override in config["overrides"]:
         if re.search(override["matcher"]["options"].strip("/"), options["displayName"]):
-            options |= {it["id"]: it["value"] for it in override["properties"]}
+            options |= {entry["id"]: entry["value"] for entry in override["properties"]}
     return options["unit"]
