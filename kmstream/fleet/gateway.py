@@ -26,17 +26,17 @@ from kmstream.monitor import Settings, Snapshot
 log = logging.getLogger("kmstream")
 
 
-class _Fleet(NamedTuple):
+class _Total(NamedTuple):
+    """The shards' sum, in the form in which a `Collector` reads a monitor."""
+
     whole: Snapshot
     recent: Snapshot | None
 
     @property
     def settings(self) -> Settings:
-        return (
-            replace(self.whole.settings, window=None)
-            if self.recent is None
-            else self.recent.settings
-        )
+        if self.recent is None:
+            return replace(self.whole.settings, window=None)
+        return self.recent.settings
 
     def snapshot(self, recent: bool = False) -> Snapshot:
         return self.recent if recent and self.recent is not None else self.whole
@@ -46,13 +46,14 @@ class Gateway:
     def __init__(self, shards: Shards, questions: Questions) -> None:
         self._shards, self._questions = shards, questions
         self._fault: str | None = None
-        first = shards.poll()  # a shard may be down at the start, but what is up must fit
+        first = shards.poll()  # A shard may be down at the start, but those that are up must fit.
         first.check()
         if first.up:
             self._scores(Poll(first.up, {}))
 
     def collect(self) -> Iterator[Metric]:
-        poll, scores, fault = self._shards.poll(), [], None
+        poll = self._shards.poll()
+        scores, fault = [], None
         try:
             scores = self._scores(poll)
         except ValueError as error:
@@ -71,18 +72,19 @@ class Gateway:
         yield from scores
 
     def _scores(self, poll: Poll) -> list[Metric]:
-        fleet = _Fleet(*poll.total())
+        fleet = _Total(*poll.total())
         if fleet.whole.recent:
             raise ValueError("these are recent snapshots, and /metrics needs ones for all time")
         return Collector(fleet, **asdict(self._questions)).collect()
 
 
 def serve(shards: Shards, questions: Questions, listen: str, token: str | None) -> None:
-    """Until a signal comes. It shows what the daemons show, so it is guarded as they are."""
+    """Serves until a signal comes. It shows what the daemons show, so it has their guard."""
     host, port = Config(listen=listen).address()
     if token is None and not is_loopback(host):
         raise ValueError(f"{listen} is not loopback, so set KMSTREAM_TOKEN or --token-file")
-    registry, one_at_a_time = CollectorRegistry(auto_describe=False), threading.Lock()
+    one_at_a_time = threading.Lock()
+    registry = CollectorRegistry(auto_describe=False)
     registry.register(Gateway(shards, questions))
 
     def metrics(request: Request) -> Response:

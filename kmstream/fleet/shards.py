@@ -1,4 +1,4 @@
-"""Snapshots from files and daemons, and their sum: of every shard, or of none."""
+"""Reads snapshots from files and daemons. They are summed only if every shard gave one."""
 
 import json
 import time
@@ -17,37 +17,39 @@ MAX_SHARDS = 1024
 _ROUTE = "/v1/snapshot"
 
 
-class Reading(NamedTuple):
+class ShardReply(NamedTuple):
     snapshot: Snapshot
     recent: Snapshot | None
     origin: Hashable | None  # the same for two names of one shard, where that can be told
 
 
-class File:
+class _FileShard:
     def __init__(self, name: str) -> None:
         self.name, self.address = name, Path(name).resolve()
 
-    def read(self) -> Reading:
+    def read(self) -> ShardReply:
         with Path(self.name).open("rb") as file:
             snapshot = _decode(file.read(MAX_BYTES + 1))
-        return Reading(snapshot, None, _contents(snapshot))
+        return ShardReply(snapshot, None, _origin_by_contents(snapshot))
 
 
-class Url:
+class _UrlShard:
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         parts = split_url(url, "http", "https")
         path = parts.path.rstrip("/")
-        path += "" if path.endswith((_ROUTE, ".json")) else _ROUTE
-        self.name, self.address = url, f"{parts.scheme}://{parts.netloc.lower()}{path}"
+        if not path.endswith((_ROUTE, ".json")):
+            path += _ROUTE
+        self.name = url
+        self.address = f"{parts.scheme}://{parts.netloc.lower()}{path}"
         self._endpoint = Endpoint(self.address, authorization(token), timeout, MAX_BYTES)
 
-    def read(self) -> Reading:
+    def read(self) -> ShardReply:
         began = time.monotonic()
         snapshot, instance = self._get("", began)
         recent = None
         if snapshot.settings.window and self.address.endswith(_ROUTE):
             recent = self._get("?recent=true", began)[0]
-        return Reading(snapshot, recent, instance or _contents(snapshot))
+        return ShardReply(snapshot, recent, instance or _origin_by_contents(snapshot))
 
     def _get(self, query: str, began: float) -> tuple[Snapshot, str | None]:
         status, headers, body = self._endpoint.request(query, began=began)
@@ -60,22 +62,22 @@ class Url:
 
 @dataclass(frozen=True)
 class Poll:
-    """By shard's name: what it said, or why it is down."""
+    """What each shard said, or why it is down, by the shard's name."""
 
-    up: dict[str, Reading]
+    up: dict[str, ShardReply]
     down: dict[str, str]
 
     def check(self) -> None:
         """Raises ValueError if the shards that are up do not make one fleet."""
         origins: dict[Hashable, str] = {}
-        readings = list(self.up.items())
-        for name, reading in readings:
-            if reading.origin and (other := origins.setdefault(reading.origin, name)) != name:
+        first = next(iter(self.up), "")
+        for name, reply in self.up.items():
+            if reply.origin and (other := origins.setdefault(reply.origin, name)) != name:
                 raise ValueError(f"{other} and {name} are the same shard, or copies of it")
             try:
-                readings[0][1].snapshot.require_alike(reading.snapshot)
+                self.up[first].snapshot.require_alike(reply.snapshot)
             except ValueError as error:
-                raise ValueError(f"{readings[0][0]} and {name}: {error}") from None
+                raise ValueError(f"{first} and {name}: {error}") from None
 
     def total(self) -> tuple[Snapshot, Snapshot | None]:
         """The fleet's snapshot, and its recent one if every shard gave one."""
@@ -84,9 +86,9 @@ class Poll:
             causes = "; ".join(f"{name}: {cause}" for name, cause in self.down.items())
             count = f"{len(self.down)} of {len(self.down) + len(self.up)}"
             raise ValueError(f"no fleet scores, with {count} shards down. {causes}")
-        recent = [it.recent for it in self.up.values() if it.recent is not None]
+        recent = [reply.recent for reply in self.up.values() if reply.recent is not None]
         return (
-            Snapshot.total([it.snapshot for it in self.up.values()]),
+            Snapshot.total([reply.snapshot for reply in self.up.values()]),
             Snapshot.total(recent) if len(recent) == len(self.up) else None,
         )
 
@@ -97,22 +99,22 @@ class Shards:
             raise ValueError(f"merge takes at most {MAX_SHARDS:,} shards, not {len(names):,}")
         if not 0 < timeout <= 3600:
             raise ValueError("--timeout must be above 0 and at most 3600 seconds")
-        self._shards: dict[Hashable, File | Url] = {}
+        self._shards: dict[Hashable, _FileShard | _UrlShard] = {}
         for name in names:
-            shard = Url(name, token, timeout) if "://" in name else File(name)
+            shard = _UrlShard(name, token, timeout) if "://" in name else _FileShard(name)
             if (other := self._shards.setdefault(shard.address, shard)) is not shard:
                 raise ValueError(f"{other.name} and {name} are the same shard")
 
     def poll(self) -> Poll:
-        found = Poll({}, {})
+        poll = Poll({}, {})
         with ThreadPoolExecutor(len(self._shards)) as pool:
             reads = {shard.name: pool.submit(shard.read) for shard in self._shards.values()}
         for name, read in reads.items():
             try:
-                found.up[name] = read.result()
+                poll.up[name] = read.result()
             except (OSError, ValueError) as error:
-                found.down[name] = getattr(error, "strerror", None) or str(error)
-        return found
+                poll.down[name] = getattr(error, "strerror", None) or str(error)
+        return poll
 
 
 def _decode(data: bytes) -> Snapshot:
@@ -121,7 +123,7 @@ def _decode(data: bytes) -> Snapshot:
     return Snapshot.loads(data.decode(json.detect_encoding(data), "replace"))
 
 
-def _contents(snapshot: Snapshot) -> bytes | None:
+def _origin_by_contents(snapshot: Snapshot) -> bytes | None:
     """Two quiet shards can have the same counts by chance. Two that have alarmed hardly can."""
     alarmed = any(scores.false_alarms or scores.detections for scores in snapshot.values())
     return snapshot.dumps() if alarmed else None

@@ -5,7 +5,7 @@ They share a folder, with a part for each set of detectors and settings:
     PART/NAME.counts   a worker's snapshots, a line each: for all time, and recent
     PART/NAME.alive    locked for as long as that worker lives
     PART/retired       the names of the last workers that died, and the sum of all that did
-    incidents          see `bulletin`
+    incidents          a JSON line for each incident or withdrawal; the last of an id holds
 
 A worker writes its own counts before it adds up anyone's, so no total ever goes back.
 """
@@ -24,23 +24,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from kmstream.export.snapshots import Scored, snapshots_of
-from kmstream.fleet.bulletin import Bulletin
-from kmstream.monitor import Incident, Settings, Snapshot
-from kmstream.monitor.rows import Name
-from kmstream.runs.clock import Place
+import msgspec
 
-with suppress(ImportError):  # Windows has none, and must still be able to import every public name
+from kmstream.checkpoint import replacing
+from kmstream.export.snapshots import Scored, snapshots_of
+from kmstream.monitor import Edit, Incident, Monitor, Settings, Snapshot, tracker_of
+from kmstream.monitor.rows import Name, checked_name
+from kmstream.runs.clock import Place, checked_seconds
+
+with suppress(ImportError):  # Windows lacks it, but must be able to import every public name.
     import fcntl
 
 log = logging.getLogger("kmstream")
 
 SHARE_SECONDS = 1.0
-_COST_FACTOR = 20  # sharing takes at most about a twentieth of a processor
+_COST_FACTOR = 20  # Sharing takes at most about a twentieth of a processor.
 _COUNTED_TWICE = (
     "this monitor had counts before it was shared or forked, and every worker would add them "
     "again; give each worker a monitor that has taken no samples"
 )
+
+_Fault = tuple[float, float | None, str | None]  # an incident's start, end and kind
+_Line = tuple[Name, str, _Fault | None]  # its stream and id, and None for a withdrawal
 
 
 class Workers:
@@ -54,12 +59,14 @@ class Workers:
             raise OSError("Workers needs the file locks of Linux or macOS (fcntl)")
         if _has_counts(empty := source.snapshot()):
             raise ValueError(_COUNTED_TWICE)
-        alike = repr((source.settings, sorted((k, v.fingerprint) for k, v in empty.setups.items())))
-        self._source, self._is_copy = source, False
-        self._folder = Path(folder).absolute() / hashlib.sha256(alike.encode()).hexdigest()[:16]
+        self._source = source
+        self._is_copy = False  # whether a fork has copied counts that the parent also has
+        fingerprints = sorted((name, setup.fingerprint) for name, setup in empty.setups.items())
+        part = hashlib.sha256(repr((source.settings, fingerprints)).encode()).hexdigest()[:16]
+        self._folder = Path(folder).absolute() / part
         self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
-        self._bulletin = Bulletin(source, self._folder.with_name("incidents"))
+        self._incidents = _SharedIncidents(source, self._folder.with_name("incidents"))
         self._alive: IO[bytes] | None = None
         self._start()
         os.register_at_fork(after_in_child=self._forked)
@@ -77,9 +84,11 @@ class Workers:
             self._share()
             with _locked(self._folder / "lock"):
                 retired = self._retire_the_dead()
-                lines = [it.read_bytes().splitlines() for it in self._folder.glob("*.counts")]
-        parts = [] if recent else retired
-        parts += [Snapshot.loads(each[recent]) for each in lines if len(each) > recent]
+                files = [path.read_bytes().splitlines() for path in self._folder.glob("*.counts")]
+        if recent:
+            parts = [Snapshot.loads(lines[1]) for lines in files if len(lines) > 1]
+        else:
+            parts = retired + [Snapshot.loads(lines[0]) for lines in files if lines]
         return Snapshot.total(parts) if parts else self._source.snapshot(recent)
 
     def mark_incident(
@@ -90,33 +99,34 @@ class Workers:
         kind: str | None = None,
         id: str | None = None,
     ) -> str:
-        """As a monitor's, in every worker that has or gets this stream. It needs the time clock."""
-        return self._bulletin.post(Incident(stream, start, end, kind, id))
+        """Marks it in every worker that has or gets this stream. This needs the time clock."""
+        return self._incidents.mark(Incident(stream, start, end, kind, id))
 
     def withdraw_incident(self, stream: Name, id: str) -> None:
         with self._lock:
-            self._bulletin.withdraw(stream, id)
+            self._incidents.withdraw(stream, id)
 
     def close(self) -> None:
         """Shares the last counts, and leaves. A process that exits normally does so by itself."""
         with self._lock:
             self._share()
             self._closed.set()
-            self._let_go()
+            self._unlock_alive()
 
     def _start(self) -> None:
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._own, self._written = self._folder / f"{secrets.token_hex(8)}.counts", b""
+        self._counts_file = self._folder / f"{secrets.token_hex(8)}.counts"
+        self._written = b""
         threading.Thread(target=self._run, name="kmstream workers", daemon=True).start()
 
     def _forked(self) -> None:
         if not self._closed.is_set():
-            self._is_copy = self._is_copy or bool(self._written)
-            self._is_copy = self._is_copy or _has_counts(self._source.snapshot())
-            self._let_go()
+            if self._is_copy or self._written or _has_counts(self._source.snapshot()):
+                self._is_copy = True
+            self._unlock_alive()
             self._start()
 
-    def _let_go(self) -> None:
+    def _unlock_alive(self) -> None:
         if self._alive:
             self._alive.close()
         self._alive = None
@@ -130,38 +140,101 @@ class Workers:
                     self._share()
             except OSError as error:
                 log.error("this worker's counts cannot be shared: %s", error)
-            cost = min(time.thread_time() - began, 0.5)  # the first may have compiled
+            cost = min(time.thread_time() - began, 0.5)  # The first round may have compiled.
 
     def _share(self) -> None:
         if self._is_copy or self._closed.is_set():
             return
-        self._bulletin.apply_news()
+        self._incidents.apply_news()
         whole, recent = snapshots_of(self._source)
-        data = b"\n".join(it.dumps() for it in (whole, recent) if it is not None)
+        data = b"\n".join(part.dumps() for part in (whole, recent) if part is not None)
         if _has_counts(whole) and data != self._written:
             if not self._alive:
-                self._alive = self._own.with_suffix(".alive").open("wb")
+                self._alive = self._counts_file.with_suffix(".alive").open("wb")
                 fcntl.flock(self._alive, fcntl.LOCK_EX)
-            _replace(self._own, data)
+            _replace(self._counts_file, data)
             self._written = data
 
     def _retire_the_dead(self) -> list[Snapshot]:
-        """Their sum, if there are any. The names tell which files a crash here has left behind."""
+        """Adds the workers that have died to the retired ones, and returns the sum, if any.
+
+        Their names are stored with the sum. If this process crashes before it has removed their
+        files, the next one removes them, and does not add them again.
+        """
         path = self._folder / "retired"
         names, *sums = path.read_bytes().splitlines() if path.exists() else [b""]
         retired = list(map(Snapshot.loads, sums))
         self._remove(names.decode().split())
-        if dead := [it for it in self._folder.glob("*.counts") if not _is_alive(it)]:
-            last = [Snapshot.loads(it.read_bytes().splitlines()[0]) for it in dead]
+        if dead := [file for file in self._folder.glob("*.counts") if not _is_alive(file)]:
+            last = [Snapshot.loads(file.read_bytes().splitlines()[0]) for file in dead]
             retired = [Snapshot.total([*retired, *map(_ended, last)])]
-            _replace(path, " ".join(it.stem for it in dead).encode() + b"\n" + retired[0].dumps())
-            self._remove([it.stem for it in dead])
+            stems = [file.stem for file in dead]
+            _replace(path, " ".join(stems).encode() + b"\n" + retired[0].dumps())
+            self._remove(stems)
         return retired
 
     def _remove(self, names: list[str]) -> None:
         for name in names:
             for file in self._folder.glob(f"{name}.*"):
                 file.unlink()
+
+
+class _SharedIncidents:
+    """Passes incidents to all workers through a file, since a request reaches only one of them."""
+
+    def __init__(self, source: Scored, path: Path) -> None:
+        self._monitor = source if isinstance(source, Monitor) and source.settings.timed else None
+        self._path = path
+        self._read = 0  # bytes of the file
+        self._waiting: dict[tuple[Name, str], _Fault | None] = {}  # until the stream comes here
+        self._known: set[tuple[Name, str]] = set()
+        path.touch(0o600)
+
+    def mark(self, incident: Incident) -> str:
+        if self._monitor is None:
+            raise ValueError('workers share incidents only with a Monitor that has clock="time"')
+        stream, start, end, kind, id_ = incident
+        tracker_of(self._monitor).check(Edit("incident", stream, start, kind, end, id=id_))
+        start = checked_seconds(start)
+        end = None if end is None else checked_seconds(end)
+        id_ = id_ or f"{start:.6f}"
+        self._append((checked_name(stream), id_, (start, end, kind)))
+        return id_
+
+    def withdraw(self, stream: Name, id_: str) -> None:
+        self.apply_news()
+        if (stream, id_) not in self._known:
+            raise ValueError(f"the stream {stream!r} has no incident {id_!r}")
+        self._append((checked_name(stream), id_, None))
+
+    def apply_news(self) -> None:
+        """Reads the file's new lines, and applies those whose streams this worker has seen."""
+        if (monitor := self._monitor) is None:
+            return
+        with self._path.open("rb") as file:
+            file.seek(self._read)
+            whole_lines = file.read().rpartition(b"\n")[0]
+        self._read += len(whole_lines)
+        for line in filter(None, whole_lines.splitlines()):
+            with suppress(msgspec.DecodeError):  # A full disk cut it short; its sender was told.
+                stream, id_, fault = msgspec.json.decode(line, type=_Line)
+                self._waiting[stream, id_] = fault
+                if fault:
+                    self._known.add((stream, id_))
+                else:
+                    self._known.discard((stream, id_))
+        tracker = tracker_of(monitor)
+        for stream, id_ in [key for key in self._waiting if tracker.serials(key[0])]:
+            with suppress(ValueError):  # The incident is from before this worker's time.
+                if fault := self._waiting.pop((stream, id_)):
+                    monitor.mark_incident(stream, *fault, id_)
+                else:
+                    monitor.withdraw_incident(stream, id_)
+
+    def _append(self, line: _Line) -> None:
+        with self._path.open("ab") as file:
+            # The first newline ends any line that was cut short.
+            file.write(b"\n%b\n" % msgspec.json.encode(line))
 
 
 def _has_counts(snapshot: Snapshot) -> bool:
@@ -189,12 +262,9 @@ def _locked(path: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # a child that was forked meanwhile has the file too
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if a fork has copied the file.
 
 
 def _replace(path: Path, data: bytes) -> None:
-    with path.with_suffix(".draft").open("wb") as draft:
-        draft.write(data)
-        draft.flush()
-        os.fsync(draft)
-    Path(draft.name).replace(path)
+    with replacing(path) as draft:
+        Path(draft).write_bytes(data)

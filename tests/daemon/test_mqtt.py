@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from kmstream.daemon.sources.receipts import Receipts
+from kmstream.daemon.sources.mqtt import Receipts
 from tests.servers import running, wait_for
 
 paho = pytest.importorskip("paho.mqtt.client")

@@ -11,7 +11,8 @@ __all__ = ["Source", "configured"]
 
 
 def configured(config: Config, writer: Writer) -> list[Source]:
-    sources, readers = [], list(devices.readers(config).values())
+    sources = []
+    readers = list(devices.readers(config).values())
     for name in ("mqtt", "kafka", "prometheus"):
         if settings := getattr(config, name):
             try:
@@ -19,9 +20,9 @@ def configured(config: Config, writer: Writer) -> list[Source]:
             except ModuleNotFoundError as error:
                 raise ValueError(f"{name}: {error}; install kmstream[{name}]") from error
             try:
-                kind = getattr(module, f"{name.title()}Source")
-                sources.append(source := kind(settings, config.limits, writer))
-                source.devices = readers
+                source = getattr(module, f"{name.title()}Source")(settings, config.limits, writer)
             except (ValueError, OSError) as error:
                 raise ValueError(f"{name}: {error}") from error
+            source.devices = readers
+            sources.append(source)
     return sources

@@ -1,4 +1,8 @@
-"""What all sources share: a thread that reconnects, and the way from messages into the journal."""
+"""What all sources share: a thread that reconnects, and the way from messages into the journal.
+
+A source keeps its place in its input as *marks*: named integers, such as a Kafka offset. They go
+into the journal in one entry with the events, so a restart neither loses nor repeats anything.
+"""
 
 import logging
 import threading
@@ -14,11 +18,13 @@ from kmstream.daemon.intake.devices import DeviceReader
 from kmstream.daemon.intake.events import Events, decode_message
 from kmstream.daemon.intake.refusal import Refusal
 from kmstream.daemon.store.writer import Writer
+from kmstream.monitor import tracker_of
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 30.0
-_LOGS_A_MINUTE, _TOPICS_LOGGED = 20, 1000
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 30.0  # seconds before connecting again
+_LOGS_A_MINUTE = 20  # of each kind
+_TOPICS_LOGGED = 1000
 
 
 class Gaps(NamedTuple):
@@ -36,17 +42,18 @@ class Source(ABC):
         self.connected = False
         self.stopping = threading.Event()
         self.limits, self.writer = limits, writer
-        self._lag: tuple[float, float] | None = None  # and when it was noted
+        self._lag: tuple[float, float] | None = None  # the lag, and when it was noted
         stored = self.marks()
         self.gaps = Gaps(*(stored.get(key, 0) for key in Gaps._fields))
-        self._minute, self._logged = 0, Counter[str]()
+        self._minute = 0
+        self._logged = Counter[str]()  # lines in that minute, by kind
         self.devices: list[DeviceReader] = []
         self._ignored: set[str] = set()
         self._thread = threading.Thread(target=self._run, name=self.name, daemon=True)
 
     @abstractmethod
     def read(self) -> None:
-        """Connect, and deliver until `stopping` is set. After an exception it is called again."""
+        """Connects, and delivers until `stopping` is set. After an exception it is called again."""
 
     def start(self) -> None:
         self._thread.start()
@@ -57,19 +64,19 @@ class Source(ABC):
 
     def marks(self) -> dict[str, int]:
         """What this source has stored with its events, oldest first."""
-        return dict(self.writer.folder.state.marks.get(self.name, {}))
+        return self.writer.marks(self.name)
 
     def parse(
         self, payload: bytes, topic: str, stream: str, field: str | None, time: float | None = None
     ) -> Events:
-        """A message's events; or none, if it is bad, which is counted and logged."""
+        """A message's events. A bad message is counted and logged, and gives none."""
         try:
             if len(payload) > self.limits.body_bytes:
                 most = self.limits.body_bytes
                 raise Refusal("too_large", f"it is over {most:,} bytes (limits.body_bytes)")
-            if not (devices := [it for it in self.devices if it.reads(topic)]):
+            if not (devices := [device for device in self.devices if device.reads(topic)]):
                 return decode_message(payload, stream, time, field)
-            latest = self.writer.folder.state.monitor.position
+            latest = tracker_of(self.writer.monitor).position
             events = [
                 event
                 for device in devices
@@ -90,7 +97,7 @@ class Source(ABC):
             self.warn(f"ignoring the messages on {topic} that have none of their device's values")
 
     def deliver(self, messages: list[Events], marks: Mapping[str, int | None]) -> None:
-        """Returns once these are durable, and waits out a full disk."""
+        """Returns once the events and marks are durable. While the disk is full, it waits."""
         delivery = Delivery.of_messages(self.name, list(filter(None, messages)), self.writer.timed)
         delivery.marks = {**marks, **self.gaps._asdict()}
         while True:
@@ -108,7 +115,7 @@ class Source(ABC):
         self.warn(f"skipped a message: {refusal}")
 
     def warn(self, message: str, kind: str = "warning") -> None:
-        """A broken device must not fill the disk with logs, nor forge lines in them."""
+        """Rations and escapes, so that a broken device cannot fill the log or forge lines in it."""
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._logged = minute, Counter()
         self._logged[kind] += 1
@@ -117,17 +124,18 @@ class Source(ABC):
             log.warning("%s: %s%s", self.name, repr(message)[1:-1], more)
 
     def note_gap(self, cause: str, lost: int = 0) -> None:
-        """It becomes durable with the next delivery."""
+        """Records that input is missing. The count becomes durable with the next delivery."""
         self.warn(f"a gap: {cause}", "gap")
         self.gaps = Gaps(self.gaps.gaps + 1, self.gaps.lost + lost, int(time.time()))
 
     def note_lag(self, seconds: float) -> None:
+        """While the source cannot be read, a lag is taken only if it is more than the last."""
         if self.connected or self._lag is None or seconds > self._lag[0]:
             self._lag = seconds, time.monotonic()
 
     @property
     def lag(self) -> float | None:
-        """It grows while the source cannot be read."""
+        """Seconds behind the source. The lag grows with the clock while it cannot be read."""
         if self._lag is None:
             return None
         seconds, noted = self._lag
