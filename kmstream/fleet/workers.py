@@ -175,7 +175,7 @@ class Workers:
 
     def _remove(self, names: list[str]) -> None:
         for name in names:
-            for file in self._folder.glob(f"{name}.*"):
+            for file in self._folder.glob(f"*{name}.*"):  # A draft's name starts with a dot.
                 file.unlink()
 
 

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 if find_spec("pyspark") is None:
     raise ModuleNotFoundError("kmstream.spark needs PySpark: pip install 'kmstream[spark]'")
 
-from kmstream.spark.batch import evaluate
-from kmstream.spark.live import Live, watch
+from kmstream.spark.job import Live, evaluate, watch
 
 __all__ = ["Live", "evaluate", "watch"]

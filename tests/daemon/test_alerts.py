@@ -59,8 +59,8 @@ def history(program, free_port, tmp_path_factory):
 
 
 def alarms_of(client, pump):
-    found = client.daemon.monitor.trace("PumpHot", f'{{pump="{pump}"}}').alarms
-    return list(zip(found.at.tolist(), found.cleared.tolist(), strict=True))
+    alarms = client.daemon.monitor.trace("PumpHot", f'{{pump="{pump}"}}').alarms
+    return list(zip(alarms.at.tolist(), alarms.cleared.tolist(), strict=True))
 
 
 def notification(status, start, end, **labels):
@@ -84,7 +84,7 @@ def test_each_page_counts_once_and_quiet_series_are_watched(history, example, ca
         caught_up(client)
     with example(url, **keys) as client:
         caught_up(client)
-        found = {pump: alarms_of(client, pump) for pump in "abcd"}
+        alarms = {pump: alarms_of(client, pump) for pump in "abcd"}
         snapshot = client.snapshot()
         assert not any(
             key.startswith("alarm")
@@ -94,10 +94,13 @@ def test_each_page_counts_once_and_quiet_series_are_watched(history, example, ca
     def at(step, seconds=2):
         return first + 15 * step + seconds
 
-    assert found["a"] == [(at(start), at(last + 1)) for start, last in PAGES]
-    assert (found["b"], found["c"]) == ([], [(at(100, 0), at(200))])
-    assert found["d"] == [(at(500, 0), at(510))]
-    scores, stood = snapshot["PumpHot"], sum(b - a for it in found.values() for a, b in it)
+    assert alarms["a"] == [(at(start), at(last + 1)) for start, last in PAGES]
+    assert (alarms["b"], alarms["c"]) == ([], [(at(100, 0), at(200))])
+    assert alarms["d"] == [(at(500, 0), at(510))]
+    scores, stood = (
+        snapshot["PumpHot"],
+        sum(cleared - raised for pairs in alarms.values() for raised, cleared in pairs),
+    )
     watched = 15 * (4 * (STEPS - 1) - 100 - 101)
     assert (scores.false_alarms, snapshot.watched) == (21, pytest.approx(watched))
     assert scores.time_in_alarm == pytest.approx(stood / watched, rel=0.02)
@@ -124,7 +127,7 @@ def test_notifications_may_come_late_twice_and_out_of_order(history, example):
         keys = {"alerts": "webhook", "step": "15s", "delay": time.time() - first - until}
         with example(url, **keys) as client:
             caught_up(client)
-            statuses = [client.post("/v1/alertmanager", json=it).status_code for it in bodies]
+            statuses = [client.post("/v1/alertmanager", json=body).status_code for body in bodies]
             return statuses, alarms_of(client, "b")
 
     early = notice("resolved", 7000, 7060), notice("firing", 7000), notice("firing", 7000)
@@ -152,11 +155,11 @@ def test_alerts_at_once_are_an_alarm_each_until_the_last_ends(history, example, 
     run(20)
     run(3000 if late else 1000, "firing", "firing", "resolved")
     run(4000, "firing", "resolved")
-    found, false_alarms = run(5000)
+    alarms, false_alarms = run(5000)
     assert false_alarms == 1  # the time under a standing alarm is not clean
     starts = [first + start for start, _ in alerts.values()]
-    assert [raised for raised, _ in found] == pytest.approx(starts, abs=0.003)
-    assert found[-1][1] == first + 2300
+    assert [raised for raised, _ in alarms] == pytest.approx(starts, abs=0.003)
+    assert alarms[-1][1] == first + 2300
 
 
 def test_alerts_that_fire_before_their_series_starts_are_an_alarm_each(history, example):
@@ -168,8 +171,8 @@ def test_alerts_that_fire_before_their_series_starts_are_an_alarm_each(history, 
             for fan in "xy" if until == 1400 else "":
                 body = notification("firing", first + 1390, first, pump="c", fan=fan)
                 client.post("/v1/alertmanager", json=body).raise_for_status()
-            found = [at - first for at, _ in alarms_of(client, "c")] if until > 1500 else []
-    assert found == pytest.approx([1500, 1500], abs=0.002)
+            alarms = [at - first for at, _ in alarms_of(client, "c")] if until > 1500 else []
+    assert alarms == pytest.approx([1500, 1500], abs=0.002)
 
 
 def test_what_may_pass_later_gets_a_status_that_alertmanager_retries(history, example, monkeypatch):
@@ -233,13 +236,13 @@ def test_the_example_scores_alerts_as_they_fire(
         both = polling, notified
 
         def standing(pump):
-            return [sum(map(math.isnan, dict(alarms_of(it, pump)).values())) for it in both]
+            return [sum(map(math.isnan, dict(alarms_of(client, pump)).values())) for client in both]
 
         def turn(pump, hot):
             heat[pump] = 70 if hot else 60
             wait_for(lambda: standing(pump) == [hot, hot])
 
-        wait_for(lambda: all(it.snapshot().streams == 3 for it in both))
+        wait_for(lambda: all(client.snapshot().streams == 3 for client in both))
         began = time.time()
         heat["b"] = 70
         turn("a", True)

@@ -153,7 +153,9 @@ def test_secret_options_come_from_files(cluster, serving, tmp_path, monkeypatch)
     from kmstream.daemon.sources import kafka as source
 
     given = []
-    monkeypatch.setattr(source, "Consumer", lambda it: given.append(it) or kafka.Consumer(it))
+    monkeypatch.setattr(
+        source, "Consumer", lambda options: given.append(options) or kafka.Consumer(options)
+    )
     (tmp_path / "secret").write_text("hunter2\n")
     names = "ssl.key.password", "sasl.oauthbearer.client.secret"
     files = {f"kafka__secret_files__{name}": str(tmp_path / "secret") for name in names}

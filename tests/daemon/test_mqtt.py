@@ -227,9 +227,9 @@ def test_an_absence_at_qos_0_is_a_gap(broker, serving, caplog, line, cause):
     ],
 )
 def test_ids_show_a_loss_only_if_the_broker_numbers_in_order(connections, lost):
-    marks, found = {}, []
+    marks, counts = {}, []
     for ids in connections:
-        receipts = Receipts(marks, True, lambda _, count: found.append(count))
-        assert not any(receipts.is_repeat(each, "a", b"0", False) for each in ids)
+        receipts = Receipts(marks, True, lambda _, count: counts.append(count))
+        assert not any(receipts.is_repeat(packet_id, "a", b"0", False) for packet_id in ids)
         marks = marks | receipts.marks()
-    assert found == lost
+    assert counts == lost

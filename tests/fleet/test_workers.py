@@ -38,14 +38,14 @@ def in_a_child(function):
 
 
 def test_each_worker_gives_the_sum_of_all(worker):
-    (first, ours), (second, theirs) = worker(window=100), worker(window=100)
-    assert ours.snapshot() == first.snapshot()
+    (first, workers_1), (second, workers_2) = worker(window=100), worker(window=100)
+    assert workers_1.snapshot() == first.snapshot()
     first.update_many("a", [0, 4, 0])
     second.update_many("b", [0, 0, 0, 5, 0])
-    wait_for(lambda: ours.snapshot().samples == 8)
+    wait_for(lambda: workers_1.snapshot().samples == 8)
     for recent in False, True:
         total = first.snapshot(recent) + second.snapshot(recent)
-        assert ours.snapshot(recent) == theirs.snapshot(recent) == total
+        assert workers_1.snapshot(recent) == workers_2.snapshot(recent) == total
     assert worker(threshold=4, window=100)[1].snapshot().samples == 0
 
 
@@ -62,7 +62,7 @@ def test_the_dead_keep_their_counts_and_leave_no_files(worker, tmp_path):
         total = workers.snapshot()
         assert (total.samples, total.streams, total.ended) == (3 * lives, 0, lives)
     assert (total["high"].false_alarms, workers.snapshot(True)["high"].false_alarms) == (3, 0)
-    assert sorted(it.name for it in tmp_path.glob("*/*")) == ["lock", "retired"]
+    assert sorted(path.name for path in tmp_path.glob("*/*")) == ["lock", "retired"]
 
 
 def test_a_crash_while_retiring_counts_nothing_twice(worker, monkeypatch):
@@ -92,7 +92,7 @@ def test_counts_from_before_a_fork_are_not_multiplied(worker, tmp_path):
 
 def test_incidents_reach_every_worker_that_gets_the_stream(worker):
     everyone = [worker(clock="time", max_gap=60) for _ in range(3)]
-    (first, ours), (second, _), (_, idle) = everyone
+    (first, workers_1), (second, _), (_, idle) = everyone
 
     def counts():
         total = [workers.snapshot() for _, workers in everyone][-1]
@@ -103,12 +103,12 @@ def test_incidents_reach_every_worker_that_gets_the_stream(worker):
     assert counts() == (0, 1, 0)
     second.update_many("a", [0, 4, 0], [11, 21, 31])
     assert counts() == (0, 2, 0)
-    ours.withdraw_incident("a", id_)
+    workers_1.withdraw_incident("a", id_)
     assert counts() == (2, 0, 0)
     with pytest.raises(ValueError, match="has no incident"):
-        ours.withdraw_incident("a", id_)
+        workers_1.withdraw_incident("a", id_)
     with pytest.raises(ValueError, match="must follow its start"):
-        ours.mark_incident("a", 25, 15)
+        workers_1.mark_incident("a", 25, 15)
 
 
 def test_a_wrapped_detector_can_be_shared(tmp_path):

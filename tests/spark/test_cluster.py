@@ -76,14 +76,14 @@ def test_a_scenario_has_the_scores_that_it_has_by_every_road(spark, seed):
 def test_history_gives_the_counts_of_one_process(spark):
     detectors = DETECTORS | km.sweep(km.detectors.CUSUM(mean=0, std=1), threshold=[2, 4])
     rows, labels, monitor = fleet(0, streams=60, detectors=detectors)
-    found = evaluate(
+    snapshot = evaluate(
         spark.createDataFrame(shuffled(rows), "stream string, at int, value float"),
         detectors,
         labels=spark.createDataFrame(shuffled(labels), "stream string, at long, label string"),
         shards=70,
     )
-    assert found == monitor.snapshot()
-    assert all(scores.false_alarms and scores.detections for scores in found.values())
+    assert snapshot == monitor.snapshot()
+    assert all(scores.false_alarms and scores.detections for scores in snapshot.values())
 
 
 def test_all_shards_share_the_fleets_clock_whatever_the_type_of_time(spark):
@@ -98,7 +98,7 @@ def test_all_shards_share_the_fleets_clock_whatever_the_type_of_time(spark):
     zoned = [
         (row["stream"], datetime.fromtimestamp(row["at"], UTC), row["label"]) for row in labels
     ]
-    found = evaluate(
+    snapshot = evaluate(
         spark.createDataFrame(naive, "Stream string, time timestamp_ntz, value double"),
         DETECTORS,
         labels=spark.createDataFrame(zoned, "stream string, at timestamp, label string"),
@@ -108,8 +108,8 @@ def test_all_shards_share_the_fleets_clock_whatever_the_type_of_time(spark):
         max_gap=5,
         **rules,
     )
-    assert found == monitor.snapshot(recent=True)
-    assert found["a"].false_alarms
+    assert snapshot == monitor.snapshot(recent=True)
+    assert snapshot["a"].false_alarms
 
 
 def test_dates_and_vectors(spark):

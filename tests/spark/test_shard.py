@@ -11,9 +11,8 @@ from tests.spark.fleets import DETECTORS, LEVELS, fleet, shuffled
 
 pytest.importorskip("pyspark")
 
-from kmstream.spark.job import Job
-from kmstream.spark.live import check_layout, layout_of
-from kmstream.spark.rows import UNREADABLE
+from kmstream.spark.frames import UNREADABLE
+from kmstream.spark.job import Job, check_layout, layout_of
 from kmstream.spark.shard import Shard
 
 COLUMNS = {"stream": pa.string(), "at": pa.int64(), "value": pa.float64(), "sequence": pa.int64()}
@@ -106,7 +105,9 @@ def test_a_detector_that_is_put_back_has_its_counts_again():
 
 def test_a_layout_of_format_1_had_no_lead_or_skip():
     layout = layout_of(Job(DETECTORS, 1, {}), "string")
-    stored = json.dumps({name: it for name, it in layout.items() if name not in ("lead", "skip")})
+    stored = json.dumps(
+        {name: value for name, value in layout.items() if name not in ("lead", "skip")}
+    )
     check_layout(stored, layout)
     for name in "lead", "skip":
         with pytest.raises(ValueError, match=f"{name} was 0 and is now 5"):
@@ -128,9 +129,9 @@ def test_repeats_and_stragglers_are_dropped_and_counted():
 
 def test_equal_times_are_all_kept_in_an_order_that_shuffling_does_not_change():
     rows = [{"stream": "s", "at": 1 + i // 4, "value": float(i % 4)} for i in range(40)]
-    found = [run(shuffled(rows, seed), **TIMED).snapshots[0] for seed in range(3)]
-    assert found[0] == found[1] == found[2]
-    assert (found[0].samples, found[0].dropped) == (40, 0)
+    snapshots = [run(shuffled(rows, seed), **TIMED).snapshots[0] for seed in range(3)]
+    assert snapshots[0] == snapshots[1] == snapshots[2]
+    assert (snapshots[0].samples, snapshots[0].dropped) == (40, 0)
 
 
 def test_sequence_picks_the_first_of_two_samples_at_one_index():
@@ -159,8 +160,8 @@ def test_a_row_can_be_a_sample_and_a_label():
 @pytest.mark.parametrize("rules", [{}, TIMED])
 def test_a_straggler_does_not_start_an_ended_stream_anew(rules):
     rows = samples([0, 0, 0], start=1)
-    found = run([rows[0], rows[2], label("end")], rows, **rules).snapshots[0]
-    assert (found.streams, found.ended, found.dropped) == (0, 1, 3)
+    snapshot = run([rows[0], rows[2], label("end")], rows, **rules).snapshots[0]
+    assert (snapshot.streams, snapshot.ended, snapshot.dropped) == (0, 1, 3)
 
 
 def test_an_end_after_the_last_sample_waits_for_max_gap_on_the_fleets_clock():
