@@ -182,7 +182,7 @@ def test_bad_rows_are_counted_and_the_rest_are_applied():
         "raises its own alarms": label("raise", 10, detector="a"),
         "its end came after": label("end", 4),
     }
-    first = samples([1] * 10)
+    first = samples([3] * 10)  # Both alarm: a label is too old only once all have forgotten.
     report = run(first, [*bad.values(), *good, label("withdraw", 1)], history=3)
     assert report.snapshots == run(first, good, history=3).snapshots
     assert report.refused == len(bad) + 1
