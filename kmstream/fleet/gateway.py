@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from kmstream.daemon.config import Config
-from kmstream.daemon.health import Traffic
+from kmstream.daemon.store.writer import Traffic
 from kmstream.daemon.web.guard import Guard, is_loopback
 from kmstream.daemon.web.server import bind, server_for
 from kmstream.export.prometheus import Collector

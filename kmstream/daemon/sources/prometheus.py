@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from kmstream.daemon.config import Limits, Prometheus
 from kmstream.daemon.intake.delivery import Delivery
-from kmstream.daemon.intake.events import MAX_NAME, Event, Events, Sample
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.daemon.intake.events import MAX_NAME, Event, Events, Refusal, Sample
 from kmstream.daemon.sources.alerts import (
     AlarmMarks,
     Alert,

@@ -15,8 +15,7 @@ from typing import ClassVar, NamedTuple
 from kmstream.daemon.config import Limits
 from kmstream.daemon.intake.delivery import Delivery
 from kmstream.daemon.intake.devices import DeviceReader
-from kmstream.daemon.intake.events import Events, decode_message
-from kmstream.daemon.intake.refusal import Refusal
+from kmstream.daemon.intake.events import Events, Refusal, decode_message
 from kmstream.daemon.store.writer import Writer
 from kmstream.monitor import tracker_of
 
