@@ -117,6 +117,22 @@ def test_keyless_records_are_merged_by_time(cluster, serving, queue_bytes):
     assert (snapshot.samples, snapshot.dropped) == (40_000, 0)
 
 
+def test_a_fetch_that_ends_in_a_wrong_time_lets_no_partition_run_ahead():
+    from kmstream.daemon.sources.kafka import _merge, _Partition, _Record
+
+    partitions = [_Partition("plant", number, 0, 0, 0) for number in range(2)]
+
+    def merged_after(*fetches):
+        for partition, times in zip(partitions, fetches, strict=True):
+            partition.waiting.extend(_Record(time, 0, 1, 0, 0, ()) for time in times)
+        return [record.time for record in _merge(partitions, now=9, most=100)]
+
+    first = merged_after([1, 9e9], [2, 5, 6])
+    for partition in partitions:
+        partition.at_end = True
+    assert first + merged_after([3, 4], []) == [1, 2, 9e9, 3, 4, 5, 6]
+
+
 def test_unauthorised_fetches_are_not_a_connection(cluster, serving, caplog):
     from tests.daemon.kafka_mock import FETCH
 

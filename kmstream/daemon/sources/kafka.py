@@ -212,7 +212,8 @@ class KafkaSource(Source):
         """Stops fetching a partition that has run far ahead of the others."""
         share = 4 * self.limits.queue_bytes / len(self._partitions)
         for partition in self._partitions.values():
-            full = partition.size > (share / 2 if partition.paused else share)
+            most = share / 2 if partition.paused else share
+            full = partition.size > most and len(partition.waiting) > 1  # `_merge` waits for two.
             if full != partition.paused:
                 switch = consumer.pause if full else consumer.resume
                 switch([TopicPartition(partition.topic, partition.number)])
@@ -226,7 +227,9 @@ def _merge(partitions: Collection[_Partition], now: float, most: int) -> list[_R
     holds the others back until it has been read. One that is at its end holds them only for a
     moment, in which whatever was written before them arrives.
     """
-    if not all(partition.waiting or partition.at_end for partition in partitions):
+    # `_next_time` needs two records to see through a wrong time, unless there is nothing to merge.
+    needed = min(2, len(partitions))
+    if any(len(partition.waiting) < needed and not partition.at_end for partition in partitions):
         return []
     heads = [
         (_next_time(partition.waiting), index, partition)
@@ -246,12 +249,12 @@ def _merge(partitions: Collection[_Partition], now: float, most: int) -> list[_R
         merged.append(record := waiting.popleft())
         partition.size -= record.size
         partition.checksum = record.checksum
+        if len(waiting) < needed and not partition.at_end:
+            break
         if waiting:
             heapq.heapreplace(heads, (_next_time(waiting), index, partition))
-        elif partition.at_end:
-            heapq.heappop(heads)
         else:
-            break
+            heapq.heappop(heads)
     return merged
 
 
