@@ -14,12 +14,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from kmstream.advice.standings import Questions
 from kmstream.daemon.config import Config
 from kmstream.daemon.store.writer import Traffic
 from kmstream.daemon.web.guard import Guard, is_loopback
 from kmstream.daemon.web.server import bind, server_for
 from kmstream.export.prometheus import Collector
-from kmstream.export.questions import Questions
 from kmstream.fleet.shards import Poll, Shards
 from kmstream.monitor import Settings, Snapshot
 

@@ -27,7 +27,7 @@ from typing import IO
 import msgspec
 
 from kmstream.checkpoint import replacing
-from kmstream.export.snapshots import Scored, snapshots_of
+from kmstream.export.results import Scored, snapshots_of
 from kmstream.monitor import Edit, Incident, Monitor, Settings, Snapshot, tracker_of
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.runs.clock import Place, checked_seconds
