@@ -1,30 +1,20 @@
 """Change detectors, and the means to run anyone's on many streams."""
 
-from kmstream.detectors.builtin.cusum import CUSUM
-from kmstream.detectors.builtin.ewma import EWMA
-from kmstream.detectors.builtin.limit import Limit
+from kmstream import pickles
+from kmstream.detectors.builtin.chart import CUSUM, EWMA, PageHinkley, ShiryaevRoberts
+from kmstream.detectors.builtin.limit import Limit, NOfM, Stuck
 from kmstream.detectors.builtin.npfocus import NPFocus
-from kmstream.detectors.builtin.page_hinkley import PageHinkley
-from kmstream.detectors.builtin.shiryaev_roberts import ShiryaevRoberts
 from kmstream.detectors.builtin.window import Window
 from kmstream.detectors.checks import check_detector
-from kmstream.detectors.defaults import default_sweep
 from kmstream.detectors.identity import fingerprint, same_detector
-from kmstream.detectors.objects.external import External
-from kmstream.detectors.objects.restarting import Restarting
-from kmstream.detectors.objects.threshold import Threshold
-from kmstream.detectors.objects.warnings import WarningLevel
 from kmstream.detectors.specs import parse_spec, parse_specs, spec_of
-from kmstream.detectors.steps.column import Column
 from kmstream.detectors.steps.cycle import Cycle
-from kmstream.detectors.steps.distances import SPE, T2, MaxZ
-from kmstream.detectors.steps.lags import Lags
-from kmstream.detectors.steps.rate import Rate
-from kmstream.detectors.steps.rules import NOfM, Stuck
-from kmstream.detectors.steps.score import Score
-from kmstream.detectors.steps.smooth import Smooth
-from kmstream.detectors.steps.whiten import Standardise, Whiten
-from kmstream.detectors.sweeps import sweep
+from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Standardise, Whiten
+from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
+from kmstream.detectors.sweeps import default_sweep, sweep
+from kmstream.detectors.wrappers import External, Restarting, Threshold, WarningLevel
+
+pickles.alias_moved_modules(__name__)
 
 __all__ = [
     "CUSUM",

@@ -58,16 +58,17 @@ class _Trial:
     """One stream, handled as a monitor handles any Python detector."""
 
     def __init__(self, template: Template) -> None:
-        from kmstream.detectors.objects.bank import ObjectBank  # numba is slow to import
+        from kmstream.detectors.engine.objects import ObjectBank  # numba is slow to import
 
         self.bank = ObjectBank(0, template, False, Clock(), {})
         self.bank.open(_ROW, 1)
 
     def alarms(self, samples: list[object]) -> list[int]:
-        return [i for i, x in enumerate(samples) if self._alarms_at(x)]
-
-    def _alarms_at(self, x: object) -> bool:
-        return any(is_alarm(signal) for _, signal in self.bank.update(0, x, None))
+        return [
+            index
+            for index, x in enumerate(samples)
+            if any(is_alarm(signal) for _, signal in self.bank.update(0, x, None))
+        ]
 
     def pickled(self) -> bytes:
         return pickles.dumps(self.bank.saved(0)) or b""
@@ -81,10 +82,9 @@ def _consistency(template: Template, samples: list[object]) -> Iterator[str]:
         yield "two fresh copies disagree: they share state, or are random without a seed"
         return
     banks = Banks([template], first_only=False)
-    banks.open(np.arange(1))
-    index, _, signal = banks.update_many(
-        np.zeros(len(samples), np.int64), samples, np.arange(len(samples))
-    )
+    banks.open(_ROW)
+    rows, ticks = np.zeros(len(samples), np.int64), np.arange(len(samples))
+    index, _, signal = banks.update_many(rows, samples, ticks)
     if index[is_alarm(signal)].tolist() != expected:
         yield "its alarms differ in bulk"
     before, after, cut = _Trial(template), _Trial(template), len(samples) // 3
@@ -93,13 +93,15 @@ def _consistency(template: Template, samples: list[object]) -> Iterator[str]:
         yield "it cannot be pickled, so a restart would lose its state"
         return
     after.bank.restore(0, pickle.loads(state), _ROW, _ROW)
-    if early + [cut + i for i in after.alarms(samples[cut:])] != expected:
+    if early + [cut + index for index in after.alarms(samples[cut:])] != expected:
         yield "its alarms differ after pickling"
 
 
 def _stresses(
     normal: list[Any], is_binary: bool, outliers: Sequence[float]
 ) -> Iterator[tuple[str, list[object]]]:
+    """Named runs of samples that a detector must get over."""
+
     def like(value: float) -> object:
         if isinstance(normal[0], dict):
             return dict.fromkeys(normal[0], value)
@@ -108,8 +110,8 @@ def _stresses(
     yield "normal samples", list(itertools.islice(itertools.cycle(normal), 4 * _LONG))
     yield "a constant signal", [normal[0]] * 4 * _LONG
     if not is_binary:
-        yield "a ramp", [like(float(i)) for i in range(4 * _LONG)]
-        for huge in [*outliers, *(-it for it in outliers)]:
+        yield "a ramp", [like(float(height)) for height in range(4 * _LONG)]
+        for huge in [*outliers, *(-outlier for outlier in outliers)]:
             yield f"a value of {huge:g}", [*normal[:3], like(huge)]
             yield f"a value of {huge:g}", [*normal, like(huge)]
             yield f"values of ±{abs(huge):g}", normal + [like(huge), like(-huge), like(huge)] * 5

@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from river import base
 
-from kmstream.detectors.captured import digest
-from kmstream.detectors.description import Part, describe
+from kmstream.detectors.description import Component, describe
+from kmstream.detectors.digests import digest
 from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import is_registered, path
 from kmstream.detectors.specs import spec_or_nothing
 from kmstream.detectors.templates import Template, parameters
-from kmstream.detectors.timing import size_of
+from kmstream.runs.clock import read_length
 
 Plain = bool | int | float | str | None
+_Settings = dict[str, dict[str, Plain]]  # each detector's parameters, by its name
 
 # River's detectors cannot declare a `quieter` of their own.
 _RIVER_QUIETER = {
@@ -29,8 +30,8 @@ _RIVER_QUIETER = {
     "HDDMA": {"drift_confidence": -1},
     "HDDMW": {"drift_confidence": -1},
 }
-_NO_SCALE = "seed", "key"  # numbers whose neighbours have nothing in common
-_NOTHING_TO_LEARN = ["mean", "std"], ["rate"], ["llr"], ["model"]  # if these are given
+_NO_SCALE = "seed", "key"  # neighbouring values of these have nothing in common
+_MODELS = ["mean", "std"], ["rate"], ["llr"], ["model"]  # any of these leaves nothing to learn
 
 
 @dataclass(frozen=True)
@@ -41,32 +42,22 @@ class Setup:
     """
 
     fingerprint: str
-    family: str = ""  # empty if nothing else is known
+    family: str = ""  # empty if only the fingerprint is known
     parameters: dict[str, Plain] = field(default_factory=dict)
     quieter: dict[str, int] = field(default_factory=dict)
-    spec: str = ""  # empty if text cannot say it
+    spec: str = ""  # empty if no spec can make it
 
     @functools.cached_property
     def warmup(self) -> int:
         """For how many samples it is silent while it learns, as far as its parameters say."""
-        given, longest = {key for key, it in self.parameters.items() if it is not None}, 0
+        given = {key for key, value in self.parameters.items() if value is not None}
+        longest = 0
         for key, length in self.parameters.items():
             if key.endswith("warmup") and isinstance(length, int):
-                part = key.removesuffix("warmup")
-                if not any({part + name for name in it} <= given for it in _NOTHING_TO_LEARN):
+                prefix = key.removesuffix("warmup")
+                if not any({prefix + name for name in model} <= given for model in _MODELS):
                     longest = max(longest, length)
         return longest
-
-
-@dataclass(frozen=True)
-class Ladder:
-    """Settings that differ in one number. A lone setting has no `parameter`, and the value None."""
-
-    family: str
-    parameter: str | None
-    fixed: dict[str, Plain]  # what tells it from the family's other ladders
-    rungs: dict[str, Plain]  # each name's value: from noisiest to quietest, or else rising
-    is_ordered: bool  # whether it is known which way is quieter
 
 
 def setup_of(template: Template) -> Setup:
@@ -76,28 +67,33 @@ def setup_of(template: Template) -> Setup:
     >>> setup.family, setup.parameters["delta"], setup.quieter
     ('river.drift.adwin.ADWIN', 0.01, {'delta': -1})
     """
-    detector, layers = describe(template)
-    family, found = path(detector.kind), _parameters(detector)
-    quieter = getattr(detector.kind, "quieter", {"threshold": 1})
+    description = describe(template)
+    kind = description.detector.kind
+    family, values = path(kind), _parameters(description.detector)
+    quieter = getattr(kind, "quieter", {"threshold": 1})
     if family.startswith("river."):
-        quieter = _RIVER_QUIETER.get(detector.kind.__name__, quieter)
-    quieter = {name: way for name, way in quieter.items() if name in found}
-    for steps in layers:
-        inner = family.rpartition(".")[2]
-        names = [step.kind.__name__ for step in steps or ()]
-        family = f"Restarting({inner})" if steps is None else " | ".join([*names, inner])
-        for place, (name, step) in enumerate(zip(names, steps or (), strict=True)):
-            prefix = f"{name}{place + 1}" if names.count(name) > 1 else name
-            found |= {f"{prefix}.{key}": value for key, value in _parameters(step).items()}
-    return Setup(fingerprint(template), family, found, quieter, spec_or_nothing(template))
+        quieter = _RIVER_QUIETER.get(kind.__name__, quieter)
+    quieter = {name: direction for name, direction in quieter.items() if name in values}
+    if description.layers:
+        family = description.text(family.rpartition(".")[2], _kinds)
+    for steps in description.rows_of_steps:
+        names = _kinds(steps)
+        for place, (name, step) in enumerate(zip(names, steps, strict=True), 1):
+            prefix = f"{name}{place}" if names.count(name) > 1 else name
+            values |= {f"{prefix}.{key}": value for key, value in _parameters(step).items()}
+    return Setup(fingerprint(template), family, values, quieter, spec_or_nothing(template))
 
 
-def _parameters(part: Part) -> dict[str, Plain]:
-    given = dict(part.arguments)
-    if is_registered(part.kind):
-        lengths = given.keys() & getattr(part.kind, "lengths", ())
-        given |= {name: size_of(name, given[name]) for name in lengths}
-    if (scorer := part.trained) is not None:
+def _kinds(steps: tuple[Component, ...]) -> list[str]:
+    return [step.kind.__name__ for step in steps]
+
+
+def _parameters(component: Component) -> dict[str, Plain]:
+    given = dict(component.arguments)
+    if is_registered(component.kind):
+        lengths = given.keys() & getattr(component.kind, "lengths", ())
+        given |= {name: read_length(given[name], None, name) for name in lengths}
+    if (scorer := component.trained) is not None:
         given["training"] = f"#{digest(scorer)}"
     return dict(_flattened(given))
 
@@ -114,6 +110,17 @@ def _flattened(arguments: Mapping[str, object], prefix: str = "") -> Iterator[tu
             yield prefix + name, str(value)
         else:
             yield prefix + name, value if isinstance(value, Plain) else fingerprint(value)
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Settings that differ in one number. A lone setting has no `parameter`, and the value None."""
+
+    family: str
+    parameter: str | None
+    fixed: dict[str, Plain]  # the parameters that tell it from the family's other ladders
+    rungs: dict[str, Plain]  # each name's value: from noisiest to quietest, or else rising
+    is_ordered: bool  # whether it is known which way is quieter
 
 
 def ladders(setups: Mapping[str, Setup]) -> list[Ladder]:
@@ -133,38 +140,28 @@ def ladders(setups: Mapping[str, Setup]) -> list[Ladder]:
 
 def _ladders_of_family(members: dict[str, Setup]) -> Iterator[Ladder]:
     first = next(iter(members.values()))
-    values = {name: setup.parameters for name, setup in members.items()}
-    varying = [key for key in first.parameters if len({it[key] for it in values.values()}) > 1]
-    while values:
-        choices = [
-            (key, found)
-            for key in varying
-            if key.rpartition(".")[2] not in _NO_SCALE and (found := _steps_of(key, values))
-        ]
-        if not choices:
-            break
+    left = {name: setup.parameters for name, setup in members.items()}
+    varying = [key for key in first.parameters if len({left[name][key] for name in left}) > 1]
+    scaled = [key for key in varying if key.rpartition(".")[2] not in _NO_SCALE]
+    while choices := {key: groups for key in scaled if (groups := _rungs_along(key, left))}:
+        longest = max(choices, key=lambda key: sum(len(rungs) - 1 for rungs in choices[key]))
         # `quieter` comes first, so that a finer grid never turns the ladders another way.
-        known = (it for name in first.quieter for it in choices if it[0] == name)
-        key, found = next(known, max(choices, key=lambda it: _links(it[1])))
-        way = first.quieter.get(key, 1)
-        for rungs in found:
-            shared = values[next(iter(rungs))]
+        key = next((key for key in first.quieter if key in choices), longest)
+        direction = first.quieter.get(key, 1)
+        for rungs in choices[key]:
+            shared = left[next(iter(rungs))]
             fixed = {other: shared[other] for other in varying if other != key}
-            ordered: dict[str, Plain] = dict(sorted(rungs.items(), key=lambda it: way * it[1]))
+            ordered = dict[str, Plain](sorted(rungs.items(), key=lambda rung: direction * rung[1]))
             yield Ladder(first.family, key, fixed, ordered, key in first.quieter)
-            values = {name: it for name, it in values.items() if name not in rungs}
-    for name, it in values.items():
-        yield Ladder(first.family, None, {key: it[key] for key in varying}, {name: None}, True)
+            left = {name: setting for name, setting in left.items() if name not in rungs}
+    for name, setting in left.items():
+        yield Ladder(first.family, None, {key: setting[key] for key in varying}, {name: None}, True)
 
 
-def _steps_of(key: str, values: dict[str, dict[str, Plain]]) -> list[dict[str, float]]:
-    """The sets of names that differ in this number and in nothing else."""
+def _rungs_along(key: str, settings: _Settings) -> list[dict[str, float]]:
+    """The groups of names that differ in this number and in nothing else, each with its value."""
     alike: dict[frozenset[tuple[str, Plain]], dict[str, float]] = {}
-    for name, it in values.items():
-        if isinstance(value := it[key], int | float) and not isinstance(value, bool):
-            alike.setdefault(frozenset(it.items() - {(key, value)}), {})[name] = value
+    for name, setting in settings.items():
+        if isinstance(value := setting[key], int | float) and not isinstance(value, bool):
+            alike.setdefault(frozenset(setting.items() - {(key, value)}), {})[name] = value
     return [rungs for rungs in alike.values() if len(set(rungs.values())) > 1]
-
-
-def _links(found: list[dict[str, float]]) -> int:
-    return sum(len(rungs) - 1 for rungs in found)

@@ -1,4 +1,4 @@
-"""One named template for each combination of parameters."""
+"""Named templates for each combination of parameters, and a sweep for those who choose none."""
 
 import functools
 import inspect
@@ -7,21 +7,23 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.detectors.builtin.base import BuiltIn, Recursive
-from kmstream.detectors.captured import digest
-from kmstream.detectors.description import Description, describe
-from kmstream.detectors.identity import show
-from kmstream.detectors.objects.threshold import Threshold
+from kmstream.detectors.builtin.chart import CUSUM, EWMA, PageHinkley
+from kmstream.detectors.builtin.window import Window
+from kmstream.detectors.description import Component, describe, label
+from kmstream.detectors.digests import digest
+from kmstream.detectors.readings import as_rows
 from kmstream.detectors.registry import is_registered
-from kmstream.detectors.templates import (
-    PLAIN,
-    Template,
-    fresh,
-    is_factory,
-    parameters,
-)
+from kmstream.detectors.templates import PLAIN, Template, fresh, is_factory, parameters
+from kmstream.detectors.wrappers import Threshold
+
+_RUNGS = 8  # one vector instruction runs this many
+_LEAST_SAMPLES, _MOST_SAMPLES, _MOST_NUMBERS = 100, 50_000, 200_000
+_MOST_COVARIED = 16  # with more features, a covariance needs too long a window
+_DECADE = 1, 1.2, 1.5, 1.8, 2, 2.2, 2.5, 2.8, 3, 3.2, 3.5, 4, 4.5, 5, 5.5, 6, 7, 8, 9
 
 
 def sweep(template: Template, **lists: object) -> dict[str, Template]:
@@ -31,75 +33,70 @@ def sweep(template: Template, **lists: object) -> dict[str, Template]:
     >>> list(sweep(drift.PageHinkley(), threshold=[20, 50], mode="up"))
     ['PageHinkley(threshold=20, mode=up)', 'PageHinkley(threshold=50, mode=up)']
     """
-    settings = combinations(lists)
-    description = describe(template)
-    names = [_name(description, setting) for setting in settings]
-    if len(set(names)) < len(names):  # two models' methods, say, are described alike
+    settings, description = combinations(lists), describe(template)
+    detector = description.detector.template
+    kind = getattr(detector, "__name__", type(detector).__name__)
+    names = [description.text(label(kind, setting), _step_labels) for setting in settings]
+    if len(set(names)) < len(names):  # the methods of two models, say, are written alike
         names = [
-            f"{name} #{digest(it)[:6]}" if _has_code(it) else name
-            for name, it in zip(names, settings, strict=True)
+            f"{name} #{digest(setting)[:6]}" if _has_code(setting) else name
+            for name, setting in zip(names, settings, strict=True)
         ]
-    if len(set(names)) < len(names) and any(map(_has_code, settings)):  # and digested alike
+    if len(set(names)) < len(names) and any(map(_has_code, settings)):  # even their digests agree
         names = [f"{name} ({number})" for number, name in enumerate(names, 1)]
-    return {name: changed(template, it) for name, it in zip(names, settings, strict=True)}
+    return {name: changed(template, setting) for name, setting in zip(names, settings, strict=True)}
 
 
 def _has_code(setting: Mapping[str, object]) -> bool:
     return not all(isinstance(value, PLAIN) for value in setting.values())
 
 
-def _name(description: Description, setting: Mapping[str, object]) -> str:
-    detector = description.detector.template
-    name = label(getattr(detector, "__name__", type(detector).__name__), setting)
-    for steps in description.layers:
-        if steps is None:
-            name = f"Restarting({name})"
-        else:
-            labels = [label(step.kind.__name__, _in_brief(step.chosen)) for step in steps]
-            name = " | ".join([*labels, name])
-    return name
-
-
-def _in_brief(setting: Mapping[str, object]) -> dict[str, object]:
-    learned = {key: it for key, it in setting.items() if isinstance(it, np.ndarray)}
-    given = {key: it for key, it in setting.items() if key not in learned}
-    return given | ({"fitted": digest(learned)[:6]} if learned else {})
+def _step_labels(steps: tuple[Component, ...]) -> list[str]:
+    """A fitted step shows a short digest in place of its model."""
+    labels = []
+    for step in steps:
+        model = {key: value for key, value in step.chosen.items() if isinstance(value, np.ndarray)}
+        shown = {key: value for key, value in step.chosen.items() if key not in model}
+        if model:
+            shown["fitted"] = digest(model)[:6]
+        labels.append(label(step.kind.__name__, shown))
+    return labels
 
 
 def changed(template: Template, setting: Mapping[str, object]) -> Template:
-    """A template like this one, but for the setting."""
+    """A template like this one, whose detector has these parameters changed."""
     description = describe(template)
-    return description.around(_changed(description.detector.template, setting))
+    return description.around(_changed_detector(description.detector.template, setting))
 
 
-def _changed(template: Template, setting: Mapping[str, object]) -> Template:
+def _changed_detector(template: Template, setting: Mapping[str, object]) -> Template:
     if inspect.isclass(template) and issubclass(template, BuiltIn):
-        # A chart that cannot be compiled stays a factory, which its stored fingerprint says it is.
+        # A chart that cannot be compiled stays a factory, as its stored fingerprint says that.
         compiles = is_registered(template) and not any(map(callable, setting.values()))
         if compiles or not issubclass(template, Recursive):
             return template(**setting)
     if is_factory(template):
         return functools.partial(template, **setting)
-    name, found = type(template).__name__, parameters(template)
-    if found is None:
+    name, arguments = type(template).__name__, parameters(template)
+    if arguments is None:
         raise TypeError(f"{name} does not keep its arguments by name: sweep the class instead")
-    if unknown := setting.keys() - found.keys():
-        raise TypeError(f"{name} has no parameter {min(unknown)!r}; it has {', '.join(found)}")
+    if unknown := setting.keys() - arguments.keys():
+        raise TypeError(f"{name} has no parameter {min(unknown)!r}; it has {', '.join(arguments)}")
     # Thresholds share the work of a scorer only if it is the same object.
-    kept = {"scorer"} if isinstance(template, Threshold) else set()
-    copies = {key: value if key in kept else fresh(value) for key, value in found.items()}
+    shared = {"scorer"} if isinstance(template, Threshold) else set()
+    copies = {key: value if key in shared else fresh(value) for key, value in arguments.items()}
     return type(template)(**copies | dict(setting))
 
 
 def combinations(lists: Mapping[str, object]) -> list[dict[str, object]]:
-    """A lone value counts as a list of one."""
+    """Every choice of one value from each list. A lone value counts as a list of one."""
     choices = []
     for name, given in lists.items():
-        many = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        values = itertools.islice(many, MAX_DETECTORS + 1)
-        choices.append([v.item() if isinstance(v, np.generic) else v for v in values])
-        if not choices[-1]:
+        listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values = list(itertools.islice(listed, MAX_DETECTORS + 1))
+        if not values:
             raise ValueError(f"{name} has no values to sweep")
+        choices.append([v.item() if isinstance(v, np.generic) else v for v in values])
     require_few(math.prod(map(len, choices)))
     return [dict(zip(lists, values, strict=True)) for values in itertools.product(*choices)]
 
@@ -109,6 +106,72 @@ def require_few(settings: int) -> None:
         raise ValueError(f"a sweep can have at most {MAX_DETECTORS:,} settings")
 
 
-def label(name: str, setting: Mapping[str, object]) -> str:
-    listed = ", ".join(f"{key}={show(value)}" for key, value in setting.items())
-    return f"{name}({listed})" if setting else name
+def default_sweep(samples: object = None) -> dict[str, Template]:
+    """Named templates whose thresholds go from many alarms on `samples` to none.
+
+    `samples` are numbers or vectors from one stream, in order; missing ones are skipped. Without
+    them, the set is of detectors that learn their own scale. Each name is also a spec.
+
+    >>> list(default_sweep())[:2]
+    ['CUSUM(threshold=4)', 'CUSUM(threshold=6)']
+    """
+    values = as_rows([] if samples is None else samples)
+    features = values.shape[1]
+    values = values[np.isfinite(values).all(axis=1)]
+    values = values[: min(_MOST_SAMPLES, max(_MOST_NUMBERS // features, 1000))]
+    if features > 1:
+        spread = sum(map(_noise, values.T))
+        shifts = _spaced(Window(), values, spread / 2, width=40, cost="l1")
+        if features > _MOST_COVARIED:
+            return shifts | _spaced(Window(), values, spread / 2, width=12, cost="l1")
+        width = max(40, 4 * features)
+        return shifts | _spaced(Window(), values, features, width=width, cost="normal")
+    if len(values) < _LEAST_SAMPLES or values.min() == values.max():
+        return {
+            **sweep(CUSUM(), threshold=[4, 6, 8, 12, 20, 50, 150, 500]),
+            **sweep(EWMA(), threshold=[2.5, 3, 3.5, 4, 5, 8, 15, 40]),
+        }
+    noise = _noise(values[:, 0])
+    return {
+        **_spaced(CUSUM(), values, 3),
+        **_spaced(EWMA(), values, 2),
+        **_spaced(PageHinkley(), values, 3 * noise, delta=float(f"{noise / 2:.1g}")),
+    }
+
+
+def _noise(series: NDArray[np.float64]) -> float:
+    """The standard deviation from step to step. Shifts, outliers and ties move it little."""
+    steps = np.abs(np.diff(series.clip(-1e290, 1e290)))
+    if not steps.any():
+        return 1.0
+    usual = np.quantile(steps[steps > 0], 0.95, method="lower")
+    return max(float(np.minimum(steps / usual, 1).mean() * usual) / 1.1, 1e-290)
+
+
+def _spaced(
+    template: Template, values: NDArray[np.float64], lowest: float, **setting: object
+) -> dict[str, Template]:
+    """Tries round thresholds, and keeps those evenly spaced along the curve of their alarms."""
+    from kmstream.detectors.banks import Banks  # numba is slow to import
+
+    least_power = int(np.floor(np.log10(lowest)))
+    powers = range(least_power, least_power + 7)
+    tried = np.array([float(f"{digits}e{power}") for power in powers for digits in _DECADE])
+    tried = tried[tried >= lowest]
+    banks = Banks(list(sweep(template, **setting, threshold=tried).values()), first_only=False)
+    banks.open(np.arange(1))
+    _, alarmed, _ = banks.update_many(np.zeros(len(values), np.int64), values)
+    alarms = np.bincount(alarmed, minlength=len(tried))
+
+    # Start where alarms stop being as frequent as they can be. End well past the last of them,
+    # since the samples may be a small and calm part of the data.
+    first = min(int(np.argmax(alarms <= 0.8 * alarms[0])), len(tried) - 4 * _RUNGS)
+    quiet = min(max(int(alarms.argmin()) + 1, first + _RUNGS), len(tried) - 2)
+    along = np.log(tried) - np.log1p(np.minimum.accumulate(alarms))
+    kept = [first]
+    for left in range(_RUNGS - 2, 0, -1):
+        aim = along[kept[-1]] + (along[quiet] - along[kept[-1]]) / left
+        choices = along[kept[-1] + 1 : quiet + 2 - left]
+        kept.append(kept[-1] + 1 + int(np.abs(choices - aim).argmin()))
+    kept.append(min(quiet + len(_DECADE) // 2, len(tried) - 1))
+    return sweep(template, **setting, threshold=tried[kept])

@@ -1,4 +1,4 @@
-"""Templates: a detector, or a function that makes one, standing for every stream's own copy."""
+"""A template is a detector, or a function that makes one. This makes each stream's copy of it."""
 
 import contextlib
 import copy
@@ -10,11 +10,11 @@ from typing import Any
 
 from river import base
 
-from kmstream.detectors.captured import digest
+from kmstream.detectors.digests import digest
 
-PLAIN = (float, int, str, type(None), numbers.Number)  # the last is slow to check
+PLAIN = (float, int, str, type(None), numbers.Number)  # Number is last, as it is slow to check
 
-# Detectors of other libraries share no class, so a template is told by what it has.
+# Detectors of other libraries share no class, so a template is told by its attributes.
 Template = Any
 Detector = Any
 
@@ -24,7 +24,7 @@ def is_factory(template: Template) -> bool:
 
 
 def is_level(detector: Detector) -> bool:
-    """Whether its alarm stands for as long as its flag is up. A river detector's is an instant."""
+    """Whether its alarm stands for as long as its flag is up. A river detector's is a pulse."""
     is_river = isinstance(detector, base.DriftDetector | base.BinaryDriftDetector)
     return bool(getattr(detector, "is_level", not is_river))
 
@@ -42,57 +42,75 @@ def require_detector(detector: object) -> None:
 @functools.lru_cache(maxsize=256)
 def defaults_of(kind: Template) -> dict[str, object]:
     try:
-        accepted = inspect.signature(kind).parameters.values()
-    except ValueError:  # an extension type
+        accepted = inspect.signature(kind).parameters
+    except ValueError:  # an extension type has no signature
         return {}
-    # No attribute is named like `**kwargs`, so a class that takes them counts as not keeping them.
-    return {str(p) if str(p)[0] == "*" else p.name: p.default for p in accepted}
+    # `**kwargs` keeps its stars. No attribute has that name, so `parameters` then gives None.
+    return {
+        str(parameter) if str(parameter).startswith("*") else name: parameter.default
+        for name, parameter in accepted.items()
+    }
 
 
 def parameters(instance: Detector) -> dict[str, Any] | None:
     """The arguments that would make `instance` anew, or None if it does not keep them."""
     kind: Template = type(instance)
     try:
-        found = {name: getattr(instance, name) for name in defaults_of(kind)}
+        arguments = {name: getattr(instance, name) for name in defaults_of(kind)}
     except AttributeError:
         return None
-    if "window" in found and any(each.__module__ == "river.drift.kswin" for each in kind.__mro__):
+    if "window" in arguments and any(cls.__module__ == "river.drift.kswin" for cls in kind.__mro__):
         # KSWIN keeps the samples that it has seen under the name of an argument.
-        found["window"] = tuple(instance.window) or None if instance.n == 0 else None
-    return found
+        is_as_given = instance.n == 0 and len(instance.window) > 0
+        arguments["window"] = tuple(instance.window) if is_as_given else None
+    return arguments
 
 
 def chosen_parameters(instance: Detector) -> dict[str, object]:
     """The arguments that differ from their defaults; or else the plain and river attributes."""
-    found = parameters(instance)
-    if found is None:
+    arguments = parameters(instance)
+    if arguments is None:
         attributes = sorted(getattr(instance, "__dict__", {}).items())
-        return {name: it for name, it in attributes if isinstance(it, (*PLAIN, base.Base))}
+        return {name: value for name, value in attributes if isinstance(value, (*PLAIN, base.Base))}
     kind: Template = type(instance)
-    defaults = defaults_of(kind)
-    return {k: v for k, v in found.items() if not (isinstance(v, PLAIN) and v == defaults[k])}
+    return {
+        name: value
+        for name, value in arguments.items()
+        if not (isinstance(value, PLAIN) and value == defaults_of(kind)[name])
+    }
+
+
+def pipeline_parts(value: object) -> dict[str, Any]:
+    """The parts of one of river's pipelines or unions, which do not keep their arguments."""
+    parts = getattr(value, "steps", None) or getattr(value, "transformers", {})
+    return dict(parts) if isinstance(parts, Mapping) else {}
 
 
 def is_used(value: object) -> bool:
-    """Whether it is a river object that has learned something, and so differs from its clones."""
+    """Whether this is a river object that has learned something, and so differs from its clones."""
     if not isinstance(value, base.Base):
         return False
     try:
         one, other = vars(value.clone()), vars(value.clone())
     except Exception:  # it does not keep its arguments, so it can only be taken as it stands
         return True
-    # What differs between two clones was drawn at random, and says nothing.
+    # An attribute that differs between two clones was drawn at random, and shows no learning.
     return any(
         digest(one.get(name)) == digest(other.get(name)) != digest(state)
         for name, state in vars(value).items()
     )
 
 
+def fresh(value: Template) -> Template:
+    """An unused copy of a river object, or a plain copy of anything else."""
+    return value.clone() if isinstance(value, base.Base) else copy.deepcopy(value)
+
+
 def maker(template: Template) -> Callable[[int], Detector]:
-    """A function from a seed to a fresh detector. Raises if there is none to be had.
+    """A function from a seed to a fresh detector. Raises if the template gives none.
 
     A template's own seed is kept, so each stream has the alarms that the template would have had.
-    The given one stands in wherever a river object's `seed` is None.
+    The given seed stands in wherever a river object's `seed` is None.
     """
     if is_factory(template):
         require_detector(made := template())
@@ -101,13 +119,10 @@ def maker(template: Template) -> Callable[[int], Detector]:
         return lambda seed: template()
     require_detector(template)
     if isinstance(template, base.Base):
-        # It may keep an argument under another name, or in another form.
+        # The constructor will not do for a class that keeps an argument in another form.
         with contextlib.suppress(Exception):
             make = _constructor(template)
-            if (
-                _numbers(make(0)) == _numbers(template)
-                or type(template).clone is not base.Base.clone
-            ):
+            if _numbers(make(0)) == _numbers(template) or _has_own_clone(template):
                 return make
     try:
         original = copy.deepcopy(template)
@@ -120,22 +135,32 @@ def maker(template: Template) -> Callable[[int], Detector]:
 
 
 def _constructor(template: base.Base) -> Callable[[int], Detector]:
-    kind, found = type(template), parameters(template)
-    if found is None or kind.clone is not base.Base.clone:
+    given = parameters(template)
+    if given is None or _has_own_clone(template):
         original = copy.deepcopy(template)
         return seeder(original) or (lambda seed: original.clone())
-    unseeded = found.get("seed", 0) is None
-    seeders = {name: seeded for name, value in found.items() if (seeded := seeder(value))}
-    # A `Threshold` copies a scorer that learns, with its training, at its first sample.
-    kept = {"scorer"} if getattr(template, "_learns", False) else set()
-    copied = [name for name in found.keys() - kept if not isinstance(found[name], PLAIN)]
+    seeders = {name: seeded for name, value in given.items() if (seeded := seeder(value))}
+    if given.get("seed", 0) is None:
+        seeders["seed"] = lambda seed: seed
+    copied = {name for name, value in given.items() if not isinstance(value, PLAIN)}
+    if getattr(template, "_learns", False):
+        copied.discard("scorer")  # a `Threshold` copies that itself, with its training
 
     def make(seed: int) -> Detector:
-        arguments = found | {name: fresh(found[name]) for name in copied}
+        arguments = given | {name: fresh(given[name]) for name in copied}
         arguments |= {name: seeded(seed) for name, seeded in seeders.items()}
-        return kind(**(arguments | {"seed": seed} if unseeded else arguments))
+        return type(template)(**arguments)
 
     return make
+
+
+def _has_own_clone(template: base.Base) -> bool:
+    return type(template).clone is not base.Base.clone
+
+
+def _numbers(instance: object) -> dict[str, object]:
+    arguments = (parameters(instance) or {}) | {"seed": None}
+    return {name: value for name, value in arguments.items() if isinstance(value, numbers.Number)}
 
 
 def seeder(value: Template) -> Callable[[int], Template] | None:
@@ -151,27 +176,16 @@ def seeder(value: Template) -> Callable[[int], Template] | None:
         draft = value.clone()
         for place, part in enumerate(list(_unseeded(draft))):
             part.seed = (seed + place) % 2**32
-        return draft.clone()  # a seed is read when its object is made
+        return draft.clone()  # river reads a seed only when it makes the object
 
     return seeded
 
 
 def _unseeded(value: Template) -> Iterator[Template]:
     if isinstance(value, base.Base):
-        if (found := parameters(value)) is None:  # a pipeline, say
-            found = getattr(value, "steps", None) or getattr(value, "transformers", {})
-        if isinstance(found, Mapping):
-            if found.get("seed", 0) is None:
-                yield value
-            for part in found.values():
-                yield from _unseeded(part)
-
-
-def _numbers(instance: object) -> dict[str, object]:
-    found = parameters(instance) or {}
-    return {k: v for k, v in found.items() if isinstance(v, numbers.Number) and k != "seed"}
-
-
-def fresh(value: Template) -> Template:
-    """An unused copy of a river object, or a plain copy of anything else."""
-    return value.clone() if isinstance(value, base.Base) else copy.deepcopy(value)
+        if (parts := parameters(value)) is None:
+            parts = pipeline_parts(value)
+        if parts.get("seed", 0) is None:
+            yield value
+        for part in parts.values():
+            yield from _unseeded(part)

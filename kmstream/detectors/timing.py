@@ -5,10 +5,11 @@ import inspect
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 
-from kmstream.runs.clock import NEVER, Length, parse_length, span_ticks
+from kmstream.runs.clock import NEVER, Length, length_ticks, read_length, whole_length
 
 
 @dataclass(frozen=True)
@@ -20,31 +21,16 @@ class Clock:
 
     @property
     def longest_gap(self) -> int:
-        return NEVER if self.max_gap is None else span_ticks(self.max_gap, self.timed)
+        return NEVER if self.max_gap is None else length_ticks(self.max_gap, self.timed)
 
     def ticks(self, name: str, length: Length) -> int:
-        try:
-            size = parse_length(length, "time" if self.timed else "sample")
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-        if not (self.timed or size.is_integer()):
-            raise ValueError(f"{name} must be a whole number of samples, not {length!r}")
-        return span_ticks(size, self.timed)
-
-
-def size_of(name: str, length: object) -> float:
-    """A length in seconds or samples, on whichever clock can read it."""
-    with suppress(ValueError):
-        return parse_length(length, "sample")
-    try:
-        return parse_length(length, "time")
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None
+        unit = "seconds" if self.timed else "samples"
+        return length_ticks(whole_length(length, unit, name), self.timed)
 
 
 def plain_length(name: str, length: Length) -> float | str:
     """Checks a length before its clock is known. A timedelta becomes text, which a spec can say."""
-    size = size_of(name, length)
+    size = read_length(length, None, name)
     return f"{size:.15g}s" if isinstance(length, timedelta | np.timedelta64) else length
 
 
@@ -52,15 +38,16 @@ def attach(detector: object, clock: Clock) -> bool:
     """Tells a detector of its clock, if it asks. Returns whether its `update` is to get `time`."""
     if use_clock := getattr(detector, "use_clock", None):
         use_clock(clock)
-    time = _time_parameter(type(detector))  # type: ignore[arg-type]
+    kind: Any = type(detector)
+    time = _time_parameter(kind)
     if time and time.default is time.empty and not clock.timed:
-        raise ValueError(f'{type(detector).__name__}.update takes a time, so it needs clock="time"')
+        raise ValueError(f'{kind.__name__}.update takes a time, so it needs clock="time"')
     return clock.timed and time is not None
 
 
 @functools.lru_cache(maxsize=256)
-def _time_parameter(kind: type) -> inspect.Parameter | None:
-    with suppress(AttributeError, ValueError):  # `update` may be an instance's own, or compiled
-        after_sample = list(inspect.signature(kind.update).parameters.values())[2:]  # type: ignore[attr-defined]
-        return next((it for it in after_sample if it.name == "time"), None)
+def _time_parameter(kind: Any) -> inspect.Parameter | None:
+    with suppress(AttributeError, ValueError):  # a class may have no `update` to inspect
+        after_sample = list(inspect.signature(kind.update).parameters.values())[2:]
+        return next((parameter for parameter in after_sample if parameter.name == "time"), None)
     return None

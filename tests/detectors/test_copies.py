@@ -20,7 +20,7 @@ from kmstream.detectors import (
     same_detector,
     spec_of,
 )
-from kmstream.detectors.banks.routing import Route
+from kmstream.detectors.banks import Route
 from tests.detectors.running import alone, opened, shifting, signals
 
 VALUES = np.random.default_rng(0).random(120)

@@ -1,1 +1,1 @@
-"""The built-in detectors, one a file, and what they have in common."""
+"""The built-in detectors, and what they have in common."""

@@ -1,23 +1,28 @@
-"""What all built-in detectors have in common."""
+"""What all built-in detectors have in common, and the checks of their arguments."""
 
 import abc
 import inspect
+import math
+import numbers
 import operator
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 from river import base
 
-from kmstream.detectors.builtin.arguments import require
 from kmstream.detectors.engine.recursion import Numbers, Shape
+from kmstream.detectors.readings import as_rows, form_of, lacks_keys, require_form, width_of
 from kmstream.detectors.registry import Kind, is_registered, register
 from kmstream.detectors.timing import Clock
+
+Choice = TypeVar("Choice")
 
 
 class BuiltIn(base.DriftDetector):
     """Setting a parameter starts the detector afresh with the new value."""
 
-    quieter: ClassVar[Mapping[str, int]] = {"threshold": 1}  # see `Setup`
+    quieter: ClassVar[Mapping[str, int]] = {"threshold": 1}  # `Setup` says what this means
     live: ClassVar[tuple[str, ...]] = ()  # parameters that each update reads anew
     lengths: ClassVar[tuple[str, ...]] = ()  # parameters that are lengths on the clock
     _clock: Clock | None = None
@@ -28,7 +33,8 @@ class BuiltIn(base.DriftDetector):
         return is_registered(type(self))
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        for name, value in state.items():  # 0.1.0 stored parameters under their own names
+        # A stored attribute may be named like a parameter, and must then go through its property.
+        for name, value in state.items():
             setattr(self, name, value)
 
 
@@ -46,6 +52,43 @@ class Recursive(BuiltIn):
         """Its shape and parameters on samples of that many numbers. Raises if it takes none."""
 
 
+class VectorDetector(Recursive):
+    """A detector that takes vectors too. Its state is an array, and its step is always compiled.
+
+    On its own, it runs as a bank of one row.
+    """
+
+    def __init__(self, threshold: float) -> None:
+        super().__init__(threshold)
+        self._bank: Any = None
+        self._features = 0  # the `form_of` its samples, once it has had one
+
+    def update(self, x: Any) -> None:
+        self._drift_detected = False
+        if self._features != 1 or not isinstance(x, float):
+            x, form = as_rows([x])[0], form_of(x)
+            if not np.isfinite(x).all() or lacks_keys(self._features, form):
+                return
+            if form != self._features:
+                self._start(form)
+            x = x if len(x) > 1 else x[0]
+        elif not math.isfinite(x):
+            return
+        self._drift_detected = bool(self._bank.update(0, x, None))
+        self.statistic = self._bank.statistic
+
+    def _start(self, form: int) -> None:
+        from kmstream.detectors.engine.lanes import LaneBank  # numba is slow to import
+
+        require_form(self._features or form, form)
+        features = width_of(form)
+        shape, parameters = self.recursion(features)
+        alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
+        self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, features, False)
+        self._bank.open(np.arange(1), 1)
+        self._features = form
+
+
 def built_in(kind: Kind) -> Kind:
     """Registers a class that keeps each of its arguments under the argument's name."""
     names = list(inspect.signature(kind).parameters)
@@ -58,9 +101,38 @@ def _parameter(kind: type, name: str, names: list[str]) -> property:
     slot = f"_given_{name}"
 
     def assign(detector: object, value: object) -> None:
-        if not all(hasattr(detector, each) for each in names):  # it is being constructed
-            return setattr(detector, slot, value)
-        arguments = {each: getattr(detector, each) for each in names} | {name: value}
-        return vars(detector).update(vars(kind(**arguments)))
+        if all(hasattr(detector, parameter) for parameter in names):
+            arguments = {parameter: getattr(detector, parameter) for parameter in names}
+            vars(detector).update(vars(kind(**arguments | {name: value})))
+        else:  # the constructor is still running
+            setattr(detector, slot, value)
 
     return property(operator.attrgetter(slot), assign)
+
+
+def require(
+    name: str,
+    value: object,
+    *,
+    above: float = -math.inf,
+    at_least: float = -math.inf,
+    at_most: float = math.inf,
+    whole: bool = False,
+) -> None:
+    if not isinstance(value, numbers.Real) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    for broken, rule in [
+        (not math.isfinite(value), "finite"),
+        (value <= above, f"above {above:g}"),
+        (value < at_least, f"at least {at_least:g}"),
+        (not value <= at_most, f"at most {at_most:g}"),
+        (whole and value % 1, "a whole number"),
+    ]:
+        if broken:
+            raise ValueError(f"{name} must be {rule}, not {value}")
+
+
+def choose(name: str, value: object, choices: Mapping[str, Choice]) -> Choice:
+    if isinstance(value, str) and value.lower() in choices:
+        return choices[value.lower()]
+    raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

@@ -3,12 +3,12 @@
 import math
 from typing import NamedTuple
 
-from kmstream.detectors.builtin.arguments import require
-from kmstream.detectors.engine.recursion import Formula, Numbers, State, exact
+from kmstream.detectors.builtin.base import require
+from kmstream.detectors.engine.recursion import Formula, Numbers, exact
 
 # A spread of 0 would divide by zero, and an infinite one would hide every change.
 _LEAST_STD, _MOST_STD = 1e-300, 1e150
-_FAR = 100.0  # as a ratio of variances
+_FAR = 100.0  # a ratio of variances
 _MOVED = 2.0  # standard deviations
 
 
@@ -21,21 +21,22 @@ class Baseline(NamedTuple):
 
 
 @exact
-def raw(x: float, state: State, parameters: Numbers) -> float:
+def raw(x: float, state: list[float], parameters: Numbers) -> float:
     return x
 
 
 @exact
-def known(x: float, state: State, parameters: Numbers) -> float:
+def known(x: float, state: list[float], parameters: Numbers) -> float:
     mean, std = parameters
     return (x - mean) / std
 
 
 @exact
-def learned(x: float, state: State, parameters: Numbers) -> float:
+def learned(x: float, state: list[float], parameters: Numbers) -> float:
     """Standardises by the finished stretches of `warmup` samples, while it sums up the next.
 
-    `scale` is 1 / std, and 0 until it is known. The sums are from the stretch's first sample.
+    `scale` is 1 / std, and 0 until it is known. The sums are of distances from the stretch's
+    first sample, so that no digits are lost.
     """
     count, total, squares, first, mean, scale, _ = state
     state[0] = count + 1.0
@@ -48,14 +49,14 @@ def learned(x: float, state: State, parameters: Numbers) -> float:
 
 
 @exact
-def absorb(state: State, parameters: Numbers) -> None:
+def absorb(state: list[float], parameters: Numbers) -> None:
     """Adds a finished stretch to the baseline, so that no outlier blinds the chart for long.
 
     A far narrower stretch shows that the baseline holds outliers, and replaces it. So does a new
     level on a side that is not watched. A far wider stretch holds outliers itself, and is left out.
     """
     count, total, squares, first, mean, scale, stretches = state
-    _, unwatched, given_mean, given_scale = parameters  # NaN where not given
+    _, unwatched, given_mean, given_scale = parameters  # the last two are NaN unless given
     state[0] = state[1] = state[2] = 0.0
     level = first + total / count
     spread = abs(squares - total / count * total) / (count - 1.0)
@@ -78,7 +79,10 @@ def absorb(state: State, parameters: Numbers) -> None:
     state[4] = centre
     old = 0.0 if replaces else (1.0 - weight) * (variance + (mean - centre) * (mean - centre))
     std = math.sqrt(old + weight * (spread + (level - centre) * (level - centre)))
-    std = _LEAST_STD if std < _LEAST_STD else std if std < _MOST_STD else _MOST_STD
+    if std < _LEAST_STD:
+        std = _LEAST_STD
+    elif not std < _MOST_STD:
+        std = _MOST_STD
     state[5] = given_scale if given_scale == given_scale else 1.0 / std
 
 
@@ -97,11 +101,11 @@ def gaussian(mean: float | None, std: float | None, warmup: int, sides: Numbers)
 
 
 def likelihood_ratio(
-    rate: float | None, new_rate: float | None, llr: object, **gaussian: float | None
+    rate: float | None, new_rate: float | None, llr: object, mean: float | None, std: float | None
 ) -> Baseline | None:
     """The log-likelihood ratio of Poisson counts or the user's own; None if neither is asked."""
     is_poisson = rate is not None or new_rate is not None
-    if is_poisson + (llr is not None) + any(v is not None for v in gaussian.values()) > 1:
+    if [is_poisson, llr is not None, mean is not None or std is not None].count(True) > 1:
         raise ValueError("give one model: mean and std, or rate and new_rate, or llr")
     if llr is not None:
         if not callable(llr):

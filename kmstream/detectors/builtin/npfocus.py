@@ -16,9 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmstream.detectors.builtin.arguments import require
-from kmstream.detectors.builtin.base import built_in
-from kmstream.detectors.builtin.vector import VectorDetector
+from kmstream.detectors.builtin.base import VectorDetector, built_in, require
 from kmstream.detectors.engine.recursion import Numbers, Shape, vectorised
 
 if TYPE_CHECKING:
@@ -36,18 +34,18 @@ def npfocus(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) 
     state[0] += 1.0
     n, total, highest = state[0], 0.0, 0.0
     for feature in range(len(sample)):
-        own = state[1 + (warmup + len(places) * _TRACK) * feature :]
+        stored = state[1 + (warmup + len(places) * _TRACK) * feature :]
         if n <= warmup:
-            own[int(n) - 1] = sample[feature]
+            stored[int(n) - 1] = sample[feature]
             if n < warmup:
                 continue
-            _sort(own[:warmup], scratch)
+            _sort(stored[:warmup], scratch)
         for m in range(len(places)):
-            track, is_low = own[warmup + m * _TRACK :], 2 * m < len(places)
+            track, is_low = stored[warmup + m * _TRACK :], 2 * m < len(places)
             if n == warmup:
                 track[0] = scratch[int(places[m] * warmup)]
                 for t in range(warmup - 1):
-                    _extend(track, t + 1.0, own[t], is_low)
+                    _extend(track, t + 1.0, stored[t], is_low)
             elif not warmup:
                 track[0] = places[m]
             whole = _extend(track, n, sample[feature], is_low)
@@ -59,7 +57,7 @@ def npfocus(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) 
 
 @vectorised
 def _sort(values: Floats, out: Floats) -> None:
-    """By insertion, since numba's own sort allocates."""
+    """Sorts by insertion, since the sort that numba has allocates."""
     for i in range(len(values)):
         at = i
         while at and out[at - 1] > values[i]:
@@ -71,7 +69,7 @@ def _sort(values: Floats, out: Floats) -> None:
 @vectorised
 def _extend(track: Floats, n: float, x: float, is_low: bool) -> float:
     """Takes the nth sample. Returns the log-likelihood of all n without a change."""
-    # Counting outwards from the middle sees a constant signal move either way.
+    # Low quantiles count samples below them, so a constant signal is seen to move either way.
     track[1] += x < track[0] if is_low else x > track[0]
     likelihood = _likelihood(n, track[1])
     _push(track[2:], 1.0, n, track[1], likelihood)

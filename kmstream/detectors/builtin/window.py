@@ -8,9 +8,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from kmstream.detectors.builtin.arguments import choose, require
-from kmstream.detectors.builtin.base import built_in
-from kmstream.detectors.builtin.vector import VectorDetector
+from kmstream.detectors.builtin.base import VectorDetector, built_in, choose, require
 from kmstream.detectors.engine.recursion import Numbers, Shape, vectorised
 
 if TYPE_CHECKING:
@@ -22,13 +20,13 @@ _ROUNDING = 1e-13
 
 @vectorised
 def l1(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> float:
-    """After the window come sorted copies of the whole and of each half."""
+    """A feature's state is its window, then sorted copies of the whole and of each half."""
     width = int(parameters[0])
     half, gain = width // 2, 0.0
     for feature in range(len(sample)):
-        own = state[1 + 3 * width * feature :]
-        window, whole = own[:width], own[width : 2 * width]
-        left, right = own[2 * width : 5 * half], own[5 * half : 3 * width]
+        stored = state[1 + 3 * width * feature :]
+        window, whole = stored[:width], stored[width : 2 * width]
+        left, right = stored[2 * width : 5 * half], stored[5 * half : 3 * width]
         _replace(whole, window[0], sample[feature], scratch)
         _replace(left, window[0], window[half], scratch)
         _replace(right, window[half], sample[feature], scratch)
@@ -40,7 +38,7 @@ def l1(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> fl
 
 @vectorised
 def _replace(ordered: Floats, old: float, new: float, rest: Floats) -> None:
-    """Keeps `ordered` sorted, with no branch to mispredict."""
+    """Replaces a value and keeps `ordered` sorted, with no branch to mispredict."""
     rest[0], rest[len(ordered)] = -math.inf, math.inf
     for i in range(len(ordered) - 1):
         here, following = ordered[i], ordered[i + 1]
@@ -55,7 +53,7 @@ def _nearer(ordered: Floats, other: float) -> float:
     median, total = ordered[len(ordered) // 2], 0.0
     low, high = min(median, other), max(median, other)
     for i in range(len(ordered)):
-        clipped = min(max(ordered[i], low), high)  # the same difference, without cancellation
+        clipped = min(max(ordered[i], low), high)  # so that huge values do not cancel
         total += abs(clipped - other) - abs(clipped - median)
     return total
 
@@ -88,14 +86,14 @@ def normal(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -
 @vectorised
 def autoregressive(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> float:
     width, order = int(parameters[0]), int(parameters[1])
-    span, size, gain = width + order, order + 1, 0.0
+    length, size, gain = width + order, order + 1, 0.0
     state[0] += 1.0
     for feature in range(len(sample)):
-        window = state[1 + span * feature :][:span]
+        window = state[1 + length * feature :][:length]
         _slide(window, sample[feature])
-        if state[0] >= span:
+        if state[0] >= length:
             scale = _normalise(window, scratch)
-            left, right, whole = _scatters(scratch, 1, size, width // 2, scratch[span:])
+            left, right, whole = _scatters(scratch, 1, size, width // 2, scratch[length:])
             floor = _ROUNDING * width
             apart = _eliminate(left, size, floor) + _eliminate(right, size, floor)
             saved = _eliminate(whole, size, floor) - apart
@@ -197,8 +195,8 @@ class Window(VectorDetector):
 
     def recursion(self, features: int) -> tuple[Shape, Numbers]:
         width, order = int(self.width), int(self.order)
-        span = {l1: 3 * width, normal: width, autoregressive: width + order}[self._step]
+        length = {l1: 3 * width, normal: width, autoregressive: width + order}[self._step]
         size = features if self._step is normal else order + 1
-        scratch = span * features + 3 * size * size + 2 * size
-        shape = Shape(self._step, 1 + span * features, 3, scratch=scratch, slides=True)
-        return shape, (width, order, width if self._step is l1 else span)
+        scratch = length * features + 3 * size * size + 2 * size
+        shape = Shape(self._step, 1 + length * features, 3, scratch=scratch, slides=True)
+        return shape, (width, order, width if self._step is l1 else length)

@@ -1,1 +1,1 @@
-"""Compiles built-in detectors, and runs them on arrays that hold every stream's state."""
+"""Runs detectors on many streams: built-in ones as compiled code, and others as Python objects."""

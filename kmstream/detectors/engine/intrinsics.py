@@ -27,7 +27,7 @@ def compile_now(
     """The machine code itself, which is quicker to call because it checks no argument's type."""
     for function, options in list(COMPILABLE.items()):
         register_jitable(**OPTIONS, **options)(function)
-        vars(function)["compiled_with"] = options  # which the cache must know of
+        vars(function)["compiled_with"] = options  # the cache's key must cover these
         COMPILABLE.pop(function, None)
     kernel.__qualname__ = f"{name}{bulk:d}"
     # One sample keeps the GIL: getting it back from a busy thread takes milliseconds.
@@ -91,7 +91,7 @@ def prefetch(typing: object, array: object, index: object) -> object:
 
 @intrinsic
 def arrays_are_disjoint(typing: object) -> object:
-    """Promises it of the caller's arguments, which spares a test for overlap at each block."""
+    """Promises that no two of the caller's arrays overlap, which spares a test at each block."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> object:
         for argument in builder.function.args:

@@ -5,6 +5,8 @@ one. A detector alarms when its statistic is above its threshold, or has overflo
 then starts afresh.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
@@ -15,9 +17,9 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 Formula = Callable[..., float]
 Numbers = tuple[float, ...]
-State = list[float]  # an array, in compiled code
 
-COMPILABLE: dict[Callable[..., Any], dict[str, object]] = {}  # until the next kernel compiles
+# Functions wait here with their options, and numba hears of them when the next kernel compiles.
+COMPILABLE: dict[Callable[..., Any], dict[str, object]] = {}
 
 
 def exact(function: F) -> F:
@@ -72,13 +74,16 @@ class Learner(Protocol):
 
     def take(
         self,
-        memory: "Floats",
-        parameters: "Floats",
-        ticks: "Ints",
-        values: "Floats",
-        outputs: "Floats",
+        memory: Floats,
+        parameters: Floats,
+        ticks: Ints,
+        values: Floats,
+        outputs: Floats,
     ) -> tuple[bool, int]:
-        """Changes the first two. Returns whether the step can run, and how many samples to skip."""
+        """Updates `memory` and `parameters`.
+
+        Returns whether the step can run, and how many samples to skip before the next stretch.
+        """
 
 
 class Transform(NamedTuple):
@@ -89,7 +94,27 @@ class Transform(NamedTuple):
     """
 
     formula: Callable[..., None]
-    parameters: "Sequence[float] | Floats"
+    parameters: Sequence[float] | Floats
     state: int
     outputs: int
     learner: Learner | None = None
+
+
+class Bounds(NamedTuple):
+    """A value outside `low` to `high` is a breach. One from `calm_low` to `calm_high` is calm."""
+
+    low: float
+    high: float
+    calm_low: float
+    calm_high: float
+    on_delay: int  # in ticks
+    off_delay: int
+
+
+@exact
+def deadline_after(x: float, now: int, stands: bool, deadline: int, bounds: Bounds) -> int:
+    """When the alarm will be raised, or cleared, if the values go on like `x`. 0 if it will not."""
+    low, high, calm_low, calm_high, on_delay, off_delay = bounds
+    if stands:
+        return (deadline or now + off_delay) if calm_low <= x <= calm_high else 0
+    return (deadline or now + on_delay) if x < low or x > high else 0

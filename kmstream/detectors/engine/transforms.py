@@ -6,17 +6,19 @@ that is full it stops, and the step's learner, which is plain numpy, has a look.
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from kmstream.compiled import Floats, Ints
+from kmstream.detectors.engine.bank import Bank, Failures, Signals, checked, grown
 from kmstream.detectors.engine.intrinsics import compile_now
 from kmstream.detectors.engine.recursion import Learner, Transform
-from kmstream.detectors.engine.states import checked, grown
 from kmstream.detectors.timing import Clock
 
-# A row of state: these, the step's own numbers, and if it learns its parameters, buffer and memory.
-AFTER_HIGH, AFTER_LOW, FILLED, READY, HEAD = range(5)
+# A row of state has the tick after the last sample, the lines in the buffer, and whether there is a
+# model yet. Then come the step's numbers, and if it learns, its parameters, buffer and memory.
+AFTER_HIGH, AFTER_LOW, FILLED, HAS_MODEL, HEAD = range(5)
 _HALF = 2**32  # a float cannot hold a tick, so it is kept in two halves
 _LARGEST = float(np.finfo(np.float64).max)
 _SIGNATURE = "f8[:,::1], f8[::1], i8, i8, i8, i8[::1], f8[:,::1], i8[::1], f8[:,::1]"
@@ -28,7 +30,7 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
         state: Floats,
         parameters: Floats,
         longest_gap: int,
-        size: int,  # of the step's own numbers
+        size: int,  # how many numbers the step keeps
         lines: int,  # of the buffer, if it learns
         rows: Ints,
         values: Floats,
@@ -40,29 +42,30 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
         for i in range(len(rows)):
             if np.uint64(rows[i]) >= np.uint64(len(state)):
                 return -1
-            own, x, out, tick, elapsed = state[np.uint64(rows[i])], values[i], outputs[i], 0, 1.0
+            stream, x, out = state[np.uint64(rows[i])], values[i], outputs[i]
+            tick, elapsed = 0, 1.0
             if len(ticks):
-                tick, after = ticks[i], int(own[AFTER_HIGH]) * _HALF + int(own[AFTER_LOW])
+                tick, after = ticks[i], int(stream[AFTER_HIGH]) * _HALF + int(stream[AFTER_LOW])
                 goes_on = after > 0 and 0 <= tick + 1 - after <= longest_gap
                 elapsed = float(tick + 1 - after) if goes_on else np.inf
-                own[AFTER_HIGH], own[AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
+                stream[AFTER_HIGH], stream[AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
             out[0] = np.nan
-            if not lines or own[READY]:
-                given = own[HEAD + size : buffer] if lines else parameters
-                formula(x, tick, elapsed, own[HEAD : HEAD + size], given, out)
+            if not lines or stream[HAS_MODEL]:
+                given = stream[HEAD + size : buffer] if lines else parameters
+                formula(x, tick, elapsed, stream[HEAD : HEAD + size], given, out)
             is_silent = False
             for k in range(len(out)):
                 is_silent |= out[k] != out[k]
             for k in range(len(out)):
                 out[k] = np.nan if is_silent else min(max(out[k], -_LARGEST), _LARGEST)
             if lines:
-                if 0 <= own[FILLED] < lines:
-                    line = own[buffer + int(own[FILLED]) * (2 + features + len(out)) :]
+                if 0 <= stream[FILLED] < lines:
+                    line = stream[buffer + int(stream[FILLED]) * (2 + features + len(out)) :]
                     line[0], line[1] = tick // _HALF, tick % _HALF
                     for k in range(features + len(out)):
                         line[2 + k] = x[k] if k < features else out[k - features]
-                own[FILLED] += 1
-                if own[FILLED] >= lines:
+                stream[FILLED] += 1
+                if stream[FILLED] >= lines:
                     return i + 1
         return len(rows)
 
@@ -93,9 +96,8 @@ class Transformer:
         self.state[rows] = 0.0
 
     def run(self, rows: Ints, values: Floats, ticks: Ints, bulk: bool = True) -> Floats:
-        formula, _, _, width, learner = self._transform
-        run, done = _kernel(formula, bulk), 0
-        outputs = np.empty((len(rows), width))
+        run, learner = _kernel(self._transform.formula, bulk), self._transform.learner
+        outputs, done = np.empty((len(rows), self._transform.outputs)), 0
         while done < len(rows):
             rest = rows[done:], values[done:], ticks[done:], outputs[done:]
             done += checked(run(self.state, *self._fixed, *rest))
@@ -107,18 +109,64 @@ class Transformer:
         rows, values, ticks = self._one
         rows[0], values[0], ticks[0] = row, x, tick or 0
         outputs = self.run(rows, values, ticks, bulk=False)
-        if (first := outputs.item(0)) != first:
+        if (first := outputs.item(0)) != first:  # NaN
             return None
         return outputs[0] if outputs.size > 1 else first
 
-    def _learn(self, learner: Learner, own: Floats) -> None:
+    def _learn(self, learner: Learner, stream: Floats) -> None:
         start = HEAD + self._transform.state
         buffer = start + len(self._transform.parameters)
-        lines = own[buffer : -learner.memory].reshape(learner.stretch, -1)
+        lines = stream[buffer : -learner.memory].reshape(learner.stretch, -1)
         ticks = lines[:, 0].astype(np.int64) * _HALF + lines[:, 1].astype(np.int64)
         values, outputs = lines[:, 2 : 2 + self.features], lines[:, 2 + self.features :]
-        own[FILLED] = 0
-        own[READY], rest = learner.take(
-            own[-learner.memory :], own[start:buffer], ticks, values, outputs
-        )
-        own[FILLED] = -rest
+        memory, parameters = stream[-learner.memory :], stream[start:buffer]
+        stream[FILLED] = 0
+        stream[HAS_MODEL], rest = learner.take(memory, parameters, ticks, values, outputs)
+        stream[FILLED] = -rest  # the kernel buffers nothing until the count is back at 0
+
+
+class CompiledStepBank(Bank):
+    """A step and the bank behind it, whose detectors all share the step's output.
+
+    A sample for which the step has no output does not reach them. Each detector's stored state
+    has a copy of the step's, and the last one that is restored on a row holds.
+    """
+
+    def __init__(self, step: Transformer, behind: Bank) -> None:
+        self._step, self._behind, self.detectors = step, behind, behind.detectors
+
+    def open(self, rows: Ints, size: int) -> None:
+        self._step.open(rows, size)
+        self._behind.open(rows, size)
+
+    def close(self, row: int) -> None:
+        self._behind.close(row)
+
+    def update(self, row: int, x: Any, tick: int | None) -> Signals:
+        output = self._step.run_one(row, x, tick)
+        return () if output is None else self._behind.update(row, output, tick)
+
+    def update_many(self, rows: Ints, values: Floats, ticks: Ints) -> Ints:
+        return pass_on(self._behind, rows, self._step.run(rows, values, ticks), ticks)
+
+    def failures(self) -> Failures:
+        return self._behind.failures()
+
+    def saved(self, detector: int) -> object:
+        return self._step.state, self._behind.saved(detector)
+
+    def restore(self, detector: int, state: Any, rows: Ints, saved_rows: Ints) -> None:
+        step_state, behind = state
+        if step_state.shape[1:] != self._step.state.shape[1:]:
+            raise ValueError("the step's state has another layout")
+        self._behind.restore(detector, behind, rows, saved_rows)
+        self._step.state[rows] = step_state[saved_rows]
+
+
+def pass_on(bank: Bank, rows: Ints, outputs: Floats, ticks: Ints) -> Ints:
+    """Gives a step's outputs to the bank behind it. A row of NaN is no output."""
+    values = outputs if outputs.shape[1] > 1 else outputs[:, 0]
+    if not (is_silent := np.isnan(outputs[:, 0])).any():
+        return bank.update_many(rows, values, ticks)
+    places = np.flatnonzero(~is_silent)
+    return bank.update_at(places, rows[places], values[places], ticks)

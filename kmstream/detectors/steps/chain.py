@@ -1,31 +1,29 @@
-"""Steps joined by `|`, and a detector behind them."""
+"""What a step is, and how steps are joined by `|` with a detector behind them."""
 
 from __future__ import annotations
 
 import abc
 import json
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from river import base
 
+from kmstream.detectors import templates
 from kmstream.detectors.builtin.base import BuiltIn
+from kmstream.detectors.engine.recursion import Transform
+from kmstream.detectors.readings import as_rows, form_of, lacks_keys, require_form
 from kmstream.detectors.registry import register
-from kmstream.detectors.templates import (
-    Detector,
-    Template,
-    chosen_parameters,
-    is_factory,
-    is_level,
-    require_detector,
-)
+from kmstream.detectors.templates import Detector, Template, chosen_parameters
 from kmstream.detectors.timing import Clock, attach
 from kmstream.runs.clock import time_tick, time_ticks
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats, Ints
-# From one stream's sample and its tick to a number or a vector, or None if there is none yet.
+    from kmstream.detectors.engine.transforms import Transformer
+
+# A step at work on one stream. From a sample and its tick it gives a number, a vector or None.
 Running = Callable[[Any, int | None], Any]
 
 
@@ -43,14 +41,25 @@ class Stretch(NamedTuple):
         return Stretch(np.asarray(values), ticks)
 
     def present(self) -> tuple[Stretch, Ints]:
-        """Without the missing samples; and where the others were."""
+        """The samples that are not missing, and their places."""
         values = self.values
         if values.dtype.kind == "O":
-            kept = np.flatnonzero([x is not None for x in values])
+            places = np.flatnonzero([x is not None for x in values])
         else:
-            kept = np.flatnonzero(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
-        is_whole = len(kept) == len(values)
-        return self if is_whole else Stretch(values[kept], self.ticks[kept]), kept
+            places = np.flatnonzero(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+        if len(places) == len(values):
+            return self, places
+        return Stretch(values[places], self.ticks[places]), places
+
+    def through(self, step: Step, clock: Clock) -> Stretch:
+        """The step's outputs, with a row of NaN for each missing sample."""
+        present, places = self.present()
+        outputs = step.outputs(present, clock)
+        if present is self:
+            return Stretch(outputs, self.ticks)
+        padded = np.full((len(self.ticks), outputs.shape[1]), np.nan)
+        padded[places] = outputs
+        return Stretch(padded, self.ticks)
 
 
 class Composable(base.Base):
@@ -71,7 +80,7 @@ class Composable(base.Base):
         """The outputs for one stream's samples: a row each, of NaN where there is none."""
         stretch, clock = Stretch.of(values, times), Clock(times is not None, max_gap)
         for step in self.parts:
-            stretch = _through(step, stretch, clock)
+            stretch = stretch.through(step, clock)
         return stretch.values  # type: ignore[no-any-return]
 
     def fit(self, values: Any, times: Any = None, max_gap: float | None = None) -> Steps:
@@ -79,30 +88,22 @@ class Composable(base.Base):
 
         `values` is an array, or a list of arrays that each have one stream's; `times` likewise.
         """
-        if not (isinstance(values, list) and all(isinstance(it, np.ndarray) for it in values)):
-            values, times = [values], None if times is None else [times]
         clock, fitted = Clock(times is not None, max_gap), list[Step]()
-        each = zip(values, [None] * len(values) if times is None else times, strict=True)
-        stretches = [Stretch.of(*it) for it in each]
+        if not (isinstance(values, list) and all(isinstance(part, np.ndarray) for part in values)):
+            values, times = [values], [times]
+        elif times is None:
+            times = [None] * len(values)
+        stretches = [Stretch.of(*stream) for stream in zip(values, times, strict=True)]
         for step in self.parts:
             if fitted:
-                stretches = [_through(fitted[-1], it, clock) for it in stretches]
-            fitted.append(step.learned([it.present()[0] for it in stretches], clock))
+                stretches = [stretch.through(fitted[-1], clock) for stretch in stretches]
+            fitted.append(step.learned([stretch.present()[0] for stretch in stretches], clock))
         return Steps(tuple(fitted))
 
     def dumps(self) -> str:
         """As JSON. A spec takes the name of a file that holds it, in place of the steps."""
-        listed = [{"step": type(it).__name__, **chosen_parameters(it)} for it in self.parts]
-        return json.dumps(listed, default=_plain)
-
-
-def _through(step: Step, stretch: Stretch, clock: Clock) -> Stretch:
-    present, kept = stretch.present()
-    outputs = step.outputs(present, clock)
-    if present is not stretch:
-        outputs, some = np.full((len(stretch.ticks), outputs.shape[1]), np.nan), outputs
-        outputs[kept] = some
-    return Stretch(outputs, stretch.ticks)
+        entries = [{"step": type(step).__name__, **chosen_parameters(step)} for step in self.parts]
+        return json.dumps(entries, default=_plain)
 
 
 def _plain(value: object) -> object:
@@ -114,12 +115,13 @@ def _plain(value: object) -> object:
 class Step(Composable):
     """Turns each sample into what the next part gets, from that sample and earlier ones only.
 
-    A step is a description: it keeps its arguments under their names, and holds no stream's state.
+    A step holds no stream's state. It keeps its arguments under their names.
     """
 
     uses_time: ClassVar[bool] = False
-    lengths: ClassVar[tuple[str, ...]] = ()  # as in `BuiltIn`
-    source: tuple[str, tuple[Step, ...]] = "", ()  # if it came first in a file: that, and its steps
+    lengths: ClassVar[tuple[str, ...]] = ()  # parameters that are lengths on the clock
+    # The first step that is read from a file remembers the file's name, and all of its steps.
+    source: tuple[str, tuple[Step, ...]] = "", ()
 
     @property
     def parts(self) -> tuple[Step, ...]:
@@ -148,6 +150,74 @@ class Step(Composable):
         super().__setattr__(name, value)
 
 
+class CompiledStep(Step):
+    """A step on numbers, whose formula is compiled."""
+
+    @abc.abstractmethod
+    def transform(self, features: int, clock: Clock) -> Transform:
+        """Its formula and sizes on samples of that many numbers. Raises if it takes none."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def start(self, clock: Clock) -> Running:
+        return _RunningStep(self, clock)
+
+    def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
+        numbers = as_rows(stretch.values)
+        transformer = _on_one_row(self, numbers.shape[1], clock)
+        return transformer.run(np.zeros(len(numbers), np.int64), numbers, stretch.ticks)
+
+
+class _RunningStep:
+    def __init__(self, step: CompiledStep, clock: Clock) -> None:
+        self._step, self._clock = step, clock
+        self._transformer: Transformer | None = None
+        self._form = 0
+
+    def __call__(self, x: object, tick: int | None) -> object:
+        numbers = as_rows([x])[0]
+        if not np.isfinite(numbers).all():
+            return None
+        form = form_of(x)
+        if self._transformer is None:
+            self._transformer = _on_one_row(self._step, len(numbers), self._clock)
+            self._form = form
+        if lacks_keys(self._form, form):
+            return None
+        require_form(self._form, form)
+        return self._transformer.run_one(0, numbers, tick)
+
+
+def _on_one_row(step: CompiledStep, features: int, clock: Clock) -> Transformer:
+    from kmstream.detectors.engine.transforms import Transformer  # numba is slow to import
+
+    transformer = Transformer(step.transform(features, clock), features, clock)
+    transformer.open(np.arange(1), 1)
+    return transformer
+
+
+class PythonStep(Step):
+    """A step on samples of any kind. If it raises, the detectors behind it have failed."""
+
+    width: int  # of its output
+
+    def at_once(self, values: object) -> Floats | None:
+        """The outputs for all these samples, if it needs no state and no loop for them."""
+        return None
+
+    def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
+        if (outputs := self.at_once(stretch.values)) is not None:
+            return outputs
+        running, outputs = self.start(clock), np.full((len(stretch.ticks), self.width), np.nan)
+        values = stretch.values.reshape(len(outputs), -1)
+        samples = values if values.shape[1] > 1 else values[:, 0].tolist()
+        for index, x in enumerate(samples):
+            if (output := running(x, None)) is not None:
+                outputs[index] = output
+        return outputs
+
+
 class Steps(Composable):
     def __init__(self, steps: tuple[Step, ...]) -> None:
         self.steps = steps
@@ -169,16 +239,16 @@ class Chain(BuiltIn):
 
     def __init__(self, steps: tuple[Step, ...], detector: Detector) -> None:
         super().__init__()
-        if is_factory(detector):
+        if templates.is_factory(detector):
             raise TypeError("steps go in front of a detector, not of a class or a function")
-        require_detector(detector)
+        templates.require_detector(detector)
         self.steps, self.detector = steps, detector
         self._running: list[Running] = []
         self._takes_time, self._seen = False, 0
 
     @property
     def is_level(self) -> bool:
-        return is_level(self.detector)
+        return templates.is_level(self.detector)
 
     def use_clock(self, clock: Clock) -> None:
         for step in self.steps:
@@ -195,7 +265,7 @@ class Chain(BuiltIn):
             self.use_clock(self._clock or Clock(timed=time is not None))
         tick = time_tick(time) if self._clock and self._clock.timed else self._seen
         self._seen += 1
-        self._drift_detected &= self.is_level
+        self._drift_detected &= self.is_level  # a pulse is over even if a step has no output
         for step in self._running:
             if (x := step(x, tick)) is None:
                 return

@@ -1,26 +1,27 @@
+"""Takes a daily, weekly or other cycle out of a signal."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kmstream.detectors.builtin.arguments import require
+from kmstream.detectors.builtin.base import require
 from kmstream.detectors.engine.recursion import Transform, exact
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Stretch
 from kmstream.detectors.steps.learning import LearningStep
-from kmstream.detectors.timing import Clock, plain_length, size_of
-from kmstream.runs.clock import Length
+from kmstream.detectors.timing import Clock, plain_length
+from kmstream.runs.clock import Length, read_length
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from kmstream.compiled import Floats, Ints
 
-
 _MINUTE = 6 * 10**9  # ticks
 _FEWEST_BINS, _MOST_BINS = 1440, 10_080  # by default: the minutes of a day, and of a week
-_VISITS = 3  # what is odd at one phase this many times running is part of the cycle
+_VISITS = 3  # a value that is odd at one phase this many times running is part of the cycle
 
 
 @exact
@@ -54,7 +55,7 @@ class Cycle(LearningStep):
         model: ArrayLike | None = None,
     ) -> None:
         super().__init__(model)
-        require("period", size_of("period", period), at_least=1e-3, at_most=1e9)
+        require("period", read_length(period, None, "period"), at_least=1e-3, at_most=1e9)
         require("bins", 1 if bins is None else bins, at_least=1, at_most=10**6, whole=True)
         require("warmup", warmup, at_least=1, whole=True)
         self.period, self.bins, self.warmup = plain_length("period", period), bins, warmup
@@ -67,8 +68,8 @@ class Cycle(LearningStep):
 
     def _bins_at(self, ticks: Ints, clock: Clock) -> Ints:
         period, bins = self._grid(clock)
-        found: Ints = np.minimum((ticks % period / (period / bins)).astype(np.int64), bins - 1)
-        return found
+        places: Ints = np.minimum((ticks % period / (period / bins)).astype(np.int64), bins - 1)
+        return places
 
     def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
         period, bins = self._grid(clock)
@@ -82,13 +83,16 @@ class Cycle(LearningStep):
         return float(covered / self._grid(clock)[0] / self.warmup)
 
     def without_outliers(self, values: Floats) -> Floats:
-        return values  # a spike may be the cycle
+        return values  # a spike may be part of the cycle
 
     def sums(self, stretch: Stretch, clock: Clock) -> Floats:
-        """Lines of bins: the doubts; the counts in even and odd periods; each column's totals."""
+        """Rows of one number a bin: the doubts, then the counts, then each column's totals.
+
+        Counts and totals have two rows each, for the even periods and the odd ones.
+        """
         period, bins = self._grid(clock)
         cells = stretch.ticks // period % 2 * bins + self._bins_at(stretch.ticks, clock)
-        totals = [np.bincount(cells, it, 2 * bins) for it in (None, *stretch.values.T)]
+        totals = [np.bincount(cells, column, 2 * bins) for column in (None, *stretch.values.T)]
         return np.concatenate([np.zeros(bins), *totals])
 
     def doubt(self, sums: Floats, stretch: Stretch, since: float, clock: Clock) -> bool:
@@ -115,7 +119,7 @@ class Cycle(LearningStep):
         # Even and odd periods differ by noise alone. This much of it is left in their mean.
         noise = (means[:, 0] - means[:, 1]) * np.sqrt(counts.prod(axis=0)) / counts.sum(axis=0)
         usual = _denoised(totals.sum(axis=1) / counts.sum(axis=0), noise)
-        profiles = [np.interp(np.arange(bins), seen, it, period=bins) for it in usual]
+        profiles = [np.interp(np.arange(bins), seen, column, period=bins) for column in usual]
         model: Floats = np.transpose(profiles) + origin
         return model.ravel()
 

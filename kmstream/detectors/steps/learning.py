@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from kmstream.detectors.builtin.vector import as_rows
 from kmstream.detectors.engine.recursion import Transform, exact
-from kmstream.detectors.steps.chain import Step, Stretch
-from kmstream.detectors.steps.kinds import CompiledStep
+from kmstream.detectors.readings import as_rows
+from kmstream.detectors.steps.chain import CompiledStep, Step, Stretch
 from kmstream.detectors.templates import parameters
 from kmstream.detectors.timing import Clock
 
@@ -24,10 +23,11 @@ if TYPE_CHECKING:
 
     from kmstream.compiled import Floats, Ints
 
-FAR = 1e6  # standard deviations: no value is further, and a constant that moves is this far
-_STRETCH = 100
-_PATIENCE = 10  # what has been left out for this many times the life before it is the new normal
-_EAGER, _LONGEST_REST = 50, 100  # stretches
+FAR = 1e6  # the largest standard score, which a column gets if it was constant and then moves
+_STRETCH = 100  # samples
+# A step starts afresh once it has left samples out for this many times as long as it took them.
+_PATIENCE = 10
+_EAGER, _LONGEST_REST = 50, 100  # in stretches: the age at which rests begin, and the longest
 
 
 @exact
@@ -50,11 +50,11 @@ class LearningStep(CompiledStep):
 
     @abc.abstractmethod
     def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
-        """The transform, whose parameters the model is to follow; the sizes of model and sums."""
+        """The transform, the size of the model that follows its parameters, and that of `sums`."""
 
     @abc.abstractmethod
     def sums(self, stretch: Stretch, clock: Clock) -> Floats:
-        """Of samples from which an origin was taken, so that no digits are lost."""
+        """Sums of samples. The caller has subtracted an origin, so that no digits are lost."""
 
     @abc.abstractmethod
     def solved(self, sums: Floats, origin: Floats, clock: Clock) -> Floats:
@@ -72,7 +72,7 @@ class LearningStep(CompiledStep):
         return clipped
 
     def doubt(self, sums: Floats, stretch: Stretch, since: float, clock: Clock) -> bool:
-        """Hears of a stretch left out `since` ticks after one was taken. Whether to take it yet."""
+        """Whether to take an unusual stretch after all, `since` ticks after the last one taken."""
         return False
 
     def transform(self, features: int, clock: Clock) -> Transform:
@@ -88,13 +88,13 @@ class LearningStep(CompiledStep):
 
     def learned(self, stretches: Sequence[Stretch], clock: Clock) -> Step:
         name = type(self).__name__
-        given = [Stretch(as_rows(it.values), it.ticks) for it in stretches if len(it.ticks)]
-        if len({it.values.shape[1] for it in given}) != 1:
+        given = [Stretch(as_rows(values), ticks) for values, ticks in stretches if len(ticks)]
+        if len({values.shape[1] for values, _ in given}) != 1:
             raise ValueError(f"{name} needs samples to fit on, all with as many numbers")
         origin = np.median(given[0].values[:_STRETCH], axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
-            each = (self.sums(Stretch(it.values - origin, it.ticks), clock) for it in given)
-            sums = sum(each, np.zeros(1))
+            centred = (Stretch(values - origin, ticks) for values, ticks in given)
+            sums = sum((self.sums(stretch, clock) for stretch in centred), np.zeros(1))
         if not np.isfinite(sums).all():
             raise ValueError(f"{name} cannot be fitted on values whose squares overflow")
         arguments = (parameters(self) or {}) | {"model": self.solved(sums, origin, clock)}
@@ -113,62 +113,82 @@ class _AsItGoes:
         self, step: LearningStep, transform: Transform, features: int, sums: int, clock: Clock
     ) -> None:
         self._step, self._settings, self._clock = step, transform.parameters, clock
-        counts = "age", "age_taken", "tick_taken", "taken", "taken_solved", "judged", "progress"
-        sizes = {"origin": features, "centre": transform.outputs, "spread": transform.outputs}
-        fields = dict.fromkeys(counts, ()) | {k: (n,) for k, n in (sizes | {"sums": sums}).items()}
-        self._record = np.dtype([(name, np.float64, shape) for name, shape in fields.items()])
+        shapes = {
+            "age": (),  # in stretches
+            "age_taken": (),  # the age at the last stretch that was taken
+            "tick_taken": (),  # the last tick of that stretch
+            "taken": (),  # how many stretches are in the sums
+            "taken_solved": (),  # how many of those are in the model
+            "judged": (),  # how many stretches have had usual outputs
+            "progress": (),  # the share of the warm-up that is done
+            "origin": (features,),
+            "centre": (transform.outputs,),  # the usual mean of the outputs
+            "spread": (transform.outputs,),  # their usual mean square about it
+            "sums": (sums,),
+        }
+        self._record = np.dtype([(name, np.float64, shape) for name, shape in shapes.items()])
         self.memory = self._record.itemsize // 8
 
     @np.errstate(all="ignore")
     def take(
         self, memory: Floats, parameters: Floats, ticks: Ints, values: Floats, outputs: Floats
     ) -> tuple[bool, int]:
-        own, step, stretch = memory.view(self._record)[0], self._step, Stretch(values, ticks)
-        since = ticks[-1] - own["tick_taken"]
-        own["age"] += 1
-        if not own["taken_solved"]:
-            self._pool(own, Stretch(step.without_outliers(values), ticks))
-        elif self._is_usual(own, outputs) or step.doubt(own["sums"], stretch, since, self._clock):
-            self._pool(own, stretch)
-        elif own["age"] > (1 + _PATIENCE) * own["age_taken"]:
+        record = memory.view(self._record)[0]
+        step, clock, stretch = self._step, self._clock, Stretch(values, ticks)
+        since = ticks[-1] - record["tick_taken"]
+        record["age"] += 1
+        if not record["taken_solved"]:
+            self._pool(record, Stretch(step.without_outliers(values), ticks))
+        elif self._is_usual(record, outputs) or step.doubt(record["sums"], stretch, since, clock):
+            self._pool(record, stretch)
+        elif record["age"] > (1 + _PATIENCE) * record["age_taken"]:
             memory[:] = 0
-        if own["progress"] > 1 - 1e-9 and own["taken"] > 1.05 * own["taken_solved"]:
+        if record["progress"] > 1 - 1e-9 and record["taken"] > 1.05 * record["taken_solved"]:
             with suppress(ValueError):
-                model = step.solved(own["sums"], own["origin"], self._clock)
+                model = step.solved(record["sums"], record["origin"], clock)
                 parameters[:] = np.append(self._settings, model)
-                own["taken_solved"] = own["taken"]
-        rest = min(int(own["age"] ** 0.5 / _EAGER**0.5), _LONGEST_REST) if own["judged"] else 0
-        own["age"] += rest
-        return bool(own["taken_solved"]), rest * self.stretch
+                record["taken_solved"] = record["taken"]
+        rest = (
+            min(int(record["age"] ** 0.5 / _EAGER**0.5), _LONGEST_REST) if record["judged"] else 0
+        )
+        record["age"] += rest
+        return bool(record["taken_solved"]), rest * self.stretch
 
-    def _pool(self, own: np.void, stretch: Stretch) -> None:
-        if not own["taken"]:
-            own["origin"] = stretch.values[-1]
-        sums = self._step.sums(Stretch(stretch.values - own["origin"], stretch.ticks), self._clock)
-        if np.isfinite(total := own["sums"] + sums).all():
-            own["sums"], own["age_taken"], own["tick_taken"] = total, own["age"], stretch.ticks[-1]
-            own["taken"] += 1
-            own["progress"] += self._step.progress(stretch, self._clock)
+    def _pool(self, record: np.void, stretch: Stretch) -> None:
+        if not record["taken"]:
+            record["origin"] = stretch.values[-1]
+        sums = self._step.sums(
+            Stretch(stretch.values - record["origin"], stretch.ticks), self._clock
+        )
+        if np.isfinite(total := record["sums"] + sums).all():
+            record["sums"] = total
+            record["age_taken"], record["tick_taken"] = record["age"], stretch.ticks[-1]
+            record["taken"] += 1
+            record["progress"] += self._step.progress(stretch, self._clock)
 
-    def _is_usual(self, own: np.void, outputs: Floats) -> bool:
+    def _is_usual(self, record: np.void, outputs: Floats) -> bool:
         """Tests each output's mean and spread, allowing for how alike neighbouring samples are."""
         outputs = outputs[outputs[:, 0] == outputs[:, 0]]
         if len(outputs) < 2:
             return False
         mean, is_score = outputs.mean(axis=0), self._step.is_score
-        centre = mean * is_score if not own["judged"] else own["centre"]
-        square, spread = np.square(outputs - centre).mean(axis=0), own["spread"]
-        if own["judged"]:
+        # A deviation is centred on 0. A score is centred on its mean so far.
+        centre = mean if is_score and not record["judged"] else record["centre"]
+        square, spread = np.square(outputs - centre).mean(axis=0), record["spread"]
+        if record["judged"]:
             steps = np.square(np.diff(outputs, axis=0)).mean(axis=0)
             # The variance of a stretch's mean as a share of a sample's, if they follow an AR(1).
             share = np.fmin(np.fmax(4 * spread / steps - 1, 1) / len(outputs), 1)
-            share *= 1 + 1 / own["judged"]
+            share *= 1 + 1 / record["judged"]
             is_odd = np.square(mean - centre) > 16 * share * spread
             is_odd |= ~(square <= (2.5 + 16 * share) * spread)
-            if (is_odd & (mean > centre) if is_score else is_odd).any():
+            if is_score:
+                is_odd &= mean > centre  # a low score is no fault
+            if is_odd.any():
                 return False
-        own["judged"] += 1
-        weight = 1 / min(own["judged"], 20)
-        own["spread"] += weight * (square - spread)
-        own["centre"] = centre + weight * (mean - centre) * is_score
+        record["judged"] += 1
+        weight = 1 / min(record["judged"], 20)
+        record["spread"] += weight * (square - spread)
+        if is_score:
+            record["centre"] = centre + weight * (mean - centre)
         return True

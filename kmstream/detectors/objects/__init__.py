@@ -1,1 +1,0 @@
-"""Runs detectors that are ordinary Python objects: river's, and users' own."""

@@ -1,0 +1,194 @@
+"""The steps that have nothing to learn."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kmstream.capacity import MAX_FEATURES
+from kmstream.detectors.builtin.base import require
+from kmstream.detectors.engine.recursion import Transform, exact
+from kmstream.detectors.registry import register
+from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running
+from kmstream.detectors.templates import fresh, seeder
+from kmstream.detectors.timing import Clock, plain_length
+from kmstream.detectors.wrappers import Scoring
+from kmstream.runs.clock import Length, read_length
+
+if TYPE_CHECKING:
+    from kmstream.compiled import Floats
+
+_LARGEST = sys.float_info.max
+
+
+@register
+class Column(PythonStep):
+    """One part of a vector, counted from 0, or of a dict. A list of keys gives a vector.
+
+    >>> Column(["b", "a"]).apply([{"a": 1, "b": 2, "note": "text"}])
+    array([[2., 1.]])
+    """
+
+    def __init__(self, key: Hashable | Sequence[Hashable]) -> None:
+        given = key.tolist() if isinstance(key, np.ndarray | np.generic) else key
+        self.keys: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+        if not (self.keys and all(isinstance(part, str | int) for part in self.keys)):
+            raise TypeError(f"key must be a name, an index or a list of those, not {key!r:.60}")
+        self.key, self.width = given, len(self.keys)
+
+    def start(self, clock: Clock) -> Running:
+        return self._pick
+
+    def _pick(self, x: object, tick: int | None) -> float | Floats | None:
+        parts = x if isinstance(x, Mapping) else np.atleast_1d(np.asarray(x))
+        try:
+            picked = [math.nan if parts[key] is None else float(parts[key]) for key in self.keys]
+        except KeyError:  # the dict has no reading there
+            return None
+        except IndexError:
+            raise LookupError(f"the sample has no column {self.key!r}") from None
+        if not all(map(math.isfinite, picked)):
+            return None
+        return np.array(picked) if self.width > 1 else picked[0]
+
+    def at_once(self, values: object) -> Floats | None:
+        if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind == "f":
+            count = values.shape[1]
+            places = [key for key in self.keys if isinstance(key, int) and -count <= key < count]
+            if places == self.keys:
+                return values.take(places, axis=1).astype(np.float64, copy=False)
+        return None
+
+
+@register
+class Score(PythonStep):
+    """Any score, from a function of one sample or from a scorer as `Threshold` takes them.
+
+    >>> from kmstream.detectors import Limit
+    >>> chain = Score(abs) | Limit(high=3, on_delay=1)
+    >>> [chain.update(x) or chain.drift_detected for x in [4, -4, 0]]
+    [False, True, False]
+    """
+
+    width = 1
+
+    def __init__(self, scorer: object) -> None:
+        Scoring(scorer)  # this raises unless it is a scorer
+        self.scorer = scorer
+
+    def start(self, clock: Clock) -> Running:
+        if seeded := seeder(self.scorer):  # a monitor seeds it sooner, by the stream's name
+            return _Scores(seeded(0))
+        return _Scores(self.scorer if hasattr(self.scorer, "score_one") else fresh(self.scorer))
+
+
+class _Scores(Scoring):
+    def __call__(self, x: object, tick: int | None) -> float | None:
+        """A NaN is no score. An infinite one must not pass for a missing sample."""
+        score = self.score(x)
+        return None if score != score else min(max(score, -_LARGEST), _LARGEST)
+
+
+@exact
+def rate(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
+    """The state is a count, the ticks since an outage, and a ring of (those ticks, sample)."""
+    per, lag = given[0], int(given[1])
+    if elapsed == math.inf:
+        state[0] = state[1] = 0.0
+    else:
+        state[1] += elapsed
+    oldest = state[2 + int(state[0]) % lag * (1 + len(x)) :]
+    if state[0] >= lag and state[1] > oldest[0]:
+        for k in range(len(x)):
+            out[k] = (x[k] - oldest[1 + k]) * per / (state[1] - oldest[0])
+    state[0] += 1.0
+    oldest[0] = state[1]
+    for k in range(len(x)):
+        oldest[1 + k] = x[k]
+
+
+@register
+class Rate(CompiledStep):
+    """The change for each `per` of the clock, measured from the sample `lag` before.
+
+    It gives nothing across an outage, or between samples of one time.
+
+    >>> Rate(per="1m").apply([10, 11, 15], times=[0, 30, 60]).ravel()
+    array([nan,  2.,  8.])
+    """
+
+    uses_time = True
+    lengths = ("per",)
+
+    def __init__(self, per: Length = 1, lag: int = 1) -> None:
+        require("per", read_length(per, None, "per"), at_least=1e-6)
+        require("lag", lag, at_least=1, at_most=100_000, whole=True)
+        self.per, self.lag = plain_length("per", per), lag
+
+    def transform(self, features: int, clock: Clock) -> Transform:
+        parameters = clock.ticks("per", self.per), self.lag
+        return Transform(rate, parameters, 2 + int(self.lag) * (1 + features), features)
+
+
+@exact
+def smooth(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
+    """The state is a count of samples, and the averages."""
+    state[0] = 1.0 if elapsed == math.inf else state[0] + 1.0
+    weight = max(given[0], 1.0 / state[0])
+    for k in range(len(x)):
+        move = x[k] * weight - state[1 + k] * weight  # x[k] - state[1 + k] could overflow
+        state[1 + k] = x[k] if weight == 1.0 else state[1 + k] + move
+        if state[0] * given[0] >= 1.0:
+            out[k] = state[1 + k]
+
+
+@register
+class Smooth(CompiledStep):
+    """Each column's exponentially weighted average, in which the newest sample has `weight`.
+
+    It starts as the plain mean of the first 1 / `weight` samples, and again after an outage.
+
+    >>> Smooth(0.5).apply([2, 4, 7]).ravel()
+    array([nan,  3.,  5.])
+    """
+
+    def __init__(self, weight: float = 0.2) -> None:
+        require("weight", weight, above=0, at_most=1)
+        self.weight = weight
+
+    def transform(self, features: int, clock: Clock) -> Transform:
+        return Transform(smooth, (self.weight,), 1 + features, features)
+
+
+@exact
+def lagged(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
+    """The state is a count of samples, and the last output."""
+    state[0] = 1.0 if elapsed == math.inf else state[0] + 1.0
+    for k in range(len(out) - 1, -1, -1):
+        state[1 + k] = x[k] if k < len(x) else state[1 + k - len(x)]
+        if state[0] * len(x) >= len(out):
+            out[k] = state[1 + k]
+
+
+@register
+class Lags(CompiledStep):
+    """The sample and the `count` before it as one vector. None reaches back across an outage.
+
+    >>> Lags(1).apply([5, 6, 7])[1:]
+    array([[6., 5.],
+           [7., 6.]])
+    """
+
+    def __init__(self, count: int = 2) -> None:
+        require("count", count, at_least=1, at_most=MAX_FEATURES - 1, whole=True)
+        self.count = count
+
+    def transform(self, features: int, clock: Clock) -> Transform:
+        width = features * (int(self.count) + 1)
+        if width > MAX_FEATURES:
+            raise ValueError(f"Lags would give {width:,} numbers; the limit is {MAX_FEATURES:,}")
+        return Transform(lagged, (), 1 + width, width)
