@@ -13,36 +13,28 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kmstream import checkpoint, formatting
+from kmstream import checkpoint, formatting, kept
 from kmstream.compiled import Floats, Ints
 from kmstream.inputs.names import plain
 from kmstream.inputs.samples import Columns
-from kmstream.kept import discarded, segment, values
 from kmstream.monitor import Name, storage
 from kmstream.runs import queries
 from kmstream.runs.incidents import episodes, first_normal
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT = "checkpoint.db"
 _STREAM, _TIME, _GROUP = "kmstream stream", "kmstream time", "kmstream group"
 OFFSET = "kmstream offset"
-
-
-class _StoredNotes(msgspec.Struct):
-    identity: str = ""
-    awake: float = 0.0
 
 
 def state_in(data: object) -> Path | None:
     """Returns the state folder, if that is all that `data` names."""
     only = data[0] if isinstance(data, list | tuple) and len(data) == 1 else data
-    if isinstance(only, str | os.PathLike) and Path(only, _CHECKPOINT).is_file():
+    if isinstance(only, str | os.PathLike) and Path(only, kept.CHECKPOINT).is_file():
         return Path(only)
     return None
 
@@ -53,11 +45,10 @@ class SavedState:
     names: dict[str, Name]  # After `write`, this has the daemon's name for each title in the file.
 
     def __init__(self, folder: Path) -> None:
-        with checkpoint.opened(folder / _CHECKPOINT) as parts:
+        with checkpoint.opened(folder / kept.CHECKPOINT) as parts:
             self._ledger, stream_rows = storage.load_history(parts)
-            notes = msgspec.msgpack.decode(parts.get("daemon", b"\x80"), type=_StoredNotes)
-        segments = discarded.as_of(folder, notes.identity, notes.awake)
-        self._segments = segment.unbroken(segments, self._ledger.taken)
+            segments = kept.segments_of(folder, parts)
+        self._segments = kept.unbroken(segments, self._ledger.taken)
         self.settings, self._folder = self._ledger.settings, folder
         self._name_of, streams = stream_rows.names(), self._ledger.log.streams
         # A stream's samples are of use only if they were kept, and its labels are still held.
@@ -96,7 +87,7 @@ class SavedState:
         self._write_samples(path, serials, texts, starts, sensors)
         count = formatting.count(len(incidents), "incident")
         log.info("%s: %s in the kept samples", self._folder, count)
-        place = segment.TIME if self.settings.timed else pa.int64()
+        place = kept.TIME if self.settings.timed else pa.int64()
         time = [_TIME] if self.settings.timed else []
         group = [_GROUP] if any(groups) else []
         columns = Columns(sensors, stream=[_STREAM], time=time, group=group)
@@ -137,13 +128,13 @@ class SavedState:
         """For each serial, `texts` has its title and group, and `starts` its first place of use."""
         types = {_STREAM: pa.string(), _GROUP: pa.string()} | dict.fromkeys(sensors, pa.float64())
         if self.settings.timed:
-            types[_TIME] = segment.TIME
+            types[_TIME] = kept.TIME
         if self._whole_samples:
             types[OFFSET] = pa.float64()
         with pq.ParquetWriter(path, pa.schema(types)) as writer:
             for table in self._tables():
-                samples, places = values.from_table(table), segment.places_in(table)
-                readings, absent = values.by_name(samples), np.full(len(table), np.nan)
+                samples, places = kept.values_in(table), kept.places_in(table)
+                readings, absent = kept.by_name(samples), np.full(len(table), np.nan)
                 streams = serials.searchsorted(np.asarray(table["serial"]))
                 arrays = texts.take(streams).columns
                 arrays += [readings.get(sensor, absent) for sensor in sensors]
@@ -158,11 +149,11 @@ class SavedState:
         """Finds each serial's first and last place, and the names of all the sensors."""
         firsts, lasts, sensors = dict[int, int](), dict[int, int](), dict[str, None]()
         for table in self._tables():
-            owners, places = np.asarray(table["serial"]), segment.places_in(table)
+            owners, places = np.asarray(table["serial"]), kept.places_in(table)
             serials, first, counts = np.unique(owners, return_index=True, return_counts=True)
             firsts = dict(zip(serials.tolist(), places[first].tolist(), strict=True)) | firsts
             lasts.update(zip(serials.tolist(), places[first + counts - 1].tolist(), strict=True))
-            sensors |= dict.fromkeys(values.by_name(values.from_table(table)))
+            sensors |= dict.fromkeys(kept.by_name(kept.values_in(table)))
         if not firsts:
             raise ValueError(f"{self._folder} has no kept samples as of its last checkpoint")
         return firsts, lasts, list(sensors)
@@ -170,9 +161,9 @@ class SavedState:
     def _tables(self) -> Iterator[pa.Table]:
         """Yields each segment's samples of known streams, up to the checkpoint."""
         known = np.array(list(self._row_of))
-        for kept_segment in self._segments:
+        for segment in self._segments:
             try:
-                table = kept_segment.read()
+                table = segment.read()
             except FileNotFoundError:  # The daemon deletes the oldest, so the rest are unbroken.
                 continue
             is_early = np.asarray(table["number"]) < self._ledger.taken
