@@ -147,8 +147,8 @@ class Monitored(base.DriftDetector):
                 "its detector and discards the clones. Use kmstream.Pooled in place of Monitored."
             )
         with self._lock:
-            taken = snapshot.take(self._flush(), self._setups, [self._failed], recent)
-        return taken.traced(self._trace)
+            counts = snapshot.take(self._flush(), self._setups, [self._failed], recent)
+        return counts.traced(self._trace)
 
     if TYPE_CHECKING:
 

@@ -22,10 +22,8 @@ from kmstream.runs.settings import RuleKeywords, Settings
 
 T = TypeVar("T")
 
-_DRIFT, _WARNING = (
-    "",
-    " warning",
-)  # These flags are scored, under the detector's name and this ending.
+# These two flags of a detector are scored, each under the detector's name with this ending.
+_DRIFT, _WARNING = "", " warning"
 _ALL_HISTORY = 10**12
 _NOT_ADVANCED = "call advance() on this Pooled detector before each row is learnt"
 
@@ -57,9 +55,8 @@ class Pooled(base.DriftDetector):
         if rules.get("window"):
             raise ValueError("Pooled has no recent window")
         self.detector, self.rules = detector, rules
-        self.settings = replace(
-            Settings.from_keywords(**rules), changes=rules.get("changes", "shift")
-        )
+        settings = Settings.from_keywords(**rules)
+        self.settings = replace(settings, changes=rules.get("changes", "shift"))
         self._members, self._is_level = Members(self.settings), is_level(detector)
         self._warns = hasattr(detector, "warning_detected")
         self._takes_time = attach(detector, self._clock)
@@ -157,9 +154,7 @@ class Pooled(base.DriftDetector):
         monitor, now = self._monitor(flags), members.now or 0
         for stream, life in enumerate(members.lives(now)):
             for start, stop in life.spans:
-                if (
-                    start in life.missing
-                ):  # The monitor knows how much time these two samples cover.
+                if start in life.missing:  # The monitor knows what time these samples cover.
                     monitor.update(stream, None, life.missing[start])
                     monitor.update(stream, 0.0, start)
                 monitor.record(stream, {}, (start, stop))

@@ -174,7 +174,7 @@ def flat_scores(scores: object) -> dict[str, float | None]:
     return row
 
 
-class Column(NamedTuple):
+class TextColumn(NamedTuple):
     """A column of a table that people read. Code goes by `name` and `marks`, never by the text."""
 
     header: str
@@ -182,6 +182,9 @@ class Column(NamedTuple):
     limits: list[str] | None = None  # each cell's 95% range, which is shown beside it
     name: str = ""  # the name of the entry that the column shows
     marks: frozenset[Mark] = frozenset()  # those that stand in any of its cells
+
+
+Column = TextColumn  # FORWARD
 
 
 def cell(form: Form, value: Value, unit: str) -> str:
@@ -210,19 +213,19 @@ def _mark(value: Value) -> Mark | None:
     return "≥" if value.lower_bound else None
 
 
-def column_of(header: str, form: Form, values: Sequence[Value], unit: str) -> Column:
+def column_of(header: str, form: Form, values: Sequence[Value], unit: str) -> TextColumn:
     cells = [cell(form, value, unit) for value in values]
-    return Column(header, cells, marks=frozenset(filter(None, map(_mark, values))))
+    return TextColumn(header, cells, marks=frozenset(filter(None, map(_mark, values))))
 
 
-def with_limits(header: str, means: Sequence[Estimate | Interval], unit: str) -> Column:
+def with_limits(header: str, means: Sequence[Estimate | Interval], unit: str) -> TextColumn:
     limits = [formatting.limits(mean.ci, unit) for mean in means]
     return column_of(header, "interval", means, unit)._replace(limits=limits)
 
 
 def columns(
     entries: Iterable[Entry], sources: Iterable[object], unit: str, answers: Answers
-) -> list[Column]:
+) -> list[TextColumn]:
     """A column for each entry that has a header and something to show. Each source is a row."""
     shown, sources = [], list(sources)
     for entry in asked((entry for entry in entries if entry.header), answers):

@@ -11,9 +11,7 @@ from kmstream.runs.history import AGE, STREAM, History, code_of, signal_at
 from kmstream.runs.ragged import Ragged, grown
 from kmstream.signals import ALARM, CLEAR, PAUSE, RESUME, is_alarm
 
-Signals = tuple[
-    Ints, Ints, Ints
-]  # three columns: a sample's index in its batch, a detector, a code
+Signals = tuple[Ints, Ints, Ints]  # in columns: a sample's index in its batch, a detector, a code
 
 
 class OwnedSignals(NamedTuple):
@@ -111,9 +109,7 @@ class Log:
         overfull = self.spans.put(span_rows, spans, keep * history.SPANS_PER_ALARM)
 
         samples, detectors, codes = signals
-        if (
-            self.absent
-        ):  # These detectors start each new stream paused, and their signals are dropped.
+        if self.absent:  # These detectors start each new stream paused, and are not heard.
             absent, new_rows = np.array([*self.absent]), span_rows[spans[:, AGE] == 0]
             paused = self.signal_list(new_rows[:, None], absent).ravel()
             self.put_signals(paused, np.full(len(paused), signal_at(0, PAUSE)), keep)
