@@ -3,8 +3,6 @@
 import logging
 import threading
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -14,32 +12,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from kmstream.advice.standings import Questions
+from kmstream.advice.standings import Questions, Standings
 from kmstream.daemon.config import Config
 from kmstream.daemon.store.writer import Traffic
 from kmstream.daemon.web.guard import Guard, is_loopback
 from kmstream.daemon.web.server import bind, server_for
-from kmstream.export.prometheus import Collector
+from kmstream.export.prometheus import metrics
+from kmstream.export.results import Results
 from kmstream.fleet.shards import Poll, Shards
-from kmstream.monitor import Settings, Snapshot
 
 log = logging.getLogger("kmstream")
-
-
-class _Total(NamedTuple):
-    """The shards' sum, in the form in which a `Collector` reads a monitor."""
-
-    whole: Snapshot
-    recent: Snapshot | None
-
-    @property
-    def settings(self) -> Settings:
-        if self.recent is None:
-            return replace(self.whole.settings, window=None)
-        return self.recent.settings
-
-    def snapshot(self, recent: bool = False) -> Snapshot:
-        return self.recent if recent and self.recent is not None else self.whole
 
 
 class Gateway:
@@ -72,10 +54,10 @@ class Gateway:
         yield from scores
 
     def _scores(self, poll: Poll) -> list[Metric]:
-        fleet = _Total(*poll.total())
-        if fleet.whole.recent:
+        whole, recent = poll.total()
+        if whole.recent:
             raise ValueError("these are recent snapshots, and /metrics needs ones for all time")
-        return Collector(fleet, **asdict(self._questions)).collect()
+        return metrics(Results(Standings(whole, self._questions.in_unit(whole.unit)), recent))
 
 
 def serve(shards: Shards, questions: Questions, listen: str, token: str | None) -> None:
@@ -87,12 +69,12 @@ def serve(shards: Shards, questions: Questions, listen: str, token: str | None) 
     registry = CollectorRegistry(auto_describe=False)
     registry.register(Gateway(shards, questions))
 
-    def metrics(request: Request) -> Response:
+    def scrape(request: Request) -> Response:
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         with one_at_a_time:
             return Response(encode(registry), media_type=kind)
 
-    app = Guard(Starlette(routes=[Route("/metrics", metrics)]), token, Traffic())
+    app = Guard(Starlette(routes=[Route("/metrics", scrape)]), token, Traffic())
     listener, url = bind(host, port)
     with listener:
         log.info("serving %s/metrics", url)

@@ -86,10 +86,7 @@ def test_each_page_counts_once_and_quiet_series_are_watched(history, example, ca
         caught_up(client)
         alarms = {pump: alarms_of(client, pump) for pump in "abcd"}
         snapshot = client.snapshot()
-        assert not any(
-            key.startswith("alarm")
-            for key in client.daemon._writer.folder.state.marks["prometheus"]
-        )
+        assert not any(key.startswith("alarm") for key in client.daemon._writer.marks("prometheus"))
 
     def at(step, seconds=2):
         return first + 15 * step + seconds

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kmstream.monitor import tracker_of
 from tests.servers import wait_for
 
 kafka = pytest.importorskip("confluent_kafka")
@@ -112,7 +113,7 @@ def test_keyless_records_are_merged_by_time(cluster, serving, queue_bytes):
     cluster(*records(range(20_000, 40_001)))
     keys = {"limits__queue_bytes": queue_bytes, "limits__body_bytes": 2**10}
     with serving(**cluster.keys, **keys, monitor__clock="time", monitor__max_gap=60) as client:
-        wait_for(lambda: client.daemon.monitor.position("plant") == 40_000)
+        wait_for(lambda: tracker_of(client.daemon.monitor).position("plant") == 40_000)
         snapshot = client.snapshot()
     assert (snapshot.samples, snapshot.dropped) == (40_000, 0)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from kmstream.daemon.sources import prometheus as source
+from kmstream.monitor import tracker_of
 from kmstream.remote.prometheus import Series
 from tests.servers import (
     Client,
@@ -47,7 +48,7 @@ def test_backfill_takes_each_step_once_across_a_restart(server, serving):
         wait_for(lambda: client.snapshot().samples > 2000)
     with serving(**keys) as client:
         name = 'flow{pump="b",site="north"}'
-        wait_for(lambda: client.daemon.monitor.position(name) == last)
+        wait_for(lambda: tracker_of(client.daemon.monitor).position(name) == last)
         snapshot, alarms = client.snapshot(), client.get("/v1/alarms").json()["alarms"]
     assert (snapshot.samples, snapshot.missing, snapshot.dropped) == (2 * HOURS * 720, 1, 0)
     assert [(a["stream"], a["at"]) for a in alarms] == [(name.replace('"b"', '"a"'), last - 1000)]
