@@ -33,6 +33,7 @@ def test_keys_name_streams_and_timestamps_time_them(cluster, serving):
         assert client.health("source_connected", source="kafka") == 1
 
 
+@pytest.mark.slow
 def test_offsets_survive_kills_together_with_the_events(cluster, spawn):
     flags = [f"--set={key.replace('__', '.')}={value}" for key, value in cluster.keys.items()]
     for _ in range(2):
@@ -72,6 +73,7 @@ def read_all(serving, cluster, samples):
 
 @pytest.mark.parametrize("count", [4, 10, 25])
 @pytest.mark.newest
+@pytest.mark.slow
 def test_a_recreated_topic_is_read_from_its_start(cluster, serving, count):
     cluster(*[("a", "0")] * 10, partition=0, timestamp=1000)
     assert read_all(serving, cluster, 10) == (0, 0)
@@ -81,6 +83,7 @@ def test_a_recreated_topic_is_read_from_its_start(cluster, serving, count):
     assert read_all(serving, cluster, 10 + count) == (1, 0)
 
 
+@pytest.mark.slow
 def test_another_cluster_is_read_from_its_start(cluster, serving):
     from tests.daemon.kafka_mock import mock_cluster
 
@@ -92,6 +95,7 @@ def test_another_cluster_is_read_from_its_start(cluster, serving):
 
 
 @pytest.mark.newest
+@pytest.mark.slow
 def test_records_lost_to_retention_are_counted(cluster, serving, caplog):
     cluster(*[("a", "0")] * 10, partition=0)
     read_all(serving, cluster, 10)
@@ -104,6 +108,7 @@ def test_records_lost_to_retention_are_counted(cluster, serving, caplog):
 
 
 @pytest.mark.parametrize("queue_bytes", [2**25, 2**18], ids=["roomy", "pausing"])
+@pytest.mark.slow
 def test_keyless_records_are_merged_by_time(cluster, serving, queue_bytes):
     def records(times):
         # A producer sticks to one partition for a while.
@@ -134,6 +139,7 @@ def test_a_fetch_that_ends_in_a_wrong_time_lets_no_partition_run_ahead():
     assert first + merged_after([3, 4], []) == [1, 2, 9e9, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 def test_unauthorised_fetches_are_not_a_connection(cluster, serving, caplog):
     from tests.daemon.kafka_mock import FETCH
 
@@ -156,6 +162,7 @@ def test_unauthorised_fetches_are_not_a_connection(cluster, serving, caplog):
         "NOT_COORDINATOR",
     ],
 )
+@pytest.mark.slow
 def test_it_needs_no_group(cluster, serving, caplog, error):
     from tests.daemon.kafka_mock import FIND_COORDINATOR
 

@@ -156,6 +156,7 @@ def test_a_partial_answer_is_not_taken(server, serving, program, free_port, tmp_
 
 
 @pytest.mark.parametrize("flaw", [{"isPartial": True}, {"warnings": ["a store is down"]}])
+@pytest.mark.slow
 def test_old_steps_that_stay_partial_are_given_up(serving, monkeypatch, flaw):
     """The cluster versions of VictoriaMetrics and Thanos, and Mimir's tenants, are imitated."""
     asked, now = [], time.time()
