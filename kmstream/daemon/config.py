@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 import msgspec
 from msgspec import Meta, Struct
 
+from kmstream.advice.standings import Questions
 from kmstream.detectors.specs import anchored
-from kmstream.export.questions import Questions
 from kmstream.formatting import nearest_names
 from kmstream.remote.http import split_url
 from kmstream.remote.promql import check_size

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp
 
 from kmstream import formatting
+from kmstream.advice.standings import require_among
 from kmstream.daemon import sources
 from kmstream.daemon.config import Config, listed
 from kmstream.daemon.intake.delivery import Delivery
@@ -26,7 +27,6 @@ from kmstream.daemon.web.guard import Guard, is_loopback
 from kmstream.daemon.web.server import serving
 from kmstream.detectors import External, default_sweep, parse_specs
 from kmstream.detectors.templates import Template
-from kmstream.export.questions import require_among
 from kmstream.monitor import Monitor
 from kmstream.remote.http import secret
 
