@@ -2,6 +2,7 @@ import random
 import resource
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,14 @@ def test_parts_come_back_from_one_private_file(path):
     assert read(str(path)) == PARTS
     assert list(path.parent.iterdir()) == [path]
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_that_is_not_private_gets_the_usual_mode(tmp_path):
+    (usual := tmp_path / "usual").touch()
+    with checkpoint.replacing(tmp_path / "shared", private=False) as draft:
+        Path(draft).write_text("new")
+    assert (tmp_path / "shared").read_text() == "new"
+    assert (tmp_path / "shared").stat().st_mode == usual.stat().st_mode
 
 
 def test_large_parts_are_stored_in_pieces(path, monkeypatch):

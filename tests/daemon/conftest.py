@@ -67,9 +67,10 @@ def spawn(folder):
 
         def start(*flags, before="", detector=CHART):
             code = f"{before}\nfrom kmstream.cli import main\nmain()"
-            own = ["--listen", "127.0.0.1:0", "--state", folder]
-            own += ["--detector", detector] if detector else []
-            command = [sys.executable, "-c", code, "serve", *own, *flags]
+            usual = ["--listen", "127.0.0.1:0", "--state", folder]
+            if detector:
+                usual += ["--detector", detector]
+            command = [sys.executable, "-c", code, "serve", *usual, *flags]
             process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
             stack.enter_context(process)
             stack.callback(process.kill)

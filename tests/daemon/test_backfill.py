@@ -106,6 +106,7 @@ def test_a_detector_that_cannot_take_the_samples_is_refused(configure):
         assert daemon.submit([{"stream": "a", "value": [1, 2]}])["events"] == 1
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_file_needs_no_restart_and_survives_a_kill(spawn, tmp_path):
     def detectors():
         return list(client.snapshot())
@@ -139,6 +140,7 @@ def test_an_unseeded_detector_draws_what_it_would_have_drawn(configure):
         assert filled(daemon) == all_along(UNSEEDED, 700, 900)
 
 
+@pytest.mark.slow
 def test_a_noisy_detector_for_a_moment_costs_no_incident(configure):
     def with_limit(high):
         return configure(detectors=f"Limit:high={high}", monitor__history=100)
@@ -205,6 +207,7 @@ def test_settings_that_have_lost_external_lose_no_outside_alarm(configure):
         assert "pager" not in daemon.monitor.detectors
 
 
+@pytest.mark.slow
 def test_a_change_that_found_the_disk_full_is_tried_again(configure, tmp_path, monkeypatch):
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -104,10 +104,10 @@ def test_any_file_gives_a_config_or_a_clear_error(tmp_path_factory, changes):
     path = tmp_path_factory.getbasetemp() / "fuzz.toml"
     path.write_text("\n".join(f"{key} = {value}" for key, value in (base | changes).items()))
     try:
-        found = load(path).monitor.settings().unit
+        unit_or_error = load(path).monitor.settings().unit
     except ValueError as error:
-        found = str(error)
-    assert found in ("samples", "seconds") or found.startswith(str(path))
+        unit_or_error = str(error)
+    assert unit_or_error in ("samples", "seconds") or unit_or_error.startswith(str(path))
 
 
 def test_the_manual_has_every_key_and_its_examples_load(read):

@@ -49,13 +49,14 @@ STREAMS = [
 
 
 def seen(client):
-    return sorted((it["stream"], it["at"]) for it in client.get("/v1/alarms").json()["alarms"])
+    alarms = client.get("/v1/alarms").json()["alarms"]
+    return sorted((alarm["stream"], alarm["at"]) for alarm in alarms)
 
 
 def read(message, sent=None, timed=True, **paths):
     reader = devices.DeviceReader(Device(**paths), timed)
     body = message if isinstance(message, bytes) else json.dumps(message).encode()
-    return [(it.stream, it.value, it.time) for it in reader.events(body, "topic", sent)]
+    return [(event.stream, event.value, event.time) for event in reader.events(body, "topic", sent)]
 
 
 def test_over_http(serving):
@@ -73,6 +74,7 @@ def test_over_http(serving):
         assert refused.json() == {"error": "the message has no text or number at last_seen"}
 
 
+@pytest.mark.slow
 def test_over_mqtt_beside_plain_events(serving, broker, caplog):  # noqa: F811
     broker()
     with serving(EVERY, **SETTINGS, **broker.keys | {"mqtt__topics": "#"}) as client:
@@ -87,6 +89,7 @@ def test_over_mqtt_beside_plain_events(serving, broker, caplog):  # noqa: F811
     assert "ignoring the messages on zigbee2mqtt/button" in caplog.text
 
 
+@pytest.mark.slow
 def test_over_kafka(serving, cluster):  # noqa: F811
     cluster((None, json.dumps(cpu("cpu0", 1))), ("key", json.dumps(cpu("cpu1", 2))))
     telegraf = {"telegraf": EXAMPLE["devices"]["telegraf"] | {"topics": "plant"}}
@@ -100,8 +103,8 @@ def test_records_share_what_stands_beside_them():
         "id": 7,
         "readings": [{"t": NOON, "x": 1, "y": "2"}, {"t": NOON + 1}, {"t": 5, "x": 3}],
     }
-    found = read(message, each="readings", stream="id", time="t", value="[x, y]")
-    assert found == [("7", [1, 2], NOON), ("7", [3, None], 5)]
+    samples = read(message, each="readings", stream="id", time="t", value="[x, y]")
+    assert samples == [("7", [1, 2], NOON), ("7", [3, None], 5)]
 
 
 def test_arrays_and_lines_hold_several():

@@ -21,6 +21,8 @@ from kmstream.daemon import Daemon
 from kmstream.detectors import CUSUM
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.slow
+
 ONE = {"stream": "a", "value": 0}
 KILLS = 50
 

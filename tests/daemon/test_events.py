@@ -1,20 +1,23 @@
 import json
 import time
+from math import isnan
 
+import msgspec
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmstream.daemon.intake.delivery import Delivery
-from kmstream.daemon.intake.events import Refusal, decode, decode_message
+from kmstream.daemon.intake.events import Refusal, decode, decode_message, locate
 from kmstream.daemon.store.journal import decode_entry, encode_entry
 
 GOOD = b'{"stream": "a", "value": 1.5}\n'
 
 
 def columns(body):
-    batch = Delivery.of("http", decode(body), timed=False)
-    return batch.streams, [None if x != x else x for x in batch.batch(timed=False).values.tolist()]
+    batch = Delivery.of_request(body, timed=False).batch(timed=False)
+    return batch.streams, [None if isnan(value) else value for value in batch.values.tolist()]
 
 
 @pytest.mark.parametrize(
@@ -54,8 +57,34 @@ def test_spellings_of_one_batch(body):
     ],
 )
 def test_an_error_names_the_line_and_the_cause(line, cause):
-    with pytest.raises(Refusal, match=f"^line 3: .*{cause}"):
+    with pytest.raises(Refusal, match=f"^line 3: .*{cause}") as caught:
         decode(GOOD + b"\n" + line + b"\n" + GOOD)
+    answer = caught.value.as_json()
+    assert (answer["reason"], answer["line"], caught.value.status) == ("invalid", 3, 400)
+    assert answer["error"] == f"line 3: {answer['cause']}"
+
+
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        (b'{"stream": "a", "end": true}\n\n' + GOOD, 3),
+        (b'[{"stream": "a", "end": true}, %b]' % GOOD, None),
+    ],
+)
+def test_a_refused_sample_is_traced_to_its_event_and_line(body, line):
+    refusal = locate(Refusal("limit", "no room", sample=0), body)
+    assert (refusal.reason, refusal.cause) == ("limit", "no room")
+    assert (refusal.event, refusal.line) == (1, line)
+
+
+def test_an_edit_is_journalled_in_the_order_of_format_2():
+    incident = {"start": 1, "end": "2", "kind": "leak", "id": 7}
+    body = GOOD + json.dumps({"stream": "a", "incident": incident, "which": "earlier"}).encode()
+    entry = encode_entry([Delivery.of_request(body, timed=False)])
+    packed = pa.Codec("lz4").decompress(entry[8:], int.from_bytes(entry[:8]))
+    (stored,) = msgspec.msgpack.decode(packed)
+    assert stored.keys() == {"source", "events", "streams", "values", "actions"}
+    assert stored["actions"] == [[1, 1, "a", "incident", 1, "leak", "2", False, "7", "earlier"]]
 
 
 @pytest.mark.parametrize(

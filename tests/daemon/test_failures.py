@@ -17,6 +17,8 @@ from kmstream.daemon.store.folder import DaemonError, ReplayError
 from kmstream.daemon.store.state import State
 from kmstream.daemon.web import server
 from kmstream.detectors import CUSUM
+from kmstream.detectors.banks import Banks
+from kmstream.runs import edits
 from tests.daemon.conftest import DaemonClient
 from tests.servers import wait_for
 
@@ -58,7 +60,7 @@ def test_an_error_in_applying_or_replaying_skips_nothing(serving, monkeypatch, e
     with monkeypatch.context() as patch:
         with ending_in("ingest has stopped", serving()) as client:
             client.send_events(ONE)
-            patch.setattr(Monitor, "_feed", raising(error))
+            patch.setattr(Banks, "update_many", raising(error))
             assert client.send_events(ONE).status_code == 500
             refused = client.send_events(ONE)
             assert (refused.status_code, client.get("/healthz").status_code) == (503, 503)
@@ -71,17 +73,22 @@ def test_an_error_in_applying_or_replaying_skips_nothing(serving, monkeypatch, e
 
 
 def test_an_error_halfway_through_a_batch_is_not_taken_for_a_bad_label(serving, monkeypatch):
+    def fail_after_the_rehearsal(*arguments, mark=edits.mark):
+        monkeypatch.setattr(edits, "mark", raising(ValueError("a bug")))
+        mark(*arguments)
+
     with ending_in("a bug", serving()) as client:
-        monkeypatch.setattr(Monitor, "mark_change", raising(ValueError("a bug")))
+        monkeypatch.setattr(edits, "mark", fail_after_the_rehearsal)
         assert client.send_events(ONE, {"stream": "a", "label": "change"}).status_code == 500
 
 
+@pytest.mark.slow
 def test_a_daemon_that_cannot_replay_says_so(spawn):
     client = spawn()
     client.send_events(ONE)
     client.process.kill()
     client.process.wait()
-    client = spawn(before="import kmstream; kmstream.Monitor.apply = lambda *_: 1 / 0")
+    client = spawn(before="from kmstream.monitor import Tracker; Tracker.apply = lambda *_: 1 / 0")
     answer = client.get("/healthz")
     assert (answer.status_code, "ZeroDivisionError" in answer.text) == (503, True)
     client.process.terminate()
@@ -89,6 +96,7 @@ def test_a_daemon_that_cannot_replay_says_so(spawn):
     assert spawn().snapshot().samples == 1
 
 
+@pytest.mark.slow
 def test_a_hang_is_reported_for_as_long_as_it_lasts(serving, waiting, monkeypatch, caplog):
     monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     with serving(waiting) as client, ThreadPoolExecutor() as pool:
@@ -108,6 +116,7 @@ def test_a_hang_is_reported_for_as_long_as_it_lasts(serving, waiting, monkeypatc
     assert "LET_GO.wait(60)" in caplog.text
 
 
+@pytest.mark.slow
 def test_many_slow_calls_are_no_hang(serving, monkeypatch, caplog):
     monkeypatch.setattr(threads, "HANG_SECONDS", 1.0)
     with serving({"slow": Threshold(lambda x: threading.Event().wait(0.01), 3)}) as client:
@@ -115,6 +124,7 @@ def test_many_slow_calls_are_no_hang(serving, monkeypatch, caplog):
     assert "hangs" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_hang_in_the_replay_is_reported(serving, waiting, monkeypatch, free_port):
     monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     with monkeypatch.context() as patch, ending_in("stopped", serving(waiting)) as client:
@@ -139,6 +149,7 @@ def test_a_hang_in_the_replay_is_reported(serving, waiting, monkeypatch, free_po
         assert started.result() == 1
 
 
+@pytest.mark.slow
 def test_removing_a_detector_that_hangs_brings_the_others_back(serving, waiting, monkeypatch):
     monkeypatch.setattr(threads, "HANG_SECONDS", 0.3)
     monkeypatch.setattr(server, "_DRAIN_SECONDS", 0.1)
@@ -149,9 +160,10 @@ def test_removing_a_detector_that_hangs_brings_the_others_back(serving, waiting,
         wait_for(lambda: client.daemon.trouble)
     with serving(others) as client:
         snapshot = client.snapshot()
-    assert (snapshot.samples, [it.false_alarms for it in snapshot.values()]) == (4, [1, 1])
+    assert (snapshot.samples, [scores.false_alarms for scores in snapshot.values()]) == (4, [1, 1])
 
 
+@pytest.mark.slow
 def test_a_detector_that_exits_has_only_failed(spawn, tmp_path):
     (tmp_path / "exits.py").write_text(
         "import sys\nclass Exits:\n    drift_detected = False\n"
@@ -179,6 +191,7 @@ def test_a_checkpoint_is_the_state_or_names_its_failure(serving, folder, monkeyp
     assert "MemoryError" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_failed_last_checkpoint_has_an_exit_code(spawn):
     client = spawn()
     client.send_events(ONE)
@@ -192,7 +205,7 @@ def test_a_failed_last_checkpoint_has_an_exit_code(spawn):
 def test_the_forked_child_holds_nothing_but_its_pipe():
     class Frozen(ExitStack):
         def __enter__(self):
-            files = [it for it in Path("/proc/self/fd").iterdir() if it.exists()]
+            files = [file for file in Path("/proc/self/fd").iterdir() if file.exists()]
             return [("files", bytes(len(files)))]
 
     with checkpointer.Fork(Frozen) as parts:
@@ -209,6 +222,7 @@ def connect(client):
     "sent",
     [b"", b"GET /healthz HTTP/1.1\r\n", b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\nG"],
 )
+@pytest.mark.slow
 def test_a_silent_connection_is_closed(serving, monkeypatch, sent):
     monkeypatch.setattr(server, "FIRST_REQUEST_SECONDS", 0.3)
     monkeypatch.setattr(server, "KEEP_ALIVE_SECONDS", 0.3)
@@ -217,6 +231,7 @@ def test_a_silent_connection_is_closed(serving, monkeypatch, sent):
         assert (b"200 OK" in silent.makefile("rb").read()) == (b"\r\n\r\n" in sent)
 
 
+@pytest.mark.slow
 def test_silent_connections_leave_descriptors_for_the_rest(spawn, folder):
     client = spawn("--set", "checkpoint_every=0.05")
     client.send_events(ONE)

@@ -50,7 +50,8 @@ def check_pages(client):
     wait_for(lambda: client.snapshot()["pager"].false_alarms == 3)
     assert client.snapshot() == expected.snapshot()
     assert client.snapshot()["pager"].time_in_alarm == 9 / 20  # samples 4 to 8, and 16 to 19
-    assert sorted(it["at"] for it in client.get("/v1/alarms").json()["alarms"]) == [3, 12, 15]
+    alarms = client.get("/v1/alarms").json()["alarms"]
+    assert sorted(alarm["at"] for alarm in alarms) == [3, 12, 15]
 
 
 def test_outside_alarms_clear_over_http(serving):
@@ -61,6 +62,7 @@ def test_outside_alarms_clear_over_http(serving):
         check_pages(client)
 
 
+@pytest.mark.slow
 def test_outside_alarms_clear_over_mqtt(serving, broker):  # noqa: F811
     broker()
     with serving(detectors=[], external="pager", **broker.keys) as client:
@@ -71,6 +73,7 @@ def test_outside_alarms_clear_over_mqtt(serving, broker):  # noqa: F811
         check_pages(client)
 
 
+@pytest.mark.slow
 def test_outside_alarms_clear_over_kafka(serving, cluster):  # noqa: F811
     cluster(*(("a", page) for page in pages()))
     with serving(detectors=[], external="pager", **cluster.keys) as client:
@@ -98,6 +101,7 @@ def test_serve_takes_the_specs_that_evaluate_takes(serving, tmp_path, monkeypatc
     assert served == list(km.evaluate("a.csv", specs, value="x").snapshot)
 
 
+@pytest.mark.slow
 def test_serve_has_flags_for_lead_skip_and_lateness(spawn):
     client = spawn("--clock=time", "--max-gap=1m", "--lead=20s", "--skip=5", "--lateness=0.1")
     client.send_events(*({"stream": "a", "value": 0, "time": 9 - n} for n in range(3)))

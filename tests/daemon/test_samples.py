@@ -16,6 +16,7 @@ from kmstream.daemon import Daemon
 from kmstream.daemon.store.folder import DaemonError, StateFolder
 from kmstream.daemon.store.room import SegmentFiles
 from kmstream.detectors import Limit
+from kmstream.monitor import tracker_of
 from tests.servers import wait_for
 
 ANY_SAMPLE = {"never": Threshold(lambda x: 0, 1)}
@@ -70,6 +71,7 @@ def test_vectors_and_records_keep_their_parts_and_times(configure):
     np.testing.assert_equal(read["n"][1], {"value": [3, 3]})
 
 
+@pytest.mark.slow
 def test_a_kill_loses_none_and_repeats_none(spawn, folder):
     for start in range(0, 9000, 3000):
         client = spawn("--set", "samples.bytes=400000")  # so that some are on disk, and some not
@@ -78,15 +80,16 @@ def test_a_kill_loses_none_and_repeats_none(spawn, folder):
         client.process.send_signal(signal.SIGKILL)
         client.process.wait()
     spawn()
-    wait_for(lambda: Monitor.load(folder / "checkpoint.db").taken == 9000)
+    wait_for(lambda: tracker_of(Monitor.load(folder / "checkpoint.db")).sample_count == 9000)
     assert on_disk(folder)["value"].tolist() == [n / 2 for n in range(9000)]
 
 
+@pytest.mark.slow
 def test_they_are_bounded_by_disk_and_by_age(configure, folder):
     with Daemon(configure(samples__bytes=100_000)) as daemon:
         for _ in range(40):
             daemon.submit(noise(1000))
-    assert 80_000 < sum(it.stat().st_size for it in (folder / "samples").iterdir()) <= 100_000
+    assert 80_000 < sum(file.stat().st_size for file in (folder / "samples").iterdir()) <= 100_000
     assert on_disk(folder)["index"].tolist()[-5000:] == list(range(35_000, 40_000))
     with Daemon(configure(samples__age=0.01)):
         wait_for(lambda: not any((folder / "samples").iterdir()))
@@ -176,15 +179,16 @@ def test_a_restored_checkpoint_has_its_samples_for_evaluate_and_a_backfill(confi
     backups.send(1, 9)
     backups.restore(backup)
     backups.send(5, 0)
-    found = evaluate(folder, detectors=limit).snapshot
+    evaluated = evaluate(folder, detectors=limit).snapshot
     with Daemon(configure(), limit) as daemon:
         wait_for(lambda: not daemon.backfilling)
         filled = daemon.monitor.snapshot()
-    for snapshot in found, filled:
+    for snapshot in evaluated, filled:
         assert (snapshot.samples, snapshot["limit"].false_alarms) == (20_005, 1)
 
 
 @pytest.mark.parametrize("size", [10**9, 200_000], ids=["one file", "many files"])
+@pytest.mark.slow
 def test_any_restore_can_be_undone_and_done_again(configure, size):
     backups, rng = Backups(configure(samples__bytes=size)), np.random.default_rng(0)
     old, new = backups.send(1500, 1), backups.send(2500, 2)
@@ -198,6 +202,7 @@ def test_any_restore_can_be_undone_and_done_again(configure, size):
         backups.restore(made[rng.integers(len(made))])
 
 
+@pytest.mark.slow
 def test_a_restore_with_its_journal_survives_a_kill(configure, folder, spawn, tmp_path):
     backups = Backups(configure())
     backups.send(10, 1)
@@ -212,6 +217,7 @@ def test_a_restore_with_its_journal_survives_a_kill(configure, folder, spawn, tm
     assert on_disk(folder)["value"].tolist() == [1] * 10 + [3] * 5
 
 
+@pytest.mark.slow
 def test_discarded_samples_age_like_the_rest(configure, folder):
     backups = Backups(configure())
     old, _ = backups.send(10, 1), backups.send(10, 2)

@@ -73,10 +73,10 @@ class Delivery(msgspec.Struct, omit_defaults=True):
     host_ahead: float = 0.0  # how far the host's clock was ahead of `arrived`
 
     @classmethod
-    def of(cls, source: str, events: Events, timed: bool) -> Self:
-        delivery, samples = cls(source, events=len(events)), events
-        if set(map(type, events)) != {Sample}:
-            samples = delivery._take_edits(events)
+    def of(cls, source: str, events: Events, timed: bool, only_samples: bool = False) -> Self:
+        """With `only_samples` all events are known to be a `Sample`, which saves a look at each."""
+        delivery = cls(source, events=len(events))
+        samples = events if only_samples else delivery._take_edits(events)
         if samples:
             delivery.streams = cast(list[str], [sample.stream for sample in samples])
             delivery._take_values([sample.value for sample in samples])
@@ -87,7 +87,8 @@ class Delivery(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of_request(cls, body: bytes, timed: bool, key: str | None = None) -> Self:
         """`key` is the request's Idempotency-Key. Raises a Refusal if the body cannot be read."""
-        delivery = cls.of("http", decode(body), timed)
+        events = decode(body)  # They are all of one type.
+        delivery = cls.of("http", events, timed, bool(events) and type(events[0]) is Sample)
         if key:
             digest = hashlib.blake2b(key.encode(), digest_size=12).hexdigest()
             delivery.key = digest, zlib.crc32(body)
@@ -98,7 +99,7 @@ class Delivery(msgspec.Struct, omit_defaults=True):
         if timed:
             messages = _in_time_order(messages)
         events = [event for message in messages for event in message]
-        delivery = cls.of(source, events, timed)
+        delivery = cls.of(source, events, timed, set(map(type, events)) == {Sample})
         samples = list(accumulate((event.value is not UNSET for event in events), initial=0))
         delivery.stops = [(stop, samples[stop]) for stop in accumulate(map(len, messages))]
         return delivery
@@ -180,20 +181,21 @@ class Delivery(msgspec.Struct, omit_defaults=True):
     def _take_edits(self, events: Events) -> Events:
         """Returns the events that hold a sample."""
         samples: list[Sample | Event] = []
+        edits, edit_events = self.edits, self.edit_events
         for number, event in enumerate(events):
-            if isinstance(event, Sample):
+            if not isinstance(event, Event):
                 samples.append(event)
                 continue
-            event.stream = str(event.stream)
+            stream = event.stream = str(event.stream)
             if event.group:  # The group is set before the sample, and all other edits follow it.
-                self.edits.append(Edit("group", event.stream, name=event.group, after=len(samples)))
-                self.edit_events.append(number)
+                edits.append(Edit("group", stream, None, event.group, None, len(samples)))
+                edit_events.append(number)
             if event.value is not UNSET:
                 samples.append(event)
             if event.has_edits:
                 for edit in _edits_of(event, after=len(samples)):
-                    self.edits.append(edit)
-                    self.edit_events.append(number)
+                    edits.append(edit)
+                    edit_events.append(number)
         return samples
 
     def _take_values(self, values: list[Any]) -> None:

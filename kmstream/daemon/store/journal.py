@@ -12,7 +12,6 @@ import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from operator import attrgetter
 from pathlib import Path
 
 import msgspec
@@ -29,7 +28,6 @@ _TRIM_STEP = 64
 _LZ4 = pa.Codec("lz4")  # Entries are compressed because streams' names repeat, and may be long.
 # An edit is stored as an array: the number of its event, and then these fields.
 _EDIT_FIELDS = ("after", "stream", "verb", "at", "name", "until", "own", "id", "which")
-_fields_of = attrgetter(*_EDIT_FIELDS)
 
 # The exclusive lock lasts as long as the connection, and keeps a second daemon out.
 _OPEN = """
@@ -55,7 +53,10 @@ def encode_entry(deliveries: list[Delivery]) -> bytes:
     for delivery in deliveries:
         if delivery.edits:
             edits = zip(delivery.edit_events, delivery.edits, strict=True)
-            arrays = [(event, *_fields_of(edit)) for event, edit in edits]
+            arrays = [  # Some senders have an edit for every sample, and unpacking is quickest.
+                (event, after, stream, verb, at, name, until, own, id_, which)
+                for event, (verb, stream, at, name, until, after, own, id_, which) in edits
+            ]
             delivery = msgspec.structs.replace(delivery, edits=arrays, edit_events=[])
         stored.append(delivery)
     packed = msgspec.msgpack.encode(stored)

@@ -12,6 +12,7 @@ from kmstream.daemon.intake.delivery import Delivery
 from kmstream.daemon.intake.events import decode_message
 from kmstream.daemon.store import writer
 from kmstream.daemon.store.state import LATENESS
+from kmstream.monitor import tracker_of
 from tests.daemon.test_state import HIGH, commit, opened, post, samples
 from tests.servers import wait_for
 
@@ -52,7 +53,7 @@ def test_no_sample_is_sorted_past_its_streams_end(configure):
     with opened(configure(**TIMED)) as folder:
         outcome = post(folder, *at(101, 100), {"stream": "a", "end": True}, *at(2, 1))
         assert (outcome.events, outcome.dropped) == (5, {})
-        assert folder.state.monitor.position("a") == 2
+        assert folder.state.tracker.position("a") == 2
 
 
 def test_what_is_too_old_is_named_in_the_answer_and_the_log(serving, caplog):
@@ -148,6 +149,7 @@ def test_samples_wait_for_those_that_are_late_even_through_restarts(configure, s
         assert folder.state.monitor.snapshot() == in_order(events)
 
 
+@pytest.mark.slow
 def test_two_requests_in_swapped_order_are_both_taken_in_time(serving):
     events = at(*range(2000), start=int(time.time()) - 5000)
     events = [event | {"time": events[0]["time"] + n / 1000} for n, event in enumerate(events)]
@@ -192,7 +194,7 @@ def test_an_idle_stream_goes_on_where_it_was(serving):
     with serving(HIGH) as client:
         late = {"stream": "a", "incident": {"start": 1, "end": 3}}
         assert client.send_events(*samples(0, 5, 0, 5), late).status_code == 200
-        assert client.daemon.monitor.position("a") == 8
+        assert tracker_of(client.daemon.monitor).position("a") == 8
         scores = client.snapshot().groups["north"]["high"]
         assert (scores.false_alarms, scores.detections) == (2, 1)
 

@@ -13,7 +13,10 @@ import pytest
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
 from kmstream.daemon.intake.events import Refusal
+from kmstream.monitor import tracker_of
 from tests.servers import wait_for
+
+pytestmark = pytest.mark.slow
 
 ROWS, WIDTH = 200, 100  # a request has 160 kB of numbers, which do not compress
 
@@ -31,7 +34,11 @@ class _Quiet:
 
 
 def is_taken(daemon):
-    rows = np.random.default_rng(daemon.monitor.taken).normal(size=(ROWS, WIDTH)).tolist()
+    rows = (
+        np.random.default_rng(tracker_of(daemon.monitor).sample_count)
+        .normal(size=(ROWS, WIDTH))
+        .tolist()
+    )
     try:
         return daemon.submit({"stream": "a", "value": row} for row in rows)
     except Refusal:
@@ -60,7 +67,7 @@ def another_program_fills_it(disk):
         wait_for(lambda: daemon._writer.checkpointer.failures > 2 and is_refused())
         (disk / "other").unlink()
         wait_for(lambda: is_taken(daemon))
-    assert kept(disk) == list(range(daemon.monitor.taken))
+    assert kept(disk) == list(range(tracker_of(daemon.monitor).sample_count))
 
 
 def the_samples_outgrow_it(disk):
@@ -91,7 +98,7 @@ def test_ingest_goes_on_with_the_samples_that_there_is_room_for(case, size, tmp_
     if not shutil.which("unshare") or subprocess.run([*mounted, "true"], check=False).returncode:
         pytest.skip("needs a mount namespace")
     root = Path(__file__).parents[2]
-    command = [*mounted, sys.executable, "-m", "tests.daemon.test_small_disk", case.__name__]
+    command = [*mounted, sys.executable, "-m", "tests.daemon.test_room", case.__name__]
     subprocess.run([*command, tmp_path], check=True, cwd=root)
 
 
