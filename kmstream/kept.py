@@ -249,24 +249,18 @@ class _StoredNotes(msgspec.Struct):
     identity: str = ""
     awake: float = 0.0  # when the checkpoint was made
 
-    @classmethod
-    def of(cls, parts: Mapping[str, bytes]) -> Self:
-        return msgspec.msgpack.decode(parts["daemon"], type=cls) if "daemon" in parts else cls()
-
 
 def segments_of(state: Path, parts: Mapping[str, bytes]) -> list[Segment]:
     """The segments that go with the checkpoint that has these parts, wherever they lie."""
-    notes = _StoredNotes.of(parts)
-    return as_of(state, notes.identity, notes.awake)
-
-
-def as_of(state: Path, identity: str, made: float) -> list[Segment]:  # OLD API
-    segments = segments_in(state / FOLDER, identity)
+    notes = _StoredNotes()
+    if "daemon" in parts:  # Otherwise `Monitor.save` wrote the checkpoint.
+        notes = msgspec.msgpack.decode(parts["daemon"], type=_StoredNotes)
+    segments = segments_in(state / FOLDER, notes.identity)
     for folder in reversed(_discarded_folders(state)):
         until, first = map(int, folder.name.split("-"))
-        if made < until / 1e9:
+        if notes.awake < until / 1e9:
             segments = [segment for segment in segments if segment.footer.first < first]
-            segments += segments_in(folder, identity)
+            segments += segments_in(folder, notes.identity)
     return segments
 
 

@@ -1,1 +1,0 @@
-from kmstream.kept import as_of  # noqa: F401 FORWARD
