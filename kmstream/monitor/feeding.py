@@ -1,188 +1,175 @@
-"""Samples in bulk: from columns, past the detectors, into the ledger."""
+"""Takes samples past the detectors and into the ledger, one at a time or in bulk."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from kmstream.compiled import Ints, kernel
-from kmstream.detectors.readings import guarded, is_blank
-from kmstream.monitor import columns, samples
-from kmstream.monitor.batch import Alarms, Batch, RowError
-from kmstream.monitor.columns import AnyColumn
-from kmstream.monitor.rows import Name, checked_name
-from kmstream.monitor.samples import NumberedSamples, SampleColumns, Values, selected
+from kmstream.compiled import Bools, Ints, kernel
+from kmstream.detectors.readings import guarded
+from kmstream.monitor.rows import Name
+from kmstream.monitor.samples import (
+    NumberedSamples,
+    SampleColumns,
+    Values,
+    read_samples,
+    sample,
+    selected,
+)
 from kmstream.monitor.streams import Streams
 from kmstream.runs import clock, queries
+from kmstream.runs.clock import Place
+from kmstream.runs.inbox import admit
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.ledger import CHUNK, NO_TICKS, ask_for_memory
 from kmstream.runs.log import Signals
-from kmstream.runs.misdated import admit
 from kmstream.signals import is_alarm
 
+# A record for each alarm: the `index` of its sample in the batch, the `detector`'s number, and
+# `at`, which is the sample's index in its stream or its epoch seconds.
+Alarms = np.recarray[tuple[int], np.dtype[np.void]]
 
-class FedStreams(Streams):
-    """It has no detectors: a subclass gives `_check_values` and `_detect`."""
 
-    on_samples: Callable[[NumberedSamples], None] | None = None
-    _needs_indices = False  # whether `_detect` is to get ticks on the sample clock too
+class Fed(NamedTuple):
+    """What came of feeding some samples. The first two lists have an array for each part."""
 
-    @property
-    def taken(self) -> int:
-        """How many samples have been taken in bulk."""
-        return self._ledger.taken
+    alarms: list[Ints]  # three lines: the samples' indices, the detectors and the positions
+    dropped: list[Ints]  # the indices of the samples that were out of order
+    misdated: list[int]  # the rows whose last sample from before was dropped for its time
 
-    def update_many(
-        self,
-        streams: Name | AnyColumn,
-        values: AnyColumn,
-        times: AnyColumn | None = None,
-        *,
-        indices: AnyColumn | None = None,
-    ) -> Alarms:
-        """Takes samples of interleaved streams, all or none. `streams` may be a single name.
+    @classmethod
+    def nothing(cls) -> "Fed":
+        return cls([np.zeros((3, 0), np.int64)], [NO_TICKS], [])
 
-        On the sample clock, `indices` numbers them: a skipped index is a missing sample, and one
-        that has been passed is dropped.
-        """
-        read = self._read(Batch(streams, values, times, indices))
+
+class Feeder:
+    """In bulk it takes the lock only around the ledger's steps, and not while the detectors run.
+
+    A caller that wants no reader to see part of its samples holds the lock throughout.
+    """
+
+    def __init__(self, streams: Streams) -> None:
+        self._streams, self._ledger, self._banks = streams, streams.ledger, streams.banks
+        self._lock, self._inbox, self._timed = streams.lock, streams.inbox, streams.settings.timed
+        # A detector that measures time needs each sample's index on the sample clock.
+        self._needs_indices = self._banks is not None and self._banks.uses_time and not self._timed
+        self.listener: Callable[[NumberedSamples], None] | None = None  # hears what is fed in bulk
+
+    def feed_one(self, stream: Name, x: object, time: Place | None) -> tuple[str, ...]:
+        """Returns the names of the detectors that alarmed."""
+        if type(x) is not float or x - x:  # only a finite float less itself is 0
+            x = guarded(sample(x))
+        tick = clock.time_tick(time) if self._timed else None
+        if tick is None and time is not None:
+            raise ValueError('samples carry times only with clock="time"')
         with self._lock:
-            self._check(read)
-            return self._alarms(self._feed(read)[0])
+            row = self._streams.rows.open.get(stream)
+            if row is None:
+                times = None if time is None else [time]
+                self.check(read_samples(stream, [x], times, None, self._timed))
+                row = self._streams.open(stream)
+            if tick is not None and self._inbox.drops(row, tick):
+                return ()
+            place = self._inbox.next_index(row) if self._needs_indices else tick
+            signals = () if x is None or self._banks is None else self._banks.update(row, x, place)
+            self._inbox.add(row, x is not None, tick, signals)
+        if not signals:
+            return ()
+        names = self._streams.detector_names
+        return tuple([names[detector] for detector, signal in signals if is_alarm(signal)])
 
-    def check_many(
-        self, streams: Name | AnyColumn, values: AnyColumn, times: AnyColumn | None = None
-    ) -> None:
-        """Raises what `update_many` would raise, and changes nothing."""
-        read = self._read(Batch(streams, values, times))
+    def check(self, samples: SampleColumns) -> None:
+        """Raises if the detectors cannot take these samples."""
+        if not samples.present.any():
+            return
+        values = samples.values
+        if isinstance(values, list) and not samples.present.all():
+            values = selected(values, np.flatnonzero(samples.present))
+
+        def rows() -> Ints:
+            return samples.spread(self._streams.rows.expected(samples.names))[samples.present]
+
+        self.check_values(values, rows)
+
+    def check_values(self, values: Values, rows: Callable[[], Ints]) -> None:
+        """Few detectors need the samples' rows for their check, so those are found on demand."""
+        if self._banks is not None:
+            with self._lock:
+                self._banks.check(values, rows)
+
+    def feed(self, samples: SampleColumns, rows: Ints | None = None, believe: bool = False) -> Fed:
+        """Takes checked samples. `rows` are those of their names, if the caller has them."""
         with self._lock:
-            self._check(read)
-            self._rows.unknown(read.names)
-
-    def _check_values(self, values: Values, rows: Callable[[], Ints]) -> None:
-        """Raises if the detectors cannot take these."""
-
-    def _detect(self, rows: Ints, values: Values, ticks: Ints) -> Signals:
-        return NO_TICKS, NO_TICKS, NO_TICKS
-
-    def _read(self, batch: Batch) -> SampleColumns:
-        values, present = samples.batch(batch.values)
-        ticks, timed = NO_TICKS, self.settings.timed
-        if (batch.indices if timed else batch.times) is not None:
-            raise ValueError('samples carry times with clock="time", and indices without')
-        if batch.indices is not None or batch.times is not None or (timed and len(values)):
-            ticks = clock.time_ticks(batch.times) if timed else clock.index_ticks(batch.indices)
-            if len(ticks) != len(values):
-                raise ValueError(
-                    f"there are {len(ticks)} times or indices for {len(values)} samples"
-                )
-        names, codes = columns.split(batch.streams, len(values))
-        if codes is not None and None in names:
-            raise ValueError(f"sample {np.argmax(codes == names.index(None))} has no stream name")
-        return SampleColumns(names, codes, values, present, ticks)
-
-    def _check(self, read: SampleColumns) -> None:
-        if read.present.any():
-            listed = isinstance(read.values, list) and not read.present.all()
-            values = selected(read.values, np.flatnonzero(read.present)) if listed else read.values
-
-            def rows() -> Ints:
-                found = self._rows_if_open(read.names)
-                return (found if read.codes is None else found[read.codes])[read.present]
-
-            self._check_values(values, rows)
-
-    def _rows_if_open(self, names: list[Name]) -> Ints:
-        """Each stream that has yet to start has a negative number of its own."""
-        new = {name: ~number for number, name in enumerate(self._rows.unknown(names))}
-        new |= {name: self._rows.idle[name] for name in new if name in self._rows.idle}
-        return np.array([self._rows.open.get(name, new.get(name)) for name in names], np.int64)
-
-    def _blame(self, batch: Batch) -> None:
-        """Raises a RowError for the first sample at fault, unless the fault is of no one sample."""
-        names, codes = columns.split(batch.streams, len(batch.values))
-        places = batch.times if self.settings.timed else batch.indices
-        values = batch.values if isinstance(batch.values, list) else np.asarray(batch.values)
-        ticks = iter(
-            () if places is None else places if isinstance(places, list) else np.asarray(places)
-        )
-        shapes: set[tuple[Name, object]] = set()  # which is all that detectors refuse by
-        firsts: dict[Name, object] = {}
-        for index, value in enumerate(values):
-            try:
-                name = checked_name(names[index if codes is None else codes[index]])
-                self._tick(next(ticks, 0))
-                if (x := samples.sample(value)) is not None:
-                    parts = x.items() if isinstance(x, Mapping) else ()
-                    kinds = ((key, type(part), is_blank(part)) for key, part in parts)
-                    shape = np.size(value), type(x), *kinds
-                    if (name, shape) not in shapes:
-                        shapes.add((name, shape))
-                        rows = functools.partial(self._rows_if_open, [name, name])
-                        if guarded(x) is x:  # detectors that can refuse pass over any other
-                            self._check_values([firsts.setdefault(name, x), x], rows)
-            except (ValueError, TypeError) as error:
-                raise RowError(error, sample=index) from None
-
-    def _feed(self, read: SampleColumns, rows: Ints | None = None) -> tuple[Ints, Ints]:
-        """Returns the alarms, as rows of indices, detectors and positions; and what was dropped."""
-        rows = self._rows_of(read.names) if rows is None else rows
-        rows = rows if read.codes is None else rows.take(read.codes)
-        self._inbox.flush()
-        found, dropped = [np.zeros((3, 0), np.int64)], [NO_TICKS]
+            rows = samples.spread(self._streams.open_many(samples.names) if rows is None else rows)
+            self._inbox.flush()
+        fed = Fed.nothing()
         for start in range(0, len(rows), CHUNK):
             part: slice | Ints = slice(start, start + CHUNK)
             ask_for_memory(len(rows[part]))
             with uninterrupted(firm=False):  # so that all that the detectors see is counted
-                if len(read.ticks):
-                    in_order = admit(self._ledger, rows[part], read.ticks[part])
+                if len(samples.ticks):
+                    with self._lock:
+                        in_order, misdated = admit(
+                            self._ledger, rows[part], samples.ticks[part], believe
+                        )
+                    fed.misdated.extend(misdated.tolist())
                     if not in_order.all():
                         part = start + np.flatnonzero(in_order)
-                        dropped.append(start + np.flatnonzero(~in_order))
-                alarms = self._feed_in_order(rows[part], read, part)
-            alarms[0] = _within(part, alarms[0])
-            found.append(alarms)
-        return np.concatenate(found, axis=1), np.concatenate(dropped)
+                        fed.dropped.append(start + np.flatnonzero(~in_order))
+                alarms = self._feed_in_order(rows[part], samples, part)
+            alarms[0] = _in_whole(part, alarms[0])
+            fed.alarms.append(alarms)
+        return fed
 
-    def _feed_in_order(self, rows: Ints, read: SampleColumns, part: slice | Ints) -> Ints:
-        values, present, ticks = selected(read.values, part), read.present[part], read.ticks[part]
-        index = detector = signal = NO_TICKS
+    def alarms(self, fed: Fed) -> Alarms:
+        index, detector, positions = np.concatenate(fed.alarms, axis=1)
+        at = queries.shown(self._ledger, positions)
+        alarms = np.empty(len(at), [("index", np.int64), ("detector", np.int64), ("at", at.dtype)])
+        alarms["index"], alarms["detector"], alarms["at"] = index, detector, at
+        return alarms.view(np.recarray)
+
+    def _feed_in_order(self, rows: Ints, samples: SampleColumns, part: slice | Ints) -> Ints:
+        ledger, values = self._ledger, selected(samples.values, part)
+        present, ticks = samples.present[part], samples.ticks[part]
         if self._needs_indices and not len(ticks):
             ticks = np.empty_like(rows)
-            _number(rows, self._ledger.log.streams["next"].copy(), ticks)
-        if present.all() and len(rows):
-            index, detector, signal = self._detect(rows, values, ticks)
-        elif len(given := np.flatnonzero(present)):
-            theirs = ticks[given] if len(ticks) else ticks
-            index, detector, signal = self._detect(rows[given], selected(values, given), theirs)
-            index = given[index]
-        positions = self._ledger.add_samples(rows, present, ticks, (index, detector, signal))
-        first, self._ledger.taken = self._ledger.taken, self._ledger.taken + len(rows)
-        if self.on_samples and len(rows):
-            places = clock.epoch_microseconds(ticks) if self.settings.timed else positions.copy()
-            serials = self._ledger.serials_of(rows)
-            self.on_samples(
-                NumberedSamples(
-                    first, serials, lambda it: read.streams(_within(part, it)), places, values
+            _number(rows, ledger.log.streams["next"].copy(), ticks)
+        index, detector, signal = signals = self._detect(rows, values, present, ticks)
+
+        def names(indices: Ints) -> list[Name]:
+            return samples.streams(_in_whole(part, indices))
+
+        with self._lock:
+            positions = ledger.add_samples(rows, present, ticks, signals)
+            first, ledger.taken = ledger.taken, ledger.taken + len(rows)
+            if self.listener and len(rows):
+                places = clock.epoch_microseconds(ticks) if self._timed else positions.copy()
+                self.listener(
+                    NumberedSamples(first, ledger.serials_of(rows), names, places, values)
                 )
-            )
         alarmed = is_alarm(signal)
         return np.array([index[alarmed], detector[alarmed], positions[index[alarmed]]])
 
-    def _alarms(self, found: Ints) -> Alarms:
-        at = queries.shown(self._ledger, found[2])
-        alarms = np.empty(len(at), [("index", np.int64), ("detector", np.int64), ("at", at.dtype)])
-        alarms["index"], alarms["detector"], alarms["at"] = found[0], found[1], at
-        return alarms.view(np.recarray)
+    def _detect(self, rows: Ints, values: Values, present: Bools, ticks: Ints) -> Signals:
+        """No missing sample reaches a detector."""
+        if self._banks is None or not present.any():
+            return NO_TICKS, NO_TICKS, NO_TICKS
+        if present.all():
+            return self._banks.update_many(rows, values, ticks)
+        given = np.flatnonzero(present)
+        index, detector, signal = self._banks.update_many(
+            rows[given], selected(values, given), ticks[given] if len(ticks) else ticks
+        )
+        return given[index], detector, signal
 
 
-def _within(part: slice | Ints, indices: Ints) -> Ints:
-    """From indices in a part of a batch to those in the whole."""
+def _in_whole(part: slice | Ints, indices: Ints) -> Ints:
+    """Turns indices in a part of a batch into indices in the whole."""
     return indices + part.start if isinstance(part, slice) else part[indices]
 
 
 @kernel
 def _number(rows: Ints, following: Ints, indices: Ints) -> None:
-    for sample, row in enumerate(rows):
-        indices[sample] = following[row]
+    for index, row in enumerate(rows):
+        indices[index] = following[row]
         following[row] += 1

@@ -2,10 +2,36 @@
 
 from typing import Any
 
+import numpy as np
+
+from kmstream.compiled import Ints
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.templates import is_level
 from kmstream.detectors.timing import Clock, attach
-from kmstream.runs import storage
+from kmstream.monitor.rows import StreamRows
+from kmstream.runs import attendance, storage
+from kmstream.runs.ledger import Ledger
+from kmstream.runs.migration import complete_pickled
+from kmstream.signals import PAUSE, RESUME
+
+
+def completed(described: dict[str, Any]) -> dict[str, Any]:
+    """Adds the lists that a checkpoint of format 1 does not have."""
+    streams = {"idle": [], "reviewed": [], **described["streams"]}
+    return {"retired": [], **described, "streams": streams}
+
+
+def rows_with_states(stored_format: int, ledger: Ledger, rows: StreamRows) -> Ints:
+    """Before format 3 an idle stream's detectors had no state, so their open runs end there."""
+    if stored_format >= 3:
+        return rows.going()
+    idle = np.fromiter(rows.idle.values(), np.int64)
+    for detector, turns in enumerate(ledger.attendance):
+        if turns:
+            attendance.signal_now(ledger, detector, idle, PAUSE)
+        if attendance.is_watching(ledger, detector):
+            attendance.signal_now(ledger, detector, idle, RESUME)
+    return np.fromiter(rows.open.values(), np.int64)
 
 
 def monitored_state(state: dict[str, Any]) -> dict[str, Any]:
@@ -21,7 +47,7 @@ def monitored_state(state: dict[str, Any]) -> dict[str, Any]:
         state["drift_detected"] = False
     return state | {
         "_setups": dict.fromkeys(names, setup_of(template)),
-        "_ledger": storage.dump(state["_ledger"]),
+        "_ledger": storage.dump(complete_pickled(state["_ledger"])),
         "_running": running,
         "is_level": is_level(running),
         "_takes_time": attach(running, Clock(settings.timed, settings.max_gap)),

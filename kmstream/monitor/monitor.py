@@ -1,33 +1,33 @@
-"""Many detectors on many streams."""
+"""Many detectors on many streams. This is what users call; the `Tracker` inside does the work."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from itertools import starmap
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from kmstream.capacity import MAX_DETECTORS
-from kmstream.compiled import Ints
-from kmstream.detectors import External
-from kmstream.detectors.readings import guarded
-from kmstream.monitor import backfill, samples, snapshot, storage
-from kmstream.monitor.batching import BatchedStreams
-from kmstream.monitor.rows import Name
-from kmstream.monitor.samples import Values
+import numpy as np
+
+from kmstream.monitor import review, storage
+from kmstream.monitor.batch import Applied, Batch
+from kmstream.monitor.edits import Edit, OutsideAlarm
+from kmstream.monitor.feeding import Alarms
+from kmstream.monitor.review import Incident, Timeline
+from kmstream.monitor.rows import Name, checked_name
+from kmstream.monitor.samples import AnyColumn, read_samples
 from kmstream.monitor.snapshot import Snapshot
-from kmstream.runs import clock
+from kmstream.monitor.streams import Which
+from kmstream.monitor.tracker import Tracker
 from kmstream.runs.clock import Length, Place
-from kmstream.runs.ledger import Ledger
-from kmstream.runs.log import Signals
+from kmstream.runs.outcomes import ALARMED
+from kmstream.runs.queries import Runs
 from kmstream.runs.settings import Settings
-from kmstream.signals import is_alarm
+from kmstream.runs.trace import Miss, Noise, Trace
 
 if TYPE_CHECKING:
     from os import PathLike
 
-_TURN = 2**14  # streams that a reader counts before the writer has its turn
 
-
-class Monitor(BatchedStreams):
+class Monitor:
     """Runs each detector on each stream, and keeps their KM-ARL and KM-ADD current.
 
     `detectors` maps names to templates: detectors to copy, or functions that make one. Lengths are
@@ -73,110 +73,269 @@ class Monitor(BatchedStreams):
         lead: Length = 0,
         skip: Length = 0,
     ) -> None:
-        rules: Any = clock, max_gap, changes, runs, max_delay, settle, history, window, label_delay
-        rules += lead, skip
-        ledger = Ledger(Settings(*rules), len(checked_detectors(detectors)))
-        self._start(storage.empty(detectors, ledger))
+        rules: dict[str, Any] = {
+            "clock": clock,
+            "max_gap": max_gap,
+            "changes": changes,
+            "runs": runs,
+            "max_delay": max_delay,
+            "settle": settle,
+            "history": history,
+            "window": window,
+            "label_delay": label_delay,
+            "lead": lead,
+            "skip": skip,
+        }
+        self._tracker = Tracker(storage.empty(detectors, Settings(**rules)))
+        if type(self)._opening is not Monitor._opening:  # OLD API
+            self._tracker.seed_by(self._seeds)
 
-    def _start(self, contents: storage.Contents) -> None:
-        templates = contents.templates
-        external = [d for d, it in enumerate(templates.values()) if isinstance(it, External)]
-        super().__init__(list(templates), external, contents.ledger, contents.rows)
-        self._contents, self._banks = contents, contents.banks
-        self._lets_readers_in = False
-        self._names_of: Callable[[list[Name]], list[Name]] = list
-        self._pause: Callable[[], None] | None = None
-        self._timed = contents.ledger.rules.timed
-        self._needs_indices = contents.banks.uses_time and not self._timed
+    @property
+    def settings(self) -> Settings:
+        return self._tracker.settings
 
     @property
     def detectors(self) -> Mapping[str, Any]:
-        return MappingProxyType(self._contents.templates)
+        return MappingProxyType(self._tracker.contents.templates)
+
+    # Samples
 
     def update(self, stream: Name, x: object, time: Place | None = None) -> tuple[str, ...]:
         """Takes one sample: a number, a vector or a dict. Returns the detectors that alarmed."""
-        if type(x) is not float or x - x:  # only a finite float less itself is 0
-            x = guarded(samples.sample(x))
-        tick = clock.time_tick(time) if self._timed else None
-        if tick is None and time is not None:
-            raise ValueError('samples carry times only with clock="time"')
-        with self._lock:
-            row = self._rows.open.get(stream)
-            if row is None:
-                self.check_many(stream, [x], None if time is None else [time])
-                row = self._row(stream)
-            if tick is not None and self._inbox.drops(row, tick):
-                return ()
-            place = self._inbox.next_index(row) if self._needs_indices else tick
-            signals = () if x is None else self._banks.update(row, x, place)
-            self._inbox.add(row, x is not None, tick, signals)
-        if not signals:
-            return ()
-        return tuple([self._names[d] for d, signal in signals if is_alarm(signal)])
+        return self._tracker.feeder.feed_one(stream, x, time)
+
+    def update_many(
+        self,
+        streams: Name | AnyColumn,
+        values: AnyColumn,
+        times: AnyColumn | None = None,
+        *,
+        indices: AnyColumn | None = None,
+    ) -> Alarms:
+        """Takes samples of interleaved streams, all or none. `streams` may be a single name.
+
+        On the sample clock, `indices` numbers them: a skipped index is a missing sample, and one
+        that has been passed is dropped.
+        """
+        samples = read_samples(streams, values, times, indices, self.settings.timed)
+        feeder = self._tracker.feeder
+        with self._tracker.lock:
+            feeder.check(samples)
+            return feeder.alarms(feeder.feed(samples))
+
+    def check_many(
+        self, streams: Name | AnyColumn, values: AnyColumn, times: AnyColumn | None = None
+    ) -> None:
+        """Raises what `update_many` would raise, and changes nothing."""
+        samples = read_samples(streams, values, times, None, self.settings.timed)
+        with self._tracker.lock:
+            self._tracker.feeder.check(samples)
+            self._tracker.streams.rows.unknown(samples.names)  # this refuses a bad name
+
+    def apply(self, batch: Batch, max_streams: int | None = None) -> Applied:
+        """Takes samples and edits as if one by one; or raises a RowError, and changes nothing.
+
+        A batch is refused if it would open streams past `max_streams`, even if it ends others.
+        """
+        return self._tracker.apply(batch, max_streams)
+
+    def advance(self, time: Place) -> None:
+        """Moves `window` and `label_delay` on to this time, which otherwise only samples do."""
+        if not self.settings.timed:
+            raise ValueError('time passes only with clock="time"')
+        streams = self._tracker.streams
+        with streams.lock:
+            streams.ledger.now = max(streams.ledger.now, streams.tick(time))
+
+    # Streams
+
+    def __contains__(self, stream: object) -> bool:
+        return stream in self._tracker.streams.rows.open
+
+    def streams(self) -> list[Name]:
+        """The names of the open streams."""
+        with self._tracker.lock:
+            return list(self._tracker.streams.rows.open)
+
+    def unknown_streams(self, among: Iterable[Name] | None = None) -> dict[Name, list[Name]]:
+        """The streams that have been named but have had no sample, with the nearest that have.
+
+        A label for a mistyped name waits there for ever. Only the first ten get nearest names.
+        """
+        return review.unknown_streams(self._tracker.streams, among)
+
+    def assign(self, stream: Name, group: str) -> None:
+        """Puts an open or new stream, with its runs so far, in a group."""
+        self._tracker.edit(Edit("group", stream, name=group))
+
+    def check_assign(self, stream: Name, group: str) -> None:
+        """Raises what `assign` would raise, and changes nothing."""
+        self._tracker.check(Edit("group", stream, name=group))
+
+    def end(self, stream: Name) -> None:
+        """Ends a stream and frees its detectors. The last `history` ended streams take labels."""
+        self.end_many([stream])
+
+    def end_many(self, streams: Iterable[Name]) -> None:
+        given = streams.tolist() if isinstance(streams, np.ndarray) else streams
+        names = list(map(checked_name, [given] if isinstance(given, str) else given))
+        with self._tracker.lock:
+            self._tracker.streams.end(names)
+            self._tracker.streams.forget_old()
+
+    # Labels
+
+    def mark_change(
+        self, stream: Name, at: Place | None = None, kind: str | None = None, *, which: Which = None
+    ) -> None:
+        """Says that `at`, by default the next sample, is the first changed one."""
+        self._tracker.edit(Edit("change", stream, at, kind, which=which))
+
+    def mark_recovery(self, stream: Name, at: Place | None = None, *, which: Which = None) -> None:
+        """Says that `at`, by default the next sample, is the first normal one again."""
+        self._tracker.edit(Edit("recovery", stream, at, which=which))
+
+    def mark_many(
+        self,
+        streams: Name | AnyColumn,
+        at: AnyColumn,
+        changes: bool | AnyColumn = True,
+        kinds: str | AnyColumn | None = None,
+        *,
+        which: Which = None,
+    ) -> None:
+        """Many labels, all or none: changes, or recoveries where `changes` is false."""
+        with self._tracker.lock:
+            commit = self._tracker.editor.prepare_labels(streams, at, changes, kinds, which)
+            commit()
+
+    def unmark(self, stream: Name, at: Place, *, which: Which = None) -> None:
+        """Withdraws the labels at `at`, if there are any."""
+        self._tracker.edit(Edit("withdraw", stream, at, which=which))
+
+    def check_label(self, stream: Name, at: Place | None, kind: str | None = None) -> None:
+        """Raises what a label there would raise, and changes nothing."""
+        self._tracker.check(Edit("change", stream, at, kind))
+
+    # Incidents
+
+    def mark_incident(
+        self,
+        stream: Name,
+        start: Place,
+        end: Place | None = None,
+        kind: str | None = None,
+        id: str | None = None,
+        *,
+        which: Which = None,
+    ) -> str:
+        """Adds an incident, or replaces the stream's one with this id. Returns the id.
+
+        With no id it replaces the one with this start, if there is one.
+        """
+        return self.mark_incidents([Incident(stream, start, end, kind, id)], which=which)[0]
+
+    def mark_incidents(self, incidents: Iterable[Incident], *, which: Which = None) -> list[str]:
+        """Many incidents, as if one by one, but all or none. Plain tuples will do."""
+        edits = [
+            Edit("incident", stream, start, kind, end, id=id_, which=which)
+            for stream, start, end, kind, id_ in starmap(Incident, incidents)
+        ]
+        with self._tracker.lock:
+            commit = self._tracker.editor.prepare_incidents(edits)
+            return commit() or []
+
+    def withdraw_incident(self, stream: Name, id: str, *, which: Which = None) -> None:
+        self._tracker.edit(Edit("withdraw_incident", stream, id=id, which=which))
+
+    def incidents(
+        self, stream: Name | None = None, *, last: int | None = None, which: Which = None
+    ) -> list[Incident]:
+        """The incidents and changes in history, by their starts. Any with no end come last.
+
+        `last` keeps only so many from the end of that list.
+        """
+        return review.incidents(self._tracker.streams, stream, last, which)
+
+    # Alarms
+
+    def record(
+        self,
+        stream: Name,
+        alarms: Mapping[str, Iterable[OutsideAlarm]],
+        watched: tuple[Place, Place] | None = None,
+    ) -> None:
+        """Records alarms of `External` detectors, in any order; repeats count once.
+
+        A pulse is one place. An alarm that stands is a pair, (raised, cleared): None for a clear
+        that is yet to come, or for the raise of a clear that comes alone. Many alarms are quickest
+        as an array, of places or of pairs.
+
+        They must lie in what the stream's samples have covered. With no samples, `watched` gives
+        the span: indices from start up to stop, or times from start to stop.
+        """
+        with self._tracker.lock:
+            commit = self._tracker.editor.prepare_record(stream, alarms, watched)
+            commit()
+
+    def check_record(
+        self,
+        stream: Name,
+        alarms: Mapping[str, Iterable[OutsideAlarm]],
+        watched: tuple[Place, Place] | None = None,
+    ) -> None:
+        """Raises what `record` would raise, and changes nothing."""
+        with self._tracker.lock:
+            self._tracker.editor.prepare_record(stream, alarms, watched)
+
+    def mark_false(self, stream: Name, start: Place, stop: Place, *, which: Which = None) -> None:
+        """Records that someone saw the alarms from `start` to `stop`, and found nothing wrong."""
+        self._tracker.edit(Edit("reviewed", stream, start, until=stop, which=which))
+
+    def unmark_false(self, stream: Name, start: Place, stop: Place, *, which: Which = None) -> None:
+        """Withdraws the verdicts that lie between `start` and `stop`."""
+        self._tracker.edit(Edit("unreviewed", stream, start, until=stop, which=which))
+
+    # Scores, and the history behind them
 
     def snapshot(self, recent: bool = False) -> Snapshot:
         """Each detector's scores: for all time, or for the last `window`."""
-        if self._pause:
-            self._count_in_turns(self._pause)
-        with self._lock:
-            failures = self._banks.failures()
-            taken = snapshot.take(self._inbox.flush(), self._contents.setups, failures, recent)
-        return taken.traced(self.trace)
+        return self._tracker.snapshot(recent).traced(self.trace)
 
-    def _count_in_turns(self, pause: Callable[[], None]) -> None:
-        with self._lock:
-            rows = self._inbox.flush().behind()
-        for stop in range(_TURN, len(rows), _TURN):
-            pause()  # a lock is not handed over to the thread that waits for it
-            with self._lock:
-                self._inbox.flush().catch_up(rows[stop - _TURN : stop])
+    def timeline(self, stream: Name) -> Timeline:
+        """The alarms and labels in the history of the open, or last ended, stream of this name."""
+        return review.timeline(self._tracker.streams, stream)
 
-    @property
-    def awaiting_backfill(self) -> list[str]:
-        """The detectors whose runs are not counted until a replay has caught up."""
-        return [name for d, name in enumerate(self._names) if d in self._ledger.log.absent]
+    def trace(self, detector: str, stream: Name | None = None) -> Trace:
+        """What became of each alarm and each change that history holds, as tables.
 
-    @property
-    def records(self) -> int:
-        """How many signals and spans its history holds."""
-        log = self._ledger.log
-        return int(log.signals.lengths.sum() + log.spans.lengths.sum())
+        By default it covers all streams; with a name, the open or last ended one.
+        """
+        return review.trace_of(self._tracker.streams, detector, stream)
 
-    def take_signals(self, replay: "Monitor") -> None:
-        """Counts what the detectors that await a backfill have signalled in their replay so far."""
-        steps = backfill.hand_over(self._contents, replay._contents)
-        while True:
-            with self._lock, self._release().editing():
-                if next(steps, steps) is steps:
-                    return
-            if self._pause:
-                self._pause()
+    def runs(self, detector: str) -> tuple[Runs, Runs]:
+        """The clean runs and the delays that history holds, with their streams' numbers."""
+        trace = self.trace(detector)
+        clean, changes = trace.clean, trace.changes
+        return (
+            Runs(clean.stream, clean.duration, clean.outcome == ALARMED),
+            Runs(changes.stream, changes.delay, changes.outcome == ALARMED),
+        )
 
-    def adopt(self, replay: "Monitor") -> None:
-        """Ends a backfill whose replay has caught up. No sample may come meanwhile."""
-        with self._lock, self._release().editing():
-            backfill.finish(self._contents, replay._contents)
+    def noisiest(self, detector: str, top: int = 10) -> list[Noise]:
+        """The streams with the most false alarms in their history."""
+        return self.trace(detector).noisiest(top)
+
+    def missed(self, detector: str) -> list[Miss]:
+        """The changes in history that the detector missed, earliest first."""
+        return self.trace(detector).misses()
+
+    # Saving
 
     def checkpoint(self) -> dict[str, bytes]:
         """The whole state, as named parts. Counts and labels are plain data."""
-        with self.frozen() as parts:
+        with self._tracker.frozen() as parts:
             return dict(parts)
-
-    @contextmanager
-    def frozen(self) -> Iterator[Iterable[tuple[str, bytes]]]:
-        """The parts of a `checkpoint` one at a time, in little memory. Other threads wait."""
-        with self._lock:
-            self._inbox.flush()
-            yield storage.dump(self._contents)
-
-    def promise_one_writer(self, pause: Callable[[], None]) -> None:
-        """One thread alone will change or save this monitor, and only through `apply`.
-
-        Others can then read it while a Python detector is busy, and may see part of a batch. In
-        turn, they `pause` for it now and then as they count a large fleet.
-        """
-        self._pause = pause
-        self._lets_readers_in = any(map(storage.runs_python, self.detectors.values()))
 
     @classmethod
     def restore(
@@ -194,22 +353,17 @@ class Monitor(BatchedStreams):
         `rules` change any setting but `clock`, `max_gap` and `runs`. The runs that history holds
         are then counted again, and the log says what was too old for that.
         """
-        wanted = None if detectors is None else checked_detectors(detectors)
         if rules.get("history", 0) is None:
             del rules["history"]
-        return cls.of(storage.load(parts, wanted, rules))
-
-    @classmethod
-    def of(cls, contents: storage.Contents) -> Self:
         monitor = cls.__new__(cls)
-        monitor._start(contents)
+        monitor._tracker = Tracker.restore(parts, detectors, rules)
         return monitor
 
     def save(self, path: "str | PathLike[str]") -> None:
         """Writes a checkpoint to a file, atomically."""
         from kmstream import checkpoint
 
-        with self.frozen() as parts:
+        with self._tracker.frozen() as parts:
             checkpoint.write(path, parts)
 
     @classmethod
@@ -228,28 +382,34 @@ class Monitor(BatchedStreams):
     def __reduce__(self) -> tuple[object, ...]:
         return self.restore, (self.checkpoint(),)
 
-    def _check_values(self, values: Values, rows: Callable[[], Ints]) -> None:
-        self._banks.check(values, rows)
+    # OLD API: all from here to the end of the class.
 
-    def _detect(self, rows: Ints, values: Values, ticks: Ints) -> Signals:
-        if not self._lets_readers_in:
-            return self._banks.update_many(rows, values, ticks)
-        self._lock.release()
-        try:
-            return self._banks.update_many(rows, values, ticks)
-        finally:
-            self._lock.acquire()
+    def _opening(self, rows: Any, names: list[Name]) -> None:
+        self._seed_names = names
 
-    def _opening(self, rows: Ints, names: list[Name]) -> None:
-        self._banks.open(rows, self._names_of(names))
+    def _seeds(self, names: list[Name]) -> list[Name]:
+        self._opening(None, names)
+        return self._seed_names
 
-    def _closed(self, row: int) -> None:
-        self._banks.close(row)
+    position: Any = property(lambda self: self._tracker.position)
+    cohorts: Any = property(lambda self: self._tracker.cohorts)
+    labels: Any = property(lambda self: self._tracker.labels)
+    has_verdicts: Any = property(lambda self: self._tracker.has_verdicts)
+    serials: Any = property(lambda self: self._tracker.serials)
+    check_batch: Any = property(lambda self: self._tracker.check_batch)
+    groups: Any = property(lambda self: self._tracker.groups)
+    kinds: Any = property(lambda self: self._tracker.kinds)
+    stream_count: Any = property(lambda self: self._tracker.stream_count)
+    frozen: Any = property(lambda self: self._tracker.frozen)
+    taken: Any = property(lambda self: self._tracker.sample_count)
 
 
-def checked_detectors(detectors: Mapping[str, object]) -> Mapping[str, object]:
-    if not isinstance(detectors, Mapping) or not all(isinstance(name, str) for name in detectors):
-        raise TypeError('give detectors by name, as in Monitor({"adwin": drift.ADWIN()})')
-    if not 1 <= len(detectors) <= MAX_DETECTORS:
-        raise ValueError(f"a monitor takes 1 to {MAX_DETECTORS} detectors, not {len(detectors)}")
-    return detectors
+def tracker_of(monitor: Monitor) -> Tracker:
+    """Opens a monitor to the other packages of kmstream."""
+    return monitor._tracker
+
+
+def monitor_of(tracker: Tracker) -> Monitor:
+    monitor = Monitor.__new__(Monitor)
+    monitor._tracker = tracker
+    return monitor

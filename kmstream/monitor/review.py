@@ -1,25 +1,38 @@
-"""People's verdicts on alarms, and the histories that they need to give them.
+"""Reads the streams' histories, for people who look into single streams and judge their alarms."""
 
-An alarm outside every incident is false whether or not anyone has looked at it. So a verdict of
-"false" changes no score: it only records that someone has.
-"""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Floats, Ints
-from kmstream.formatting import moment
-from kmstream.monitor.incidents import StreamsWithIncidents
-from kmstream.monitor.labels import Which
+from kmstream.formatting import nearest_names
 from kmstream.monitor.rows import Name
+from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import queries
-from kmstream.runs.clock import Place
+from kmstream.runs.clock import NEVER, Place
 from kmstream.runs.queries import Label
 from kmstream.runs.trace import Trace, trace
 
 _SIGNALS = 40_000  # in one cohort, where each detector on each stream counts as one more
+_SEARCHES = 10  # for the nearest names, since each search reads every name
+
+
+class Timeline(NamedTuple):
+    alarms: dict[str, NDArray[Any]]  # by detector: sample indices, or epoch seconds
+    labels: list[Label]
+
+
+class Incident(NamedTuple):
+    """`start` is the first changed sample, and `end` the first normal one again."""
+
+    stream: Name
+    start: Place
+    end: Place | None = None
+    kind: str | None = None
+    id: str | None = None  # another stream may have the same
 
 
 class Cohort(NamedTuple):
@@ -33,94 +46,124 @@ class Cohort(NamedTuple):
     first: Floats  # the positions of the first and the last sample
     last: Floats
     counted: Floats  # `label_delay` keeps what came after this age out of the scores
-    reviewed: dict[int, Floats]  # by row: the starts and stops of the spans judged false
+    reviewed: dict[int, Floats]  # by row: the starts and the stops of its verdicts
     traces: dict[str, Trace]
 
 
-class ReviewedStreams(StreamsWithIncidents):
-    @property
-    def has_verdicts(self) -> bool:
-        return bool(self._rows.reviewed)
+def timeline(streams: Streams, stream: Name) -> Timeline:
+    with streams.lock:
+        row, ledger = streams.latest_row(stream), streams.flush()
+        detectors = enumerate(streams.detector_names)
+        alarms = {name: queries.alarms(ledger, row, number) for number, name in detectors}
+        return Timeline(alarms, queries.labels(ledger, row))
 
-    def labels(self, stream: Name, *, which: Which = None) -> list[Label]:
-        """The changes and recoveries in history. On the time clock, of each stream of the name."""
-        with self._lock:
-            ledger, rows = self._inbox.flush(), self._rows_named(stream, which)
-            return [label for row in rows[::-1] for label in queries.labels(ledger, row)]
 
-    def mark_false(self, stream: Name, start: Place, stop: Place, *, which: Which = None) -> None:
-        """Records that someone saw the alarms from `start` to `stop`, and found nothing wrong."""
-        with self._lock:
-            row, span = self._reviewed_span(stream, start, stop, which)
-            spans = sorted({*self._rows.reviewed.get(row, ()), span})
-            self._rows.reviewed[row] = spans[-self.settings.history :]
+def trace_of(streams: Streams, detector: str, stream: Name | None) -> Trace:
+    with streams.lock:
+        ledger, number = streams.release(), streams.detector_number(detector)
+        if stream is None:
+            return trace(ledger, number, ledger.log.started(), streams.rows.names())
+        row = streams.latest_row(stream)
+        return trace(ledger, number, np.array([row]), {row: stream})
 
-    def unmark_false(self, stream: Name, start: Place, stop: Place, *, which: Which = None) -> None:
-        """Withdraws the verdicts that lie within this span."""
-        with self._lock:
-            row, (low, high) = self._reviewed_span(stream, start, stop, which)
-            spans = self._rows.reviewed.pop(row, [])
-            if rest := [it for it in spans if it[0] < low or it[1] > high]:
-                self._rows.reviewed[row] = rest
 
-    def cohorts(self, stream: Name | None = None, *, which: Which = None) -> Iterator[Cohort]:
-        """The streams that can take labels; or in one cohort, those of one name.
+def labels(streams: Streams, stream: Name, which: Which) -> list[Label]:
+    with streams.lock:
+        ledger, rows = streams.flush(), streams.rows_named(stream, which)
+        return [label for row in reversed(rows) for label in queries.labels(ledger, row)]
 
-        Between two cohorts the monitor is free, so that a large fleet's samples are not held up.
-        """
-        with self._lock:
-            log, earlier = self._release().log, set[int]()
-            if stream is not None:
-                names = dict.fromkeys(self._rows_named(stream, which), stream)
-                earlier = set(names) if which == "earlier" and not self.settings.timed else earlier
-            elif self.settings.timed:
-                names = self._rows.names()
-            else:
-                ended, latest = self._rows.last_ended_names(), self._rows.latest_names()
-                names, earlier = ended | latest, ended.keys() - latest
-            rows = np.sort(np.fromiter(names, np.int64))
-            rows = rows[log.streams["next"][rows] > 0]
-            sizes = log.signals.lengths[log.signal_lists(rows)].reshape(-1, log.detectors) + 1
-        cuts = np.flatnonzero(np.diff(sizes.sum(axis=1).cumsum() // _SIGNALS)) + 1
-        for some in np.split(rows, cuts if stream is None else []) if len(rows) else ():
-            own = {row: names[row] for row in some.tolist()}
-            yield self._cohort(some, own, np.array([row in earlier for row in own]))
 
-    def _cohort(self, rows: Ints, names: dict[int, Name], earlier: Bools) -> Cohort:
-        with self._lock:
-            ledger, reviewed = self._inbox.flush(), self._rows.reviewed
-            traces = {
-                name: trace(ledger, number, rows, names, pending=True)
-                for number, name in enumerate(self._names)
-            }
-            streams, groups = ledger.log.streams[rows], [None, *ledger.groups]
+def incidents(
+    streams: Streams, stream: Name | None, last: int | None, which: Which
+) -> list[Incident]:
+    tail = slice(-last if last else None, None)
+    with streams.lock:
+        ledger = streams.flush()
+        if stream is not None:
+            names = dict.fromkeys(streams.rows_named(stream, which), stream)
+        elif streams.settings.timed:
+            names = streams.rows.names()
+        else:
+            names = streams.rows.latest_names()
+        # The last few incidents are all on the few streams that changed last.
+        rows = queries.by_last_change(ledger, np.fromiter(names, np.int64))[tail]
+        in_order = sorted(
+            (logged.end == NEVER, logged, row, id_)
+            for row in rows.tolist()
+            for id_, logged in ledger.incidents_of(row).by_id(streams.written).items()
+        )
+        kinds, shown = queries.kind_names(ledger), []
+        for is_unended, logged, row, id_ in in_order[tail]:
+            start = streams.shown(logged.start)
+            end = None if is_unended else streams.shown(logged.end)
+            shown.append(Incident(names[row], start, end, kinds[logged.kind], id_))
+        return shown
 
-            def shown(positions: Ints) -> Floats:
-                return queries.shown(ledger, positions).astype(float)
 
-            return Cohort(
-                rows,
-                list(names.values()),
-                [groups[number] for number in streams["group"].tolist()],
-                earlier,
-                streams["ended"],
-                shown(streams["first"]),
-                shown(streams["next"] - 1),
-                queries.lengths(ledger, streams["counted"]),
-                {row: shown(np.array(reviewed[row])).T for row in reviewed.keys() & names},
-                traces,
-            )
+def unknown_streams(streams: Streams, among: Iterable[Name] | None) -> dict[Name, list[Name]]:
+    with streams.lock:
+        started, rows = streams.flush().log.streams["next"], streams.rows
+        candidates = rows.open if among is None else dict.fromkeys(among)
+        unknown = [
+            name
+            for name in candidates
+            if (row := rows.current(name)) is not None
+            if not started[row] and not rows.has_ended(name)
+        ]
+        if not unknown:
+            return {}
+        known = list(compress(rows.open, started[np.fromiter(rows.open.values(), np.int64)]))
+    nearest = {name: nearest_names(name, known) for name in unknown[:_SEARCHES]}
+    return {name: nearest.get(name, []) for name in unknown}
 
-    def _reviewed_span(
-        self, stream: Name, start: Place, stop: Place, which: Which
-    ) -> tuple[int, tuple[int, int]]:
-        low, high = self._tick(start), self._tick(stop)
-        if high < low:
-            raise ValueError("a verdict's stop cannot come before its start")
-        row, streams = self._label_row(stream, low, which), self._inbox.flush().log.streams
-        if row is None or not streams["next"][row]:
-            raise ValueError(f"the stream {stream!r} has no samples there")
-        if high >= streams["next"][row]:  # it would pass alarms that nobody has seen
-            last = moment(self._shown(streams["next"].item(row) - 1), self.settings.unit)
-            raise ValueError(f"a verdict cannot reach past the stream's last sample, at {last}")
-        return row, (low, high)
+
+def cohorts(streams: Streams, stream: Name | None, which: Which) -> Iterator[Cohort]:
+    timed, earlier = streams.settings.timed, set[int]()
+    with streams.lock:
+        log = streams.release().log
+        if stream is not None:
+            names = dict.fromkeys(streams.rows_named(stream, which), stream)
+            if which == "earlier" and not timed:
+                earlier = set(names)
+        elif timed:
+            names = streams.rows.names()
+        else:
+            ended, latest = streams.rows.last_ended_names(), streams.rows.latest_names()
+            names, earlier = ended | latest, ended.keys() - latest
+        rows = np.sort(np.fromiter(names, np.int64))
+        rows = rows[log.streams["next"][rows] > 0]
+        sizes = log.signals.lengths[log.signal_lists(rows)].reshape(-1, log.detectors) + 1
+    if not len(rows):
+        return
+    cuts = np.flatnonzero(np.diff(sizes.sum(axis=1).cumsum() // _SIGNALS)) + 1
+    for members in np.split(rows, cuts if stream is None else []):
+        member_names = {row: names[row] for row in members.tolist()}
+        is_earlier = np.array([row in earlier for row in member_names])
+        with streams.lock:
+            cohort = _cohort(streams, members, member_names, is_earlier)
+        yield cohort
+
+
+def _cohort(streams: Streams, rows: Ints, names: dict[int, Name], earlier: Bools) -> Cohort:
+    ledger, reviewed = streams.flush(), streams.rows.reviewed
+
+    def shown(positions: Ints) -> Floats:
+        return queries.shown(ledger, positions).astype(float)
+
+    traces = {
+        name: trace(ledger, number, rows, names, pending=True)
+        for number, name in enumerate(streams.detector_names)
+    }
+    records, groups = ledger.log.streams[rows], [None, *ledger.groups]
+    return Cohort(
+        rows=rows,
+        names=list(names.values()),
+        groups=[groups[number] for number in records["group"].tolist()],
+        earlier=earlier,
+        ended=records["ended"],
+        first=shown(records["first"]),
+        last=shown(records["next"] - 1),
+        counted=queries.lengths(ledger, records["counted"]),
+        reviewed={row: shown(np.array(reviewed[row])).T for row in reviewed.keys() & names},
+        traces=traces,
+    )

@@ -1,7 +1,8 @@
 """Finds the rows of names that come in no order, in a fleet too large for the processor's cache.
 
-There a dict waits for memory four times for each name, and this twice. A hash only says where to
-look: a name is known by its whole text. Texts lie end to end, in UTF-8, each with a zero after it.
+In such a fleet a dict waits for memory four times for each name, and this table only twice. A hash
+only says where to look: a name is known by its whole text. The texts lie end to end, in UTF-8, each
+with a zero after it.
 """
 
 import struct
@@ -17,17 +18,17 @@ N = TypeVar("N", bound=Hashable)
 Text = NDArray[np.uint8]
 
 _NONE = -1
-_ROW_BITS = 28  # an entry is where a name starts, and in these low bits its row
+_ROW_BITS = 28  # an entry has a name's row in these low bits, and its text's start above them
 _ROW_MASK = 2**_ROW_BITS - 1
 _ERASED = 0xFF  # no text in UTF-8 has this byte
 
 
 @inlined
-def _is_same(known: Text, theirs: int, text: Text, ours: int) -> bool:
+def _is_same(known: Text, known_start: int, text: Text, start: int) -> bool:
     length = 0
-    while text[ours + length] != 0 and known[theirs + length] == text[ours + length]:
+    while text[start + length] != 0 and known[known_start + length] == text[start + length]:
         length += 1
-    return bool(known[theirs + length] == text[ours + length])
+    return bool(known[known_start + length] == text[start + length])
 
 
 @kernel
@@ -60,7 +61,7 @@ class RowCache:
         return rows <= len(self._starts) and self._room > 0
 
     def rows(self, names: list[N], look_up: Callable[[list[N]], Ints]) -> Ints:
-        """`look_up` is asked for those that it does not have."""
+        """`look_up` is asked for the names that the cache does not have."""
         try:
             text, starts = _end_to_end(names)
         except (TypeError, ValueError):
@@ -70,7 +71,7 @@ class RowCache:
         _find(self._table, self._known, text, starts, slots, rows)
         if len(new := np.flatnonzero(rows == _NONE)):
             rows[new] = look_up([names[index] for index in new.tolist()])
-            # Of those that want one slot, the first gets it, and the others may come again.
+            # The first name that wants a slot gets it. The others are added when they come again.
             new = new[np.unique(slots[new], return_index=True)[1][: self._room]]
             self._add([names[index] for index in new.tolist()], slots[new], rows[new])
         return rows
@@ -92,7 +93,7 @@ class RowCache:
 
 
 def _end_to_end(names: list[N]) -> tuple[Text, Ints]:
-    """Their text, and where each starts. Raises if one is a number, or holds a zero."""
+    """Gives the names' text, and where each starts. Raises if one is a number, or holds a zero."""
     text = np.frombuffer(bytearray("\0".join(cast(list[str], names)) + "\0", "utf-8"), np.uint8)
     ends = np.flatnonzero(text == 0)
     if len(ends) != len(names):

@@ -15,10 +15,10 @@ from kmstream.monitor.row_cache import RowCache
 from kmstream.runs.clock import NEVER
 
 Name = str | int
-Ending = tuple[Name, int, int]  # with the stream's last tick and its row
+Ending = tuple[Name, int, int]  # a stream's name, its last tick and its row
 
-_FORGOTTEN_PER_ENDED = 10
-_LARGE_FLEET, _LARGE_BATCH = 2**13, 100  # from which a `RowCache` pays
+_MORE_THAN_ENDED = 10  # so many times more idle streams, and forgotten names, are kept
+_LARGE_FLEET, _LARGE_BATCH = 2**13, 100  # from these sizes on, a `RowCache` pays
 
 
 def checked_name(name: object) -> Name:
@@ -32,7 +32,8 @@ def checked_name(name: object) -> Name:
 
 
 def _by_name_and_time(ending: Ending) -> tuple[str, int, int]:
-    return repr(ending[0]), ending[1], ending[2]  # text and numbers do not compare
+    name, last_tick, row = ending
+    return repr(name), last_tick, row  # text and numbers cannot be compared
 
 
 class StreamRows:
@@ -40,12 +41,12 @@ class StreamRows:
 
     def __init__(self, keep: int) -> None:
         self.open: dict[Name, int] = {}
-        self.idle: dict[Name, int] = {}  # as they went idle
-        self.size = 0  # rows ever used
+        self.idle: dict[Name, int] = {}  # in the order in which they went idle
+        self.size = 0  # how many rows have ever been used
         self.free: list[int] = []
         self.expired: list[int] = []  # rows for the ledger to let go of
-        self.forgotten: OrderedDict[Name, int] = OrderedDict()  # to the last tick
-        self.reviewed: dict[int, list[tuple[int, int]]] = {}  # by row: the spans judged false
+        self.forgotten: OrderedDict[Name, int] = OrderedDict()  # each name's last tick
+        self.reviewed: dict[int, list[tuple[int, int]]] = {}  # by row: the verdicts' bounds
         self._keep = keep
         self._endings: deque[Ending] = deque()
         self._last_ending: dict[Name, Ending] = {}
@@ -57,11 +58,11 @@ class StreamRows:
         if len(names) < 2:
             return np.array([self.open[name] for name in names], np.int64)
         # These two loops run in C, at half the cost of numpy.fromiter over a map.
-        found = operator.itemgetter(*names)(self.open)
-        return np.frombuffer(bytearray(struct.pack(f"{len(names)}q", *found)), np.int64)
+        rows = operator.itemgetter(*names)(self.open)
+        return np.frombuffer(bytearray(struct.pack(f"{len(names)}q", *rows)), np.int64)
 
     def scattered_rows(self, names: list[Name]) -> Ints:
-        """As `rows`, but quicker for names that have just been read, in no order."""
+        """Like `rows`, but quicker for names that have just been read, in no order."""
         if len(self.open) < _LARGE_FLEET or len(names) < _LARGE_BATCH:
             return self.rows(names)
         if not self._cache.suits(self.size):
@@ -69,7 +70,7 @@ class StreamRows:
         return self._cache.rows(names, self.rows)
 
     def close(self, name: Name) -> None:
-        """The only way out of `open`."""
+        """Every name that leaves `open` must go this way, so that the cache forgets it."""
         if name in self.open:
             self._cache.forget(self.open[name])
             del self.open[name]
@@ -83,11 +84,17 @@ class StreamRows:
         return np.array([*self.open.values(), *self.idle.values()], np.int64)
 
     def surplus_idle(self) -> list[Name]:
-        return list(islice(self.idle, max(len(self.idle) - self._keep * _FORGOTTEN_PER_ENDED, 0)))
+        return list(islice(self.idle, max(len(self.idle) - self._keep * _MORE_THAN_ENDED, 0)))
 
     def unknown(self, names: list[Name]) -> list[Name]:
+        """Gives the names that are not open, each once, and checks them."""
         new = [name for name in dict.fromkeys(names) if name not in self.open]
         return new if set(map(type, new)) <= {str, int} else [checked_name(name) for name in new]
+
+    def expected(self, names: list[Name]) -> Ints:
+        """Like `rows`, but it opens nothing. A new stream gets a negative number of its own."""
+        closed = {name: self.idle.get(name, ~n) for n, name in enumerate(self.unknown(names))}
+        return np.array([self.open.get(name, closed.get(name)) for name in names], np.int64)
 
     def vacant(self, count: int) -> list[int]:
         """The rows that the next streams will get."""
@@ -95,7 +102,7 @@ class StreamRows:
         return [*used, *range(self.size, self.size + count - len(used))]
 
     def add(self, names: list[Name], rows: list[int]) -> None:
-        """Gives names the `vacant` rows. Cut short, it wastes some, and gives none out twice."""
+        """Gives names the `vacant` rows. An interrupt may waste some, but gives none out twice."""
         self.size += max(len(rows) - len(self.free), 0)
         del self.free[max(len(self.free) - len(rows), 0) :]
         self.open.update(zip(names, rows, strict=True))
@@ -120,7 +127,7 @@ class StreamRows:
             self.expired.append(row)
             self.reviewed.pop(row, None)
             self.forgotten[name] = last_tick
-            if len(self.forgotten) > self._keep * _FORGOTTEN_PER_ENDED:
+            if len(self.forgotten) > self._keep * _MORE_THAN_ENDED:
                 self.forgotten.popitem(last=False)
 
     def has_ended(self, name: Name) -> bool:
@@ -133,7 +140,9 @@ class StreamRows:
         _, last_tick, last_row = self._last_ending[name]
         if tick is None:
             return last_row
-        for *_, row in self._earlier_endings.irange((name, tick, -1), (name, NEVER, -1)):
+        earlier = self._earlier_endings.irange((name, tick, -1), (name, NEVER, -1))
+        if ending := next(earlier, None):
+            _, _, row = ending
             return row
         return last_row if tick <= last_tick else None
 
@@ -142,7 +151,7 @@ class StreamRows:
         return ended | {row: name for name, row in (self.idle | self.open).items()}
 
     def latest_names(self) -> dict[int, Name]:
-        """Of the last stream of each name."""
+        """Like `names`, but only for the last stream of each name."""
         rows = {name: row for name, _, row in self._last_ending.values()} | self.idle | self.open
         return {row: name for name, row in rows.items()}
 
@@ -151,7 +160,7 @@ class StreamRows:
 
     def all_named(self, name: Name) -> list[int]:
         """The rows of this name's streams, the latest first."""
-        rows = [row for *_, row in reversed(self._endings_of(name))]
+        rows = [row for _, _, row in reversed(self._endings_of(name))]
         return rows if (row := self.current(name)) is None else [row, *rows]
 
     def _endings_of(self, name: Name) -> list[Ending]:
@@ -160,17 +169,26 @@ class StreamRows:
         earlier = self._earlier_endings.irange((name, -1, -1), (name, NEVER, -1))
         return [*earlier, self._last_ending[name]]
 
+    def add_verdict(self, row: int, first: int, last: int) -> None:
+        self.reviewed[row] = sorted({*self.reviewed.get(row, ()), (first, last)})[-self._keep :]
+
+    def withdraw_verdicts(self, row: int, first: int, last: int) -> None:
+        """Withdraws the verdicts that lie wholly between these positions."""
+        verdicts = self.reviewed.pop(row, [])
+        if rest := [(start, stop) for start, stop in verdicts if start < first or stop > last]:
+            self.reviewed[row] = rest
+
     def excerpt(self, names: Iterable[Name]) -> tuple["StreamRows", list[int]]:
-        """All that is known of these names, in rows numbered anew; and the rows they had here."""
+        """Copies what is known of these names, in rows numbered anew. Also gives the old rows."""
         excerpt, rows = StreamRows(self._keep), list[int]()
         for name in names:
             for _, last_tick, row in self._endings_of(name):
                 excerpt.add_ended(name, last_tick, len(rows))
                 rows.append(row)
-            for own, copy in (self.open, excerpt.open), (self.idle, excerpt.idle):
-                if name in own:
-                    copy[name] = len(rows)
-                    rows.append(own[name])
+            if (current := self.current(name)) is not None:
+                going = excerpt.open if name in self.open else excerpt.idle
+                going[name] = len(rows)
+                rows.append(current)
             if name in self.forgotten:
                 excerpt.forgotten[name] = self.forgotten[name]
         excerpt.size = len(rows)
@@ -191,9 +209,9 @@ class StreamRows:
     def load(self, data: dict[str, Any]) -> None:
         self.size, self.free, self.expired = data["size"], data["free"], data["expired"]
         self.open.update(zip(*data["open"], strict=True))
-        self.idle.update(data.get("idle", ()))
+        self.idle.update(data["idle"])
         self.forgotten.update(data["forgotten"])
-        self.reviewed = {row: list(map(tuple, spans)) for row, spans in data.get("reviewed", ())}
+        self.reviewed = {row: list(map(tuple, verdicts)) for row, verdicts in data["reviewed"]}
         for ending in data["ended"]:
             self.add_ended(*ending)
         self.forget_oldest()

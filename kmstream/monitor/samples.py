@@ -1,18 +1,18 @@
-"""Samples as users give them, checked and in the forms that detectors take."""
+"""Reads samples as users give them: their values, their streams' names, and their places."""
 
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from math import isfinite
 from numbers import Number
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream.compiled import Bools, Ints
+from kmstream.compiled import Bools, Ints, inlined, kernel
 from kmstream.detectors.readings import Incomplete, is_blank
-from kmstream.monitor.columns import AnyColumn, distinct
 from kmstream.monitor.rows import Name
+from kmstream.runs import clock
 
 Sample = float | NDArray[np.float64] | Mapping[Any, Any]
 Values = NDArray[Any] | list[Any]  # numbers, or a row for each vector; or any samples
@@ -20,6 +20,14 @@ Values = NDArray[Any] | list[Any]  # numbers, or a row for each vector; or any s
 V = TypeVar("V", list[Any], NDArray[Any], Values)
 
 _FLOAT = np.dtype(np.float64)
+
+
+class AnyColumn(Protocol):
+    """A list, an array, or a column of pandas, polars or Arrow."""
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Any]: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 class SampleColumns(NamedTuple):
@@ -31,11 +39,20 @@ class SampleColumns(NamedTuple):
     present: Bools
     ticks: Ints  # empty if the samples have no times or indices
 
+    def spread(self, by_name: Ints) -> Ints:
+        """Turns a number for each name into a number for each sample."""
+        return by_name if self.codes is None else by_name.take(self.codes)
+
+    def first_of(self, name: Name) -> int:
+        """Gives the index of a stream's first sample."""
+        code = self.names.index(name)
+        return code if self.codes is None else int(np.argmax(self.codes == code))
+
     def streams(self, indices: Ints) -> list[Name]:
         return selected(self.names, indices if self.codes is None else self.codes[indices])
 
     def take(self, indices: Ints) -> "SampleColumns":
-        """`indices` rise, and are not empty."""
+        """Gives the samples at these indices, which must rise and must not be empty."""
         first, stop = int(indices[0]), int(indices[-1]) + 1
         which = slice(first, stop) if stop - first == len(indices) else indices
         if self.codes is None:
@@ -63,8 +80,36 @@ def selected(values: V, which: slice | Ints) -> V:
     return values[which]
 
 
+def read_samples(
+    streams: Name | AnyColumn,
+    values: AnyColumn,
+    times: AnyColumn | None,
+    indices: AnyColumn | None,
+    timed: bool,
+) -> SampleColumns:
+    samples, present = read_values(values)
+    places, misfit = (times, indices) if timed else (indices, times)
+    if misfit is not None:
+        raise ValueError('samples carry times with clock="time", and indices without')
+    ticks = np.zeros(0, np.int64)
+    if places is not None or (timed and len(samples)):
+        ticks = clock.time_ticks(places) if timed else clock.index_ticks(places)
+        if len(ticks) != len(samples):
+            raise ValueError(f"there are {len(ticks)} times or indices for {len(samples)} samples")
+    names, codes = read_names(streams, len(samples))
+    if codes is not None and None in names:
+        raise ValueError(f"sample {np.argmax(codes == names.index(None))} has no stream name")
+    return SampleColumns(names, codes, samples, present, ticks)
+
+
+# Values
+
+
 def sample(x: object) -> Sample | None:
-    """A number, a float vector or a dict. None if a vector lacks any reading, or a dict all."""
+    """Gives a number, a float vector or a dict, or None if the sample is missing.
+
+    A vector is missing if it lacks any reading, and a dict if it lacks them all.
+    """
     if isinstance(x, float):
         return float(x) if isfinite(x) else None
     if isinstance(x, int):
@@ -87,14 +132,14 @@ def sample(x: object) -> Sample | None:
     return array.astype(np.float64) if array.ndim else float(array)
 
 
-def batch(values: AnyColumn) -> tuple[Values, Bools]:
-    """The samples, each as `sample` would give it, and which are present."""
+def read_values(values: AnyColumn) -> tuple[Values, Bools]:
+    """Gives the samples, each as `sample` would give it, and which of them are present."""
     if not isinstance(values, list | tuple):
         values = _unpacked(values)
     if isinstance(values, np.ndarray):
         finite = np.isfinite(values)
         return values, finite if values.ndim == 1 else cast(Bools, finite.all(axis=1))
-    try:  # several times faster than numpy's own conversion
+    try:  # this is several times faster than numpy's own conversion
         array = np.frombuffer(bytearray(struct.pack(f"{len(values)}d", *values)))
     except struct.error:
         return _one_by_one(values)
@@ -104,14 +149,17 @@ def batch(values: AnyColumn) -> tuple[Values, Bools]:
         return array, np.isfinite(array)
     if kinds == {bool} or (kinds == {int} and np.abs(array).max() < 2**53):
         return array.astype(kinds.pop()), np.isfinite(array)
-    return (list(values), np.isfinite(array)) if kinds <= {int, float} else _one_by_one(values)
+    if kinds <= {int, float}:
+        return list(values), np.isfinite(array)
+    return _one_by_one(values)
 
 
 def _unpacked(values: AnyColumn) -> Values:
-    """An array of numbers if the column is one, and otherwise a list."""
+    """Gives an array of numbers if the column is one, and otherwise a list."""
     if isinstance(values, np.ma.MaskedArray):
-        floats = values.dtype.kind == "f" or values.ndim > 1
-        return _unpacked(np.ma.filled(values.astype(float), np.nan)) if floats else values.tolist()
+        if values.dtype.kind == "f" or values.ndim > 1:
+            return _unpacked(np.ma.filled(values.astype(float), np.nan))
+        return list(values.tolist())
     array = np.asarray(values)
     if array.ndim not in (1, 2) or array.shape[1:] == (0,):
         raise TypeError("values must be a list or an array with one sample for each row")
@@ -130,6 +178,88 @@ def _one_by_one(values: AnyColumn) -> tuple[Values, Bools]:
     if len(shapes) > 1 or not isinstance(shape := shapes.pop(), tuple):
         return samples, present
     return np.array([np.full(shape, np.nan) if x is None else x for x in samples]), present
+
+
+# Names
+
+
+def read_names(streams: Name | AnyColumn, count: int) -> tuple[list[Any], Ints | None]:
+    """Gives names, and each sample's index into them, or None if there is a name for each sample.
+
+    The names are as given: they have yet to be checked.
+    """
+    if isinstance(streams, str | int | np.integer):
+        return [streams] if count else [], np.zeros(count, np.int64)
+    if len(streams) != count:
+        raise ValueError(f"there are {len(streams)} stream names for {count} samples")
+    if isinstance(streams, list | tuple | range):
+        return streams if isinstance(streams, list) else list(streams), None
+    if not isinstance(streams, np.ndarray):
+        return _series_names(streams)
+    if streams.ndim != 1:
+        raise TypeError("streams must be one name, or a list or an array of names")
+    kind = streams.dtype.kind
+    if kind in "iU" or (kind == "u" and streams.max(initial=0) < 2**63):
+        names, codes = distinct(streams)
+        return names.tolist(), codes
+    return streams.tolist(), None
+
+
+def _series_names(streams: AnyColumn) -> tuple[list[Any], Ints | None]:
+    import narwhals  # these two are slow to import, and lists and arrays need neither
+    import pyarrow as pa
+
+    series = narwhals.from_native(streams, series_only=True, pass_through=True)
+    try:
+        array = series.to_arrow() if isinstance(series, narwhals.Series) else pa.array(streams)
+        array = array.dictionary_encode()
+    except pa.ArrowException:  # such as text among numbers
+        return list(streams), None
+    used, codes = distinct(array.indices.cast(pa.int64()).fill_null(-1).to_numpy())
+    return array.dictionary.take(pa.array(used, mask=used < 0)).to_pylist(), codes
+
+
+def distinct(array: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """Gives the distinct values in order of appearance, and each value's index among them.
+
+    It hashes them, because sorting is ten times slower.
+    """
+    kind = np.uint32 if array.dtype.kind == "U" else np.int64
+    array = np.ascontiguousarray(array, None if array.dtype.kind == "U" else np.int64)
+    words = array.view(kind).reshape(len(array), array.itemsize // kind().itemsize)
+    codes, firsts = np.empty(len(array), np.int64), np.empty(len(array), np.int64)
+    size = 2**13
+    while (count := _number(words, np.full(size, -1), codes, firsts)) < 0:
+        size *= 16
+    return array[firsts[:count]], codes
+
+
+@inlined
+def _same(words: NDArray[np.generic], row: int, other: int) -> bool:
+    same = True
+    for column in range(words.shape[1]):
+        same &= words[row, column] == words[other, column]
+    return same
+
+
+@kernel
+def _number(words: NDArray[np.generic], table: Ints, codes: Ints, firsts: Ints) -> int:
+    """Numbers the distinct rows of `words`. Returns how many, or -1 if `table` is too small."""
+    mask, count = len(table) - 1, 0
+    for index in range(len(words)):
+        digest = np.int64(0)
+        for column in range(words.shape[1]):
+            digest = (digest ^ digest >> 32 ^ np.int64(words[index, column])) * 0x2545F4914F6CDD1D
+        slot = (digest >> 32) & mask
+        while table[slot] >= 0 and not _same(words, firsts[table[slot]], index):
+            slot = (slot + 1) & mask
+        if table[slot] < 0:
+            if 4 * count >= len(table):
+                return -1
+            table[slot], firsts[count] = count, index
+            count += 1
+        codes[index] = table[slot]
+    return count
 
 
 Taken = NumberedSamples  # FORWARD

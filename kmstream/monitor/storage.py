@@ -22,17 +22,16 @@ from numpy.typing import NDArray
 
 from kmstream import formatting, pickles
 from kmstream.capacity import MAX_DETECTORS
-from kmstream.compiled import Ints
 from kmstream.detectors import External, identity
 from kmstream.detectors.banks import Banks
 from kmstream.detectors.banks.routing import Route
 from kmstream.detectors.setups import Setup, setup_of
 from kmstream.detectors.timing import Clock
+from kmstream.monitor import migration
 from kmstream.monitor.rows import StreamRows
-from kmstream.runs import attendance, queries, recounting, storage
+from kmstream.runs import attendance, queries, storage
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.settings import Settings
-from kmstream.signals import PAUSE, RESUME
 
 FORMAT = 3
 MAX_RETIRED = 256  # the last detectors to have been removed or changed keep their history
@@ -54,17 +53,30 @@ class Contents(NamedTuple):
 
     templates: Mapping[str, object]
     setups: Mapping[str, Setup]
-    retired: list[tuple[str, str]]  # the name and fingerprint of the ledger's further detectors
+    retired: list[tuple[str, str]]  # names and fingerprints; in the ledger they follow the others
     ledger: Ledger
     rows: StreamRows
     banks: Banks
 
 
-def empty(templates: Mapping[str, object], ledger: Ledger) -> Contents:
+def empty(templates: Mapping[str, object], settings: Settings) -> Contents:
+    ledger = Ledger(settings, len(checked_detectors(templates)))
     setups = {name: setup_of(template) for name, template in templates.items()}
+    rows = StreamRows(settings.history)
+    return Contents(dict(templates), setups, [], ledger, rows, _banks(templates, ledger))
+
+
+def checked_detectors(detectors: Mapping[str, object]) -> Mapping[str, object]:
+    if not isinstance(detectors, Mapping) or not all(isinstance(name, str) for name in detectors):
+        raise TypeError('give detectors by name, as in Monitor({"adwin": drift.ADWIN()})')
+    if not 1 <= len(detectors) <= MAX_DETECTORS:
+        raise ValueError(f"a monitor takes 1 to {MAX_DETECTORS} detectors, not {len(detectors)}")
+    return detectors
+
+
+def _banks(templates: Mapping[str, object], ledger: Ledger) -> Banks:
     clock = Clock(ledger.settings.timed, ledger.settings.max_gap)
-    banks = Banks(list(templates.values()), ledger.rules.first_only, clock)
-    return Contents(dict(templates), setups, [], ledger, StreamRows(ledger.settings.history), banks)
+    return Banks(list(templates.values()), ledger.rules.first_only, clock)
 
 
 def dump(contents: Contents) -> Iterator[tuple[str, bytes]]:
@@ -73,13 +85,13 @@ def dump(contents: Contents) -> Iterator[tuple[str, bytes]]:
     described = {
         "format": FORMAT,
         "settings": dataclasses.asdict(contents.ledger.settings),
-        "detectors": [(name, it.fingerprint) for name, it in contents.setups.items()],
+        "detectors": [(name, setup.fingerprint) for name, setup in contents.setups.items()],
         "retired": contents.retired,
         "streams": contents.rows.dump(),
         "ledger": facts,
     }
     yield "monitor", json.dumps(described).encode()
-    while arrays:  # the last are the packed ones, whose memory is then free for the rest
+    while arrays:  # the packed arrays are last, and taking them first frees memory for the rest
         yield _array_part(*arrays.popitem())
     states = contents.banks.dump()
     for number, (name, template) in enumerate(contents.templates.items()):
@@ -94,7 +106,7 @@ def dump(contents: Contents) -> Iterator[tuple[str, bytes]]:
             log.warning("detector %r cannot be pickled, so give it when loading: %r", name, error)
         if state is not None:
             yield f"state/{number}", state
-        del state  # before the next is made
+        del state  # so that memory does not hold it while the next is made
 
 
 def _array_part(name: str, array: NDArray[np.generic]) -> tuple[str, bytes]:
@@ -103,7 +115,7 @@ def _array_part(name: str, array: NDArray[np.generic]) -> tuple[str, bytes]:
 
 
 def without_code(parts: Mapping[str, bytes], but: Collection[str]) -> Mapping[str, bytes]:
-    """The checkpoint, as if the detectors that run anyone's Python could not be read.
+    """Gives the checkpoint as if the detectors that run anyone's Python could not be read.
 
     They keep their history, and watch nothing more. Those named in `but` are spared.
     """
@@ -129,16 +141,16 @@ def load(
     rules: Mapping[str, Any],
     backfills: bool = False,
 ) -> Contents:
-    """`rules` are settings to change.
+    """Without `templates` it takes the stored ones. `rules` are settings to change.
 
     A detector that is new, is back or has lost its state joins now. Or, if the caller `backfills`
     it, it stays paused.
     """
     described = _described(parts)
     settings = Settings(**described["settings"] | dict(rules))
-    recounting.check_change(Settings(**described["settings"]), settings)
+    attendance.check_change(Settings(**described["settings"]), settings)
     active = dict(described["detectors"])
-    stored = [*active.items(), *map(tuple, described.get("retired", []))]
+    stored = [*active.items(), *map(tuple, described["retired"])]
     if templates is None:
         templates = {name: _template(parts, number) for number, name in enumerate(active)}
         setups = {
@@ -146,50 +158,38 @@ def load(
             for name, fingerprint in active.items()
         }
     else:
+        checked_detectors(templates)
         setups = {name: setup_of(template) for name, template in templates.items()}
-    sources = _sources(stored, len(active), {name: it.fingerprint for name, it in setups.items()})
-    retired = [number for number in range(len(stored)) if number not in sources]
-    del retired[min(MAX_RETIRED, MAX_DETECTORS - len(sources)) :]
-    ledger, rows = _history(parts, described, sources + retired, settings.history)
-    contents = empty(templates, ledger)._replace(
-        setups=setups, retired=[stored[n] for n in retired], rows=rows
-    )
-
-    going = rows.going()
-    names = contents.rows.names()
-    contents.banks.open(going, [names[row] for row in going.tolist()])
-    saved = going if described["format"] >= 3 else _without_idle(ledger, rows)
-    stateless = list(range(len(sources), len(sources) + len(retired)))
-    for number, (source, name) in enumerate(zip(sources, templates, strict=True)):
-        state = None if isinstance(templates[name], _Lost) else parts.get(f"state/{source}")
-        if source not in range(len(active)):
-            stateless.append(number)
-        elif not contents.banks.load(number, state, saved):
-            stateless.append(number)
-            log.warning("detector %r starts afresh: its state could not be restored", name)
-        del state
-    _seat(contents, stateless, backfills)
+    wanted = {name: setup.fingerprint for name, setup in setups.items()}
+    sources = _sources(stored, len(active), wanted)
+    unused = [number for number in range(len(stored)) if number not in sources]
+    del unused[min(MAX_RETIRED, MAX_DETECTORS - len(sources)) :]
+    ledger, rows = _history(parts, described, sources + unused, settings.history)
+    retired = [stored[number] for number in unused]
+    contents = Contents(dict(templates), setups, retired, ledger, rows, _banks(templates, ledger))
+    restored = _load_states(contents, parts, described, sources)
+    _pause_and_join(contents, restored, backfills)
     if settings.differences(ledger.settings):
         _recount(contents, settings)
     return contents
 
 
 def load_history(parts: Mapping[str, bytes]) -> tuple[Ledger, StreamRows]:
-    """The streams and their labels, with no detector. It opens no pickle, so it runs no code."""
+    """Gives the streams and their labels, but no detector. It opens no pickle, so runs no code."""
     described = _described(parts)
     return _history(parts, described, [0], described["settings"]["history"])
 
 
 def fingerprints(parts: Mapping[str, bytes]) -> dict[str, str]:
-    """By name, of the detectors that were not retired."""
+    """Gives the fingerprint of each detector that was not retired."""
     return dict(_described(parts)["detectors"])
 
 
 def _described(parts: Mapping[str, bytes]) -> dict[str, Any]:
     described: dict[str, Any] = json.loads(parts.get("monitor", "{}"))
-    if (found := described.get("format")) not in range(1, FORMAT + 1):
-        raise ValueError(f"the checkpoint has format {found}; this release reads up to {FORMAT}")
-    return described
+    if (number := described.get("format")) not in range(1, FORMAT + 1):
+        raise ValueError(f"the checkpoint has format {number}; this release reads up to {FORMAT}")
+    return migration.completed(described)
 
 
 def _history(
@@ -206,21 +206,31 @@ def _history(
     return storage.restore(settings, described["ledger"], arrays, sources), rows
 
 
-def _without_idle(ledger: Ledger, rows: StreamRows) -> Ints:
-    """Before format 3 an idle stream's detectors had no state, so their open runs end there."""
-    idle = np.fromiter(rows.idle.values(), np.int64)
-    for detector, turns in enumerate(ledger.attendance):
-        if turns:
-            attendance.signal_now(ledger, detector, idle, PAUSE)
-        if attendance.is_watching(ledger, detector):
-            attendance.signal_now(ledger, detector, idle, RESUME)
-    return np.fromiter(rows.open.values(), np.int64)
+def _load_states(
+    contents: Contents, parts: Mapping[str, bytes], described: Mapping[str, Any], sources: list[int]
+) -> set[int]:
+    """Returns the numbers of the detectors that go on from a stored state."""
+    going, names = contents.rows.going(), contents.rows.names()
+    contents.banks.open(going, [names[row] for row in going.tolist()])
+    saved = migration.rows_with_states(described["format"], contents.ledger, contents.rows)
+    restored = set()
+    for number, (name, template) in enumerate(contents.templates.items()):
+        if sources[number] not in range(len(described["detectors"])):  # it is new, or was retired
+            continue
+        state = None if isinstance(template, _Lost) else parts.get(f"state/{sources[number]}")
+        if contents.banks.load(number, state, saved):
+            restored.add(number)
+        else:
+            log.warning("detector %r starts afresh: its state could not be restored", name)
+        del state  # so that memory does not hold it while the next is read
+    return restored
 
 
-def _seat(contents: Contents, stateless: Collection[int], backfills: bool) -> None:
+def _pause_and_join(contents: Contents, restored: Collection[int], backfills: bool) -> None:
+    """Pauses each detector that cannot simply go on, and lets those join that need not wait."""
     ledger, going = contents.ledger, contents.rows.going()
     for detector in range(ledger.log.detectors):
-        if detector in stateless or not attendance.is_watching(ledger, detector):
+        if detector not in restored or not attendance.is_watching(ledger, detector):
             attendance.leave(ledger, detector, going)
     has_missed = False
     for detector, template in enumerate(contents.templates.values()):
@@ -233,7 +243,7 @@ def _seat(contents: Contents, stateless: Collection[int], backfills: bool) -> No
 
 def _recount(contents: Contents, settings: Settings) -> None:
     ledger, names = contents.ledger, list(contents.templates)
-    too_old = recounting.recount(ledger, settings)
+    too_old = attendance.recount(ledger, settings)
     length = queries.lengths(ledger, np.array([too_old.ticks], float)).item()
     causes = []
     if too_old.ticks:
@@ -252,17 +262,17 @@ def _recount(contents: Contents, settings: Settings) -> None:
 
 
 def _sources(stored: list[tuple[str, str]], active: int, wanted: Mapping[str, str]) -> list[int]:
-    """For each wanted name and fingerprint, the stored detector whose history it keeps, or -1."""
-    found: dict[str, int] = {}
+    """For each wanted name and fingerprint, finds the stored detector that it follows, or -1."""
+    sources: dict[str, int] = {}
     # Retired detectors may share a name, so each is offered on its own.
     for numbers in [range(active), *([number] for number in range(active, len(stored)))]:
         number_of = {stored[number][0]: number for number in numbers}
-        left = {name: fingerprint for name, fingerprint in wanted.items() if name not in found}
+        left = {name: fingerprint for name, fingerprint in wanted.items() if name not in sources}
         olds = identity.sources(dict(stored[number] for number in numbers), left)
-        found |= {
+        sources |= {
             new: number_of[old] for new, old in zip(left, olds, strict=True) if old is not None
         }
-    return [found.get(name, -1) for name in wanted]
+    return [sources.get(name, -1) for name in wanted]
 
 
 def _template(parts: Mapping[str, bytes], number: int) -> object:

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import ClassVar
 
-_STOPS = [it.value for it in signal.Signals if it.name in ("SIGINT", "SIGTERM", "SIGALRM")]
+_STOPS = [stop.value for stop in signal.Signals if stop.name in ("SIGINT", "SIGTERM", "SIGALRM")]
 _sigaction = None if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
-_Action = ctypes.c_int64 * 64  # more than any system's `struct sigaction`, which is only copied
+_Action = ctypes.c_int64 * 64  # larger than any `struct sigaction`, which is only copied here
 
 
 class _Hold:
@@ -21,7 +21,9 @@ class _Hold:
     current: ClassVar["_Hold | None"] = None
 
     def __init__(self) -> None:
-        self.handlers = {stop: it for stop in _STOPS if callable(it := _signal.getsignal(stop))}
+        self.handlers = {
+            stop: handler for stop in _STOPS if callable(handler := _signal.getsignal(stop))
+        }
         self.caught: dict[int, FrameType | None] = {}
         self.is_firm = True
 
@@ -52,16 +54,19 @@ def _set_handler(stop: int, handler: Callable[[int, FrameType | None], object]) 
 
 @contextmanager
 def uninterrupted(firm: bool = True) -> Iterator[None]:
-    """Around users' code, which may hang, it is not `firm`: it holds back only a first Ctrl-C."""
+    """Holds back the stops until the block is over.
+
+    Users' code may hang, so a hold around it is not `firm`: it holds back only a first Ctrl-C.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
     elif hold := _Hold.current:
-        outer = hold.is_firm
+        was_firm = hold.is_firm
         try:
             hold.is_firm |= firm
             yield
         finally:
-            hold.is_firm = outer
+            hold.is_firm = was_firm
     else:
         hold = _Hold()
         try:
@@ -74,5 +79,5 @@ def uninterrupted(firm: bool = True) -> Iterator[None]:
             _Hold.current = None
             for stop, handler in hold.handlers.items():
                 _set_handler(stop, handler)
-            for caught in list(hold.caught.items()):
-                hold(*caught)
+            for stop, frame in list(hold.caught.items()):
+                hold(stop, frame)

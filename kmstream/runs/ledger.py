@@ -1,100 +1,116 @@
 """Keeps the counts of runs in step with the streams' histories.
 
 Logging a sample only moves its stream's clock. Runs are counted in bulk, when someone reads them
-or history is about to be forgotten. An edit to the past takes back the stretch that it reaches,
-and counts it again.
+or history is about to be forgotten. An edit to the past takes back the runs of the stretch that it
+reaches, and counts them again.
 
 Every change is made inside `editing`. Whatever can be refused, or needs much memory, comes first.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from kmstream.compiled import Bools, Ints
 from kmstream.runs import forgetting, history
-from kmstream.runs.clock import TICKS_PER_MICROSECOND, span_ticks
+from kmstream.runs.clock import TICKS_PER_MICROSECOND, length_ticks
+from kmstream.runs.history import KEY, KIND, UNPINNED, label_key, position_of
 from kmstream.runs.incidents import IncidentList, Revision
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.log import Log, Signals
-from kmstream.runs.ragged import grown
-from kmstream.runs.recent import STEPS, RecentWindow
-from kmstream.runs.records import KEY, KIND, UNPINNED, label_key, position_of
+from kmstream.runs.ragged import Ragged, grown
 from kmstream.runs.rules import RunRules, Written, rules_of
 from kmstream.runs.settings import Settings
-from kmstream.runs.stretches import ROW, SINCE, UNTIL, differences, stretches_of, sum_false_alarms
-from kmstream.runs.tally import Tally
+from kmstream.runs.stretches import (
+    ROW,
+    SINCE,
+    UNTIL,
+    stretches_of,
+    sum_false_alarms,
+    write_differences,
+)
+from kmstream.runs.tally import STEPS, RecentWindow, Tally
 
 NO_TICKS = np.zeros(0, np.int64)
 CHUNK = 2**16  # samples or streams at a time, so that the arrays between the steps stay in cache
 
 
 class Ledger:
-    shared: Tally | None = None  # of only what all the detectors watched, if that is not all
-    damage: str | None = None  # what cut an edit short
-    # These hold only for the length of a batch, and are never stored.
-    floors: dict[int, int] | None = None  # see `remembering`
-    trusting = False  # times and labels are believed, however unlikely they are
-    rehearsed = False  # its labels have been judged already
-
     def __init__(self, settings: Settings, detectors: int) -> None:
-        self.log, self.tally = Log(detectors), Tally()
+        self.log = Log(detectors)
+        self.tally = Tally()
+        # If some detectors have missed samples, this counts only what they all watched.
+        self.shared: Tally | None = None
         self.window: RecentWindow | None = None
-        # By detector, the edits that reached back among the signals that it had forgotten.
+        self.joined_step = 0  # the window's step when the shared tally began
+        # For each detector, this lists `watched` at each time that it joined or left.
+        self.attendance = [[0] for _ in range(detectors)]
+        # For each detector, this counts the edits that reached among its forgotten signals.
         self.too_late = np.zeros(detectors, np.int64)
-        # For the LB baseline: the count and summed duration of false alarms, by row and detector,
-        # and by group for the streams without a change.
+        # The LB baseline needs the count and the summed duration of false alarms: by row and
+        # detector, and by group and detector for the streams without a change.
         self.false_alarms = np.zeros((0, detectors, 2), np.int64)
         self.unchanged = np.zeros((1, detectors, 2), np.int64)
+
         self.groups: list[str] = []  # numbered from 1
-        self.kinds: list[str] = []  # numbered from 2; one that is let go of leaves a ""
+        self.kinds: list[str] = []  # numbered from 2, with "" for a number that is free again
         self.incidents: dict[int, IncidentList] = {}  # of the rows that have had one
-        self.unended = 0.0  # ticks in incidents with no end, of the streams that are let go of
         self.announced: dict[int, dict[bool, int]] = {}  # labels that wait for a row's next sample
+
         self.samples = self.missing = self.dropped = self.ended = self.now = 0
-        self.taken = self.serials = 0  # how many samples, and streams, have been numbered
-        self._overfull: list[Ints] = []
-        self.misdated: set[int] = set()  # rows whose last sample was taken back, in this batch
+        self.taken = self.serials = 0  # how many samples, and how many streams, have been numbered
         self.watched = 0  # ticks, over all the streams that there ever were
-        # By detector, `watched` at each time that it joined or retired (see `attendance`).
-        self.attendance = [[0] for _ in range(detectors)]
-        self.joined_step = 0  # the window's, when the shared tally began
+        self.unended = 0.0  # ticks in incidents with no end, of the streams that were released
+
+        self._damage: str | None = None  # the name of the error that cut an edit short
+        self._held_floors: dict[int, int] | None = None  # see `holding_history`
+        self._overfull: list[Ints] = []  # the rows to trim when history is no longer held
         self.follow(settings)
 
     def follow(self, settings: Settings) -> None:
         """Counts by these settings from now on."""
         timed = settings.timed
         self.settings, self.rules = settings, rules_of(settings)
-        self.max_gap = span_ticks(settings.max_gap or 0, timed)
-        self._label_delay = span_ticks(settings.label_delay or 0, timed)
-        length = span_ticks(settings.window or 0, timed)
+        self.max_gap = length_ticks(settings.max_gap or 0, timed)
+        self._label_delay = length_ticks(settings.label_delay or 0, timed)
+        length = length_ticks(settings.window or 0, timed)
         if not length:
             self.window = None
         elif not self.window or self.window.length != length:
             self.window = RecentWindow(length, timed)
             self.window.begin(self.samples, self.log.streams["watched"])
 
-    def check_sound(self) -> None:
-        if self.damage:
-            raise RuntimeError(
-                f"{self.damage} left this monitor's counts half updated; load its last checkpoint"
-            )
+    # Staying sound
 
     @contextmanager
     def editing(self) -> Iterator[None]:
-        """Ctrl-C waits for this block. Should it fail, no kernel sees the ledger again."""
+        """Ctrl-C waits for this block. If the block fails, no kernel sees the ledger again."""
         self.check_sound()
         with uninterrupted():
             try:
                 yield
             except BaseException as error:
-                self.damage = type(error).__name__
+                self.give_up(error)
                 raise
 
+    def give_up(self, error: BaseException) -> None:
+        """Refuses all further use, because this error has left the counts half updated."""
+        self._damage = type(error).__name__
+
+    def check_sound(self) -> None:
+        if self._damage:
+            raise RuntimeError(
+                f"{self._damage} left this monitor's counts half updated; load its last checkpoint"
+            )
+
+    # Streams
+
     def reserve(self, rows: int) -> None:
-        """Every array grows, or none."""
-        if rows > (before := len(self.log.streams)):
+        """Makes room for so many rows. Either every array grows, or none does."""
+        before = len(self.log.streams)
+        if rows > before:
             with uninterrupted():
                 try:
                     self._resize(max(rows, before * 3 // 2))
@@ -109,6 +125,7 @@ class Ledger:
             self.window.marks.reserve(rows)
 
     def serials_of(self, rows: Ints) -> Ints:
+        """Gives each stream's serial, and numbers the streams that have none yet."""
         serials: Ints = self.log.streams["serial"][rows]
         if serials.all():
             return serials
@@ -117,11 +134,63 @@ class Ledger:
         self.log.streams["serial"][new] = self.serials - np.arange(len(new))[::-1]
         return self.serials_of(rows)
 
-    def reset_latest(self, rows: Ints) -> None:
-        """Forgets the times of samples that were admitted, but never added."""
-        if self.rules.timed:
-            last = np.maximum(self.log.streams["next"][rows] - 1, 0)
-            self.log.latest[rows] = last - last % TICKS_PER_MICROSECOND
+    def count_as_ended(self, rows: Ints) -> None:
+        streams = self.log.streams
+        self.ended += int(np.count_nonzero(streams["next"][rows[~streams["ended"][rows]]]))
+        streams["ended"][rows] = True
+
+    def take_back_end(self, rows: Ints) -> None:
+        """Goes on with streams that were only idle."""
+        streams = self.log.streams
+        self.uncount(rows, streams["watched"][rows])
+        streams["ended"][rows] = False
+        self.ended -= int(np.count_nonzero(streams["next"][rows]))
+
+    def end(self, rows: Ints) -> None:
+        self.count_as_ended(rows)
+        _drop_rows(self.announced, rows)
+
+    def release(self, rows: Ints) -> None:
+        """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""
+        self.catch_up(rows, self.log.streams["watched"][rows] + 1)
+        self.unended += history.count_unsettled(self.log.history, rows)[2]
+        _drop_rows(self.incidents, rows)
+        self.false_alarms[rows] = 0
+        self.log.clear(rows)
+        if self.window:
+            self.window.marks.lengths[rows] = 0
+
+    def excerpt(self, rows: Sequence[int], external: Sequence[int]) -> "Ledger":
+        """Copies all that decides whether an edit to these rows is refused, numbered from 0.
+
+        Only the `external` detectors keep their signals. The copy has counted nothing, and it
+        holds its history for good.
+        """
+        source, chosen = self.log, np.array(rows, np.int64)
+        copy = Ledger(self.settings, source.detectors)
+        copy.groups, copy.kinds, copy.now = list(self.groups), list(self.kinds), self.now
+        copy.unchanged = np.zeros_like(self.unchanged)
+        copy._held_floors = dict(enumerate(map(self.trim_to_floor, rows)))
+        for new_row, row in enumerate(rows):
+            if row in self.announced:
+                copy.announced[new_row] = dict(self.announced[row])
+            if row in self.incidents:
+                copy.incidents[new_row] = self.incidents[row]
+        copy.reserve(len(rows))
+        log = copy.log
+        log.absent = source.absent
+        log.streams[:], log.latest[:] = source.streams[chosen], source.latest[chosen]
+        log.streams["counted"] = 0
+        log.spans = Ragged(*source.spans.packed(chosen))
+        log.labels = Ragged(*source.labels.packed(chosen))
+        if external:
+            kept = np.tile(np.isin(np.arange(source.detectors), external), len(rows))
+            lengths = np.zeros(len(kept), np.int64)
+            lengths[kept], signals = source.signals.packed(source.signal_lists(chosen)[kept])
+            log.signals = Ragged(lengths, signals)
+        return copy
+
+    # Samples
 
     def add_samples(self, rows: Ints, present: Bools, ticks: Ints, signals: Signals) -> Ints:
         """Returns each sample's position."""
@@ -131,7 +200,7 @@ class Ledger:
             return self._append(rows, present, ticks, self.max_gap, signals, None)
 
     def add_stretches(self, row: int, ends: Ints, present: Bools, signals: Signals) -> None:
-        """Moves a stream through each of `ends`: the ticks up to it were all watched, or none."""
+        """Moves a stream through each of `ends`. The ticks up to one were all watched, or none."""
         start = int(self.log.streams["next"][row])
         if self.window and not self.rules.timed:  # a stretch must lie in one step of the window
             offset, last = start - self.window.seen, int(ends[-1])
@@ -147,6 +216,12 @@ class Ledger:
                 self.missing += int(sizes[~present].sum())
             self._append(np.full(len(ends), row), present, ends, -1, signals, sizes)
 
+    def reset_latest(self, rows: Ints) -> None:
+        """Forgets the times of samples that were admitted, but never added."""
+        if self.rules.timed:
+            last = np.maximum(self.log.streams["next"][rows] - 1, 0)
+            self.log.latest[rows] = last - last % TICKS_PER_MICROSECOND
+
     def _append(
         self,
         rows: Ints,
@@ -160,39 +235,47 @@ class Ledger:
             return rows
         now, keep = np.array([self.now]), self.settings.history
         steps, watched, full = self.log.append(rows, present, ticks, max_gap, now, signals, keep)
+        positions, ages = steps[:, 0], steps[:, 2]
         self.watched += watched
         if self.rules.timed:
             self.now = now.item()
         elif self.window:
-            self.window.note(rows, np.ones_like(rows) if sizes is None else sizes, steps[:, 2])
+            self.window.note(rows, np.ones_like(rows) if sizes is None else sizes, ages)
         if self.announced:
-            self._place_announced(rows, steps[:, 0])
+            self._place_announced(rows, positions)
         self.trim(full)
-        return steps[:, 0]
+        return positions
 
     def _place_announced(self, rows: Ints, positions: Ints) -> None:
-        hits = np.flatnonzero(np.isin(rows, list(self.announced)))
-        for index in hits[np.unique(rows[hits], return_index=True)[1]]:
+        awaited = np.flatnonzero(np.isin(rows, list(self.announced)))
+        for index in awaited[np.unique(rows[awaited], return_index=True)[1]]:
             for change, kind in self.announced.pop(int(rows[index])).items():
                 label = np.array([[label_key(int(positions[index]), change), kind, UNPINNED]])
                 self.add_labels(rows[index : index + 1], label)
 
+    # Labels
+
     def add_labels(self, rows: Ints, labels: Ints) -> None:
-        """With one revision of each stream, however many it gets."""
-        if self.incidents and (listed := self.incidents.keys() & set(rows.tolist())):
-            loose: dict[int, dict[int, int]] = {row: {} for row in listed}
-            theirs = np.isin(rows, list(listed))
-            for row, (key, kind, _) in zip(
-                rows[theirs].tolist(), labels[theirs].tolist(), strict=True
-            ):
-                loose[row][key] = kind
-            self.revise({row: self.incidents[row].with_labels(it) for row, it in loose.items()})
-            rows, labels = rows[~theirs], labels[~theirs]
+        """Revises each stream once, however many labels it gets."""
+        if self.incidents and (with_incidents := self.incidents.keys() & set(rows.tolist())):
+            chosen = np.isin(rows, list(with_incidents))
+            self._add_among_incidents(rows[chosen], labels[chosen])
+            rows, labels = rows[~chosen], labels[~chosen]
         order = np.lexsort([labels[:, KEY], rows])
         distinct, first = np.unique(rows[order], return_index=True)
         with self.revising(self.stretches_from(distinct, position_of(labels[order[first], KEY]))):
             full = self.put_labels(rows[order], labels[order])
         self.trim(full)
+
+    def _add_among_incidents(self, rows: Ints, labels: Ints) -> None:
+        added: dict[int, dict[int, int]] = {}
+        for row, (key, kind, _) in zip(rows.tolist(), labels.tolist(), strict=True):
+            added.setdefault(row, {})[key] = kind
+        self.revise({row: self.incidents[row].with_labels(kinds) for row, kinds in added.items()})
+
+    def put_labels(self, rows: Ints, labels: Ints) -> Ints:
+        """Only logs them, so the caller must be `revising`. Returns the rows to trim."""
+        return self.log.labels.put(rows, labels, self.settings.history, in_order=True)
 
     def incidents_of(self, row: int | None) -> IncidentList:
         if row in self.incidents:
@@ -202,41 +285,37 @@ class Ledger:
 
     def revise(self, revisions: Mapping[int, Revision]) -> None:
         """Gives these rows their new incidents, and the labels that follow from them."""
-        firsts = [(row, it.since) for row, it in revisions.items() if it.since is not None]
+        firsts, kept, added = [], [], []
+        for row, revision in revisions.items():
+            if revision.since is not None:
+                firsts.append((row, revision.since))
+                kept.append(self.log.labels[row][:, KEY].searchsorted(revision.since))
+                added += [(row, key, kind, UNPINNED) for key, kind in revision.labels]
         rows, since = np.array(firsts, np.int64).reshape(-1, 2).T.copy()
-        kept = [self.log.labels[row][:, KEY].searchsorted(key) for row, key in firsts]
-        added = [(row, *label, UNPINNED) for row, it in revisions.items() for label in it.labels]
         table = np.array(added, np.int64).reshape(-1, 4)
         with self.revising(self.stretches_from(rows, position_of(since))):
-            self.incidents |= {row: it.incidents for row, it in revisions.items()}
+            self.incidents |= {row: revision.incidents for row, revision in revisions.items()}
             self.log.labels.lengths[rows] = kept
             full = self.put_labels(table[:, 0].copy(), table[:, 1:].copy())
         self.trim(full)
 
     def stretches_from(self, rows: Ints, positions: Ints) -> Ints:
-        """All that labels from these positions on can affect."""
+        """Gives all that labels from these positions on can affect."""
         since = self.log.ages(rows, positions - self.rules.lead)
         return stretches_of(rows, since, self.log.streams["counted"][rows])
 
-    def put_labels(self, rows: Ints, labels: Ints) -> Ints:
-        return self.log.labels.put(rows, labels, self.settings.history, in_order=True)
+    # Counting
 
-    def count_as_ended(self, rows: Ints) -> None:
-        streams = self.log.streams
-        self.ended += int(np.count_nonzero(streams["next"][rows[~streams["ended"][rows]]]))
-        streams["ended"][rows] = True
-
-    def take_back_end(self, rows: Ints) -> None:
-        """For streams that were only idle, and have come back."""
-        streams = self.log.streams
-        self.uncount(rows, streams["watched"][rows])
-        streams["ended"][rows] = False
-        self.ended -= int(np.count_nonzero(streams["next"][rows]))
-
-    def end(self, rows: Ints) -> None:
-        self.count_as_ended(rows)
-        for row in self.announced.keys() & set(rows.tolist()) if self.announced else ():
-            del self.announced[row]
+    @contextmanager
+    def revising(self, stretches: Ints) -> Iterator[None]:
+        """Surrounds an edit to history that changes no run outside these stretches."""
+        stretches = stretches[stretches[:, SINCE] < stretches[:, UNTIL]]
+        with self.editing():
+            forgetting.count_too_late(self.log.history, stretches, self.too_late)
+            self._count(stretches, -1)
+            yield
+            self.log.lulls[stretches[:, ROW]] = 0
+            self._count(stretches, 1)
 
     @property
     def cutoff(self) -> int:
@@ -244,7 +323,7 @@ class Ledger:
         return self.now - self._label_delay
 
     def countable(self, rows: Ints) -> Ints:
-        """The age up to which each stream's runs may be counted now."""
+        """Gives the age up to which each stream's runs may be counted now."""
         streams = self.log.streams
         everything: Ints = streams["watched"][rows] + streams["ended"][rows]
         if not self._label_delay:
@@ -252,18 +331,18 @@ class Ledger:
         ahead = streams["next"][rows]
         if self.rules.timed:
             limit = np.full(len(rows), self.cutoff + 1)
-        else:  # an ended stream has no clock left by which to age
-            limit = ahead - self._label_delay * ~streams["ended"][rows]
+        else:  # an ended stream gets no more samples, so nothing in it could grow old enough
+            limit = np.where(streams["ended"][rows], ahead, ahead - self._label_delay)
         ages = np.maximum(self.log.ages(rows, limit), streams["counted"][rows])
         return np.where(limit < ahead, ages, everything)
 
     def behind(self) -> Ints:
-        """The streams that hold something not yet counted."""
+        """Gives the streams that hold something not yet counted."""
         rows = np.empty(len(self.log.streams), np.int64)
         return rows[: history.find_behind(self.log.streams, rows)]
 
     def catch_up(self, rows: Ints | None = None, until: Ints | None = None) -> None:
-        """Counts what is new in these streams; by default, in all."""
+        """Counts what is new in these streams, or by default in all."""
         self.check_sound()
         streams = self.log.streams
         rows = self.behind() if rows is None else rows
@@ -284,17 +363,6 @@ class Ledger:
         self._count(stretches_of(rows, ages, counted)[ages < counted], -1)
         self.log.lulls[rows] = 0
 
-    @contextmanager
-    def revising(self, stretches: Ints) -> Iterator[None]:
-        """Surrounds an edit to history that changes no run outside these stretches."""
-        stretches = stretches[stretches[:, SINCE] < stretches[:, UNTIL]]
-        with self.editing():
-            forgetting.count_too_late(self.log.history, stretches, self.too_late)
-            self._count(stretches, -1)
-            yield
-            self.log.lulls[stretches[:, ROW]] = 0
-            self._count(stretches, 1)
-
     def _count(self, stretches: Ints, sign: int) -> None:
         sums = self.false_alarms, self.unchanged
         for part, (runs, _), bounds in self.runs_in(stretches, self.rules):
@@ -314,37 +382,44 @@ class Ledger:
     def runs_in(
         self, stretches: Ints, rules: RunRules, with_places: bool = False
     ) -> Iterator[tuple[Ints, Written, Ints]]:
-        """`differences`, in pieces that fit the processor's cache. Each overwrites the last."""
+        """Yields `differences` in pieces that fit the processor's cache, and that share memory."""
         bounds = np.empty((len(stretches), 2), np.int64)
         normals = np.zeros(self.log.detectors, np.int64) if rules.lead else None
         out = _room(2**15, with_places)
         while len(stretches):
-            if done := differences(self.log.history, rules, stretches, out, bounds, normals):
+            if done := write_differences(self.log.history, rules, stretches, out, bounds, normals):
                 count = bounds[done - 1, 1]
                 yield stretches[:done], Written(out.keys[:count], out.places[:count]), bounds[:done]
                 stretches = stretches[done:]
             else:
                 out = _room(4 * len(out.keys), with_places)
 
+    # Forgetting
+
     @contextmanager
-    def remembering(self, rows: Iterable[int]) -> Iterator[None]:
+    def holding_history(self, rows: Iterable[int]) -> Iterator[None]:
         """Nothing is forgotten in this block, and these rows keep the floors that they have now."""
         try:
-            self.floors, self._overfull = {row: self.floor(row) for row in rows}, [NO_TICKS]
+            self._overfull = [NO_TICKS]
+            self._held_floors = {row: self.trim_to_floor(row) for row in rows}
             yield
         finally:
-            self.floors = None
+            self._held_floors = None
         self.trim(np.concatenate(self._overfull))
 
-    def floor(self, row: int) -> int:
-        """The age before which a label would be of no use, and is refused.
+    @property
+    def holds_history(self) -> bool:
+        return self._held_floors is not None
 
-        That is where the stream has forgotten all; or where every detector has forgotten its
-        signals, unless the samples are kept for another. Lists are trimmed only now and then, so
-        this first trims the signals: what a label reaches must not depend on when that last was.
+    def trim_to_floor(self, row: int) -> int:
+        """Forgets a stream's surplus signals, and gives the age before which labels are refused.
+
+        Signals are otherwise trimmed only now and then, and how far a label reaches must not depend
+        on when that last happened. The floor is where the stream has forgotten everything. It is
+        later if every detector has forgotten its signals, unless the samples are kept for another.
         """
-        if self.floors is not None:
-            return self.floors.get(row, 0)
+        if self._held_floors is not None:
+            return self._held_floors.get(row, 0)
         most, lowest = forgetting.survey_signals(self.log.history, row)
         if most > self.settings.history:
             self.catch_up(np.array([row]))
@@ -354,6 +429,22 @@ class Ledger:
             return max(lowest, self._stream_floor(row))
         return self._stream_floor(row)
 
+    def trim(self, rows: Ints) -> None:
+        """Counts these streams, and then forgets what they hold beyond `history`."""
+        if not len(rows):
+            return
+        if self.holds_history:
+            self._overfull.append(rows)
+            return
+        rows = np.unique(rows)
+        self.catch_up(rows)
+        floors = np.array([self._stream_floor(row) for row in rows.tolist()])
+        with self.editing():
+            forgetting.forget_before(self.log.history, self.rules, rows, floors)
+            for row in rows.tolist():
+                self._forget_signals(row)
+                self._forget_incidents(row)
+
     def _stream_floor(self, row: int) -> int:
         age = forgetting.oldest_revisable(self.log.history, row, self.settings.history)
         if age:
@@ -361,25 +452,13 @@ class Ledger:
         return max(age, int(self.log.streams["floor"][row]))
 
     def _never_forgotten(self, row: int) -> int:
-        """The age from which all is needed: for `label_delay`, or a label at the next sample."""
+        """Gives the age from which `label_delay`, or a label at the next sample, needs it all."""
         age = int(self.log.streams["watched"][row])
         if self.rules.lead:
             age = self.log.age(row, self.log.streams["next"][row] - self.rules.lead)
         if self._label_delay:
             age = min(age, int(self.countable(np.array([row]))[0]))
         return age
-
-    def trim(self, rows: Ints) -> None:
-        if len(rows) and self.floors is not None:
-            self._overfull.append(rows)
-        elif len(rows):
-            self.catch_up(rows := np.unique(rows))
-            floors = np.array([self._stream_floor(row) for row in rows.tolist()])
-            with self.editing():
-                forgetting.forget_before(self.log.history, self.rules, rows, floors)
-                for row in rows.tolist():
-                    self._forget_signals(row)
-                    self._forget_incidents(row)
 
     def _forget_signals(self, row: int) -> None:
         keep, edge = self.settings.history, self._never_forgotten(row)
@@ -390,23 +469,19 @@ class Ledger:
             oldest = position_of(self.log.labels[row].item(0, KEY))
             self.incidents[row] = self.incidents[row].since(oldest)
 
-    def release(self, rows: Ints) -> None:
-        """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""
-        self.catch_up(rows, self.log.streams["watched"][rows] + 1)
-        self.unended += history.count_unsettled(self.log.history, rows)[2]
-        for row in self.incidents.keys() & set(rows.tolist()) if self.incidents else ():
-            del self.incidents[row]
-        self.false_alarms[rows] = 0
-        self.log.clear(rows)
-        if self.window:
-            self.window.marks.lengths[rows] = 0
-
 
 def ask_for_memory(items: int) -> None:
     """Where memory is capped, runs out now, and not halfway through an edit of so many items."""
     if items > 1000:
-        np.empty(2**10 * items, np.uint8)  # never touched, so it costs next to nothing
+        np.empty(2**10 * items, np.uint8)  # it is never touched, so it costs next to nothing
+
+
+def _drop_rows(by_row: dict[int, Any], rows: Ints) -> None:
+    if by_row:
+        for row in by_row.keys() & set(rows.tolist()):
+            del by_row[row]
 
 
 def _room(runs: int, with_places: bool) -> Written:
-    return Written(np.empty(runs, np.int64), np.empty((runs * with_places, 3), np.int64))
+    places = runs if with_places else 0
+    return Written(np.empty(runs, np.int64), np.empty((places, 3), np.int64))

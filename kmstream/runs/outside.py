@@ -10,8 +10,8 @@ import numpy as np
 
 from kmstream.compiled import Ints
 from kmstream.runs.edits import mark, too_old
+from kmstream.runs.history import age_of, alarmed, code_of, signal_at
 from kmstream.runs.ledger import NO_TICKS, Ledger
-from kmstream.runs.records import age_of, alarmed, code_of, signal_at
 from kmstream.runs.stretches import stretches_of
 from kmstream.signals import ALARM, PAUSE, RAISE, RESUME
 
@@ -25,7 +25,7 @@ Span = tuple[int, int]  # a first and a last position
 def check_record(
     ledger: Ledger, row: int | None, alarms: Mapping[int, Ints], span: Span | None
 ) -> None:
-    """`alarms` has a table for each detector, with a row for each alarm."""
+    """`alarms` has a table for each detector. `row` is None for a stream that is not known yet."""
     ahead = 0 if row is None else int(ledger.log.streams["next"][row])
     first, last = span or (0, -1)
     table = np.concatenate([NO_TICKS.reshape(0, 2), *alarms.values()])
@@ -33,12 +33,12 @@ def check_record(
         raise ValueError("an alarm cannot clear before it is raised")
     unwatched = np.any((table >= ahead) & ((table < first) | (table > last)))
     if row is not None:
-        floor = ledger.floor(row)
-        for detector, own in alarms.items():
-            own_floor = max(floor, ledger.log.remembered_from(np.array([row]), detector).item())
-            if np.any(_ages(ledger, row, own[(own >= 0) & (own < ahead)]) < own_floor):
+        floor = ledger.trim_to_floor(row)
+        for detector, places in alarms.items():
+            remembered = max(floor, ledger.log.remembered_from(np.array([row]), detector).item())
+            if np.any(_ages(ledger, row, places[(places >= 0) & (places < ahead)]) < remembered):
                 raise too_old(ledger, "an alarm")
-            raised = own[own[:, RAISED] >= 0, RAISED]
+            raised = places[places[:, RAISED] >= 0, RAISED]
             unwatched |= _any_unwatched(ledger, row, detector, raised[raised < ahead])
         overlap = np.array([first, min(last + 1, ahead)])
         since, until = _ages(ledger, row, overlap)
@@ -52,7 +52,7 @@ def record(ledger: Ledger, row: int, alarms: Mapping[int, Ints], span: Span | No
     with ledger.editing():
         if span and span[1] >= ledger.log.streams["next"][row]:
             _watch(ledger, row, *span)
-        full = [_add(ledger, row, detector, own) for detector, own in alarms.items()]
+        full = [_add(ledger, row, detector, places) for detector, places in alarms.items()]
     if any(full):
         ledger.trim(np.array([row]))
 
@@ -62,24 +62,28 @@ def _watch(ledger: Ledger, row: int, first: int, last: int) -> None:
     ahead = int(log.streams["next"][row])
     for change, kind in ledger.announced.pop(row, {}).items():
         mark(ledger, row, max(first, ahead), change, kind)
-    skip = int(first <= ahead)  # no unwatched stretch comes first
-    ends, present = np.array([first - 1, last]), np.array([False, True])
-    ledger.add_stretches(row, ends[skip:], present[skip:], (NO_TICKS, NO_TICKS, NO_TICKS))
+    if first > ahead:  # what lies between the last span and this one was not watched
+        ends, present = np.array([first - 1, last]), np.array([False, True])
+    else:
+        ends, present = np.array([last]), np.array([True])
+    ledger.add_stretches(row, ends, present, (NO_TICKS, NO_TICKS, NO_TICKS))
     if ledger.rules.timed:
         log.latest[row] = last
-        log.streams["first"][row] = log.streams["first"][row] if ahead else first
+        if not ahead:
+            log.streams["first"][row] = first
 
 
 def _add(ledger: Ledger, row: int, detector: int, alarms: Ints) -> bool:
     """Returns whether the detector now has more signals than `history` allows."""
     log, (raised, cleared) = ledger.log, alarms.T
-    # From here on, the age of a raise, and the age after a clear.
+    # A start is the age of a raise, and a stop is the age after a clear.
     starts = np.where(raised < 0, raised, _ages(ledger, row, raised))
     stops = np.where(cleared < 0, cleared, _ages(ledger, row, cleared + 1))
     since = int(np.where(starts < 0, stops, starts).min())
     signals = log.signals_of(row, detector)
     kept = int(signals.searchsorted(signal_at(since, 0)))
-    kept -= bool(kept and code_of(signals[kept - 1]) == RAISE)
+    if kept and code_of(signals[kept - 1]) == RAISE:  # an alarm that stands may take in new ones
+        kept -= 1
     merged = _merged(signals[kept:], starts, stops)
     number, counted = log.signal_list(row, detector), log.streams["counted"][row]
     with ledger.revising(stretches_of(np.array([row]), since, counted, detector)):
@@ -89,18 +93,18 @@ def _add(ledger: Ledger, row: int, detector: int, alarms: Ints) -> bool:
 
 
 def _merged(signals: Ints, starts: Ints, stops: Ints) -> Ints:
-    """The signals with more alarms among them. An alarm takes in those raised before its clear."""
+    """Puts more alarms among the signals. An alarm takes in those raised before its clear."""
     codes, ages = code_of(signals), age_of(signals)
     clears = (codes == RESUME) & np.append(False, codes == RAISE)[:-1]
-    own = np.flatnonzero(alarmed(signals))
-    own_stops = np.where(codes[own] == ALARM, PULSE, UNKNOWN)
-    own_stops[np.append(clears, False)[own + 1]] = ages[clears]
-    lone = stops[starts < 0]
-    stops = np.append(own_stops, stops[starts >= 0])
-    starts = np.append(ages[own], starts[starts >= 0])
+    old = np.flatnonzero(alarmed(signals))
+    old_stops = np.where(codes[old] == ALARM, PULSE, UNKNOWN)
+    old_stops[np.append(clears, False)[old + 1]] = ages[clears]
+    lone_clears = stops[starts < 0]
+    stops = np.append(old_stops, stops[starts >= 0])
+    starts = np.append(ages[old], starts[starts >= 0])
     order = np.lexsort([stops, starts])
     starts, stops = starts[order], stops[order]
-    for stop in np.sort(lone):  # it ends the alarm that stands then, if one does
+    for stop in np.sort(lone_clears):  # each ends the alarm that stands then, if one does
         if (latest := starts.searchsorted(stop) - 1) >= 0 and stops[latest] == UNKNOWN:
             stops[latest] = stop
     if not len(starts):
@@ -119,7 +123,7 @@ def _merged(signals: Ints, starts: Ints, stops: Ints) -> Ints:
 
 
 def _any_unwatched(ledger: Ledger, row: int, detector: int, positions: Ints) -> bool:
-    """In a gap of the stream, or while the detector was not among the monitor's."""
+    """Whether any position is in a gap of the stream, or in a pause of the detector."""
     ages, signals = _ages(ledger, row, positions), ledger.log.signals_of(row, detector)
     before = signals.searchsorted(signal_at(ages + 1, 0)) - 1
     is_paused = code_of(signals[before[before >= 0]]) == PAUSE

@@ -6,9 +6,9 @@ import numpy as np
 
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.runs.clock import TICKS_PER_MICROSECOND, epoch_seconds
+from kmstream.runs.history import KEY, KIND, age_of, alarmed, is_change, position_of
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import PLAIN_CHANGE
-from kmstream.runs.records import KEY, KIND, age_of, alarmed, is_change, position_of
 
 
 class Label(NamedTuple):
@@ -18,7 +18,7 @@ class Label(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """One entry a run. Runs of one stream have the same number in `streams`."""
+    """Each array has an entry for each run. One stream's runs have one number in `streams`."""
 
     streams: Ints
     durations: Floats
@@ -26,17 +26,17 @@ class Runs(NamedTuple):
 
 
 def shown(ledger: Ledger, positions: Ints) -> Ints | Floats:
-    """As sample indices or epoch seconds."""
+    """Gives positions as users see them: as sample indices or epoch seconds."""
     return epoch_seconds(positions) if ledger.rules.timed else positions
 
 
 def lengths(ledger: Ledger, ticks: Ints) -> Floats:
-    """As samples or seconds."""
+    """Gives ticks as samples or seconds."""
     return ticks / (TICKS_PER_MICROSECOND * 1e6 if ledger.rules.timed else 1.0)
 
 
 def kind_names(ledger: Ledger) -> list[str | None]:
-    """By a kind's number."""
+    """Gives a list in which a kind's number finds its name."""
     return [None] * (PLAIN_CHANGE + 1) + [*ledger.kinds]
 
 
@@ -50,13 +50,14 @@ def labels(ledger: Ledger, row: int) -> list[Label]:
 
 
 def by_last_change(ledger: Ledger, rows: Ints) -> Ints:
-    """Those of the rows that have a change, by their last one; any that never recovers last."""
+    """Sorts the rows that have a change by their last one. Any not yet recovered come last."""
     lengths, records = ledger.log.labels.packed(rows)
     keys, owners = records[:, KEY], np.repeat(np.arange(len(rows)), lengths)
     changes, last = is_change(keys) == 1, np.full(len(rows), -1)
     np.maximum.at(last, owners[changes], keys[changes])
-    rows, last, final = rows[last >= 0], last[last >= 0], keys[np.cumsum(lengths)[last >= 0] - 1]
-    return rows[np.lexsort([last, is_change(final)])]
+    changed = last >= 0
+    final_labels = keys[np.cumsum(lengths)[changed] - 1]
+    return rows[changed][np.lexsort([last[changed], is_change(final_labels)])]
 
 
 def alarms(ledger: Ledger, row: int, detector: int) -> Ints | Floats:

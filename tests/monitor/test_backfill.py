@@ -6,8 +6,7 @@ from river import drift
 
 from kmstream import Monitor, Threshold
 from kmstream.detectors import CUSUM, Limit, Standardise
-from kmstream.monitor import storage
-from kmstream.runs.recounting import FIXED
+from kmstream.monitor import Backfiller, Tracker, monitor_of, tracker_of
 
 OLD = {"old": Threshold(abs, 2)}
 NEW = {
@@ -37,17 +36,19 @@ class Story:
         self.values = np.where(rng.random(900) < 0.03, np.nan, rng.normal(size=900))
         self.times = 1.7e9 + np.cumsum(rng.integers(1, 4, 900)) / 2
         self.indices = np.array(
-            [np.sum(self.streams[:n] == it) for n, it in enumerate(self.streams)]
+            [np.sum(self.streams[:n] == stream) for n, stream in enumerate(self.streams)]
         )
         self.faults = [(n, n + 25) for n in range(130, 850, 140)]
 
-    def feed(self, monitor, start, stop, names=None):
+    def feed(self, monitor, start, stop):
+        values, times, indices = self.columns(start, stop)
+        monitor.update_many(self.streams[start:stop], values, times, indices=indices)
+
+    def columns(self, start, stop):
         part = slice(start, stop)
-        streams = self.streams[part] if names is None else names[self.streams[part]]
         if self.timed:
-            monitor.update_many(streams, self.values[part], self.times[part])
-        else:
-            monitor.update_many(streams, self.values[part], indices=self.indices[part])
+            return self.values[part], self.times[part], None
+        return self.values[part], None, self.indices[part]
 
     def label(self, monitor, start=0):
         places = self.times if self.timed else self.indices
@@ -66,22 +67,23 @@ class Story:
         self.feed(monitor, there_until, 600)
         monitor = with_detectors(monitor, OLD | NEW)
         self.feed(monitor, 600, 700)
-        serials = np.array([monitor.serials(n)[0] for n in range(3)])
+        serials = np.array([tracker_of(monitor).serials(n)[0] for n in range(3)])
         for last in 400, 700:  # the first attempt is cut short by a restart
             monitor = with_detectors(monitor, OLD | NEW)
-            replay = Monitor(NEW, **{key: rule for key, rule in self.rules.items() if key in FIXED})
+            backfiller = Backfiller(tracker_of(monitor))
             for start in range(kept_from, last, 31):
-                self.feed(replay, start, min(start + 31, last), serials)
-                monitor.take_signals(replay)
-        monitor.adopt(replay)
+                stop = min(start + 31, last)
+                backfiller.feed(serials[self.streams[start:stop]], *self.columns(start, stop))
+                backfiller.hand_over()
+        backfiller.finish()
         self.feed(monitor, 700, 900)
         return monitor
 
 
 def with_detectors(monitor, detectors):
-    monitor = Monitor.of(storage.load(monitor.checkpoint(), detectors, {}, backfills=True))
-    monitor.on_samples = lambda taken: None
-    return monitor
+    tracker = Tracker.restore(monitor.checkpoint(), detectors, {}, backfills=True)
+    tracker.send_samples_to(lambda samples: None)
+    return monitor_of(tracker)
 
 
 def scores(snapshot, names):
@@ -98,8 +100,8 @@ def test_with_every_sample_kept_it_is_as_if_it_had_always_been_there(seed, there
     story, always = Story(seed, rules), Monitor(OLD | NEW, **rules)
     monitor = story.backfilled(0, there_until)
     story.feed(always, 0, 900)
-    for each in monitor, always:
-        story.label(each)
+    for labelled in monitor, always:
+        story.label(labelled)
     assert monitor.snapshot() == always.snapshot() == monitor.snapshot().shared
     if "window" in rules:
         assert monitor.snapshot(recent=True) == always.snapshot(recent=True)
@@ -112,13 +114,13 @@ def test_it_has_the_scores_of_a_start_at_the_first_kept_sample(seed, rules):
     monitor = story.backfilled(kept_from=235)
     story.feed(later, 235, 900)
     story.feed(old, 0, 900)
-    for each in monitor, later, old:
-        story.label(each, start=235)
+    for labelled in monitor, later, old:
+        story.label(labelled, start=235)
     snapshot = monitor.snapshot()
     assert scores(snapshot, NEW) == scores(later.snapshot(), NEW)
     assert snapshot["old"] == old.snapshot()["old"]
-    theirs = later.snapshot()
-    assert [means(snapshot.shared[it]) for it in NEW] == [means(theirs[it]) for it in NEW]
+    for name in NEW:
+        assert means(snapshot.shared[name]) == means(later.snapshot()[name])
 
 
 @pytest.mark.parametrize("rules", RULES)

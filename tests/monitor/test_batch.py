@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import kmstream as km
 from kmstream import Batch, Edit, RowError
-from kmstream.monitor import HistoryError, LimitError
+from kmstream.monitor import HistoryError, LimitError, tracker_of
 from kmstream.monitor.batch import sift
 
 DETECTORS = {"high": km.Threshold(abs, threshold=3), "pager": km.External()}
@@ -23,7 +23,7 @@ samples = st.tuples(names, st.sampled_from([0.0, 0.0, 5.0, None]), st.integers(0
 
 def edit(verbs, at=None, name=(None,)):
     fields = st.sampled_from(verbs), names, st.none() if at is None else at, st.sampled_from(name)
-    return st.tuples(*fields).map(lambda it: Edit(*it))
+    return st.tuples(*fields).map(lambda values: Edit(*values))
 
 
 edits = st.one_of(
@@ -46,13 +46,13 @@ def stamped(story):
 
 
 def batch_of(rows, timed):
-    found, edits = [], []
+    sample_rows, edits = [], []
     for row in rows:
         if isinstance(row, Edit):
-            edits.append(row._replace(after=len(found)))
+            edits.append(row._replace(after=len(sample_rows)))
         else:
-            found.append(row)
-    streams, values, times = ([row[column] for row in found] for column in range(3))
+            sample_rows.append(row)
+    streams, values, times = ([row[column] for row in sample_rows] for column in range(3))
     return Batch(streams, values, times if timed else None, edits=edits)
 
 
@@ -60,12 +60,12 @@ def one_by_one(monitor, rows):
     """A copy of the monitor after these rows; or the monitor, and the first row that it refuses."""
     trial = pickle.loads(pickle.dumps(monitor))
     calls = {
-        "change": lambda it: trial.mark_change(it.stream, it.at, it.name),
-        "recovery": lambda it: trial.mark_recovery(it.stream, it.at),
-        "withdraw": lambda it: trial.unmark(it.stream, it.at),
-        "group": lambda it: trial.assign(it.stream, it.name),
-        "end": lambda it: trial.end(it.stream),
-        "alarm": lambda it: trial.record(it.stream, {it.name: [it.at]}),
+        "change": lambda edit: trial.mark_change(edit.stream, edit.at, edit.name),
+        "recovery": lambda edit: trial.mark_recovery(edit.stream, edit.at),
+        "withdraw": lambda edit: trial.unmark(edit.stream, edit.at),
+        "group": lambda edit: trial.assign(edit.stream, edit.name),
+        "end": lambda edit: trial.end(edit.stream),
+        "alarm": lambda edit: trial.record(edit.stream, {edit.name: [edit.at]}),
     }
     for number, row in enumerate(rows):
         try:
@@ -74,13 +74,13 @@ def one_by_one(monitor, rows):
             else:
                 trial.update(*row[: 2 + trial.settings.timed])
         except ValueError:
-            return monitor, sum(isinstance(it, Edit) for it in rows[:number])
+            return monitor, sum(isinstance(earlier, Edit) for earlier in rows[:number])
     return trial, None
 
 
 def seen(monitor):
     labels = {name: monitor.timeline(name).labels for name in monitor.streams()}
-    return monitor.snapshot(), labels, monitor.groups, monitor.kinds
+    return monitor.snapshot(), labels, tracker_of(monitor).groups, tracker_of(monitor).kinds
 
 
 @pytest.mark.parametrize("clock", CLOCKS)
@@ -107,11 +107,15 @@ def test_sifting_passes_over_just_the_bad_messages(clock, story):
     for number, rows in enumerate(story):
         oracle, refused = one_by_one(oracle, rows)
         expected += [number] * (refused is not None)
-    edit_stops = np.cumsum([sum(isinstance(it, Edit) for it in rows) for rows in story], dtype=int)
+    edit_stops = np.cumsum(
+        [sum(isinstance(row, Edit) for row in rows) for rows in story], dtype=int
+    )
     stops = np.cumsum([len(rows) for rows in story], dtype=int) - edit_stops, edit_stops
     batch = batch_of([row for rows in story for row in rows], bool(clock))
-    found = [number for number, _ in sift(batch, lambda part, *_: monitor.apply(part), *stops)]
-    assert (found, seen(monitor)) == (expected, seen(oracle))
+    passed_over = [
+        number for number, _ in sift(batch, lambda part, *_: monitor.apply(part), *stops)
+    ]
+    assert (passed_over, seen(monitor)) == (expected, seen(oracle))
 
 
 @pytest.mark.parametrize("every", [1, 2, 3, 50, 999])
@@ -149,7 +153,7 @@ def test_sifting_looks_at_each_row_only_a_few_times(every):
 )
 def test_the_bad_row_is_named(batch, message):
     monitor = km.Monitor(DETECTORS | {"chart": km.detectors.CUSUM()}, **CLOCKS[1])
-    for call in monitor.check_batch, monitor.apply:
+    for call in tracker_of(monitor).check_batch, monitor.apply:
         with pytest.raises(RowError, match=message):
             call(batch)
     assert (monitor.streams(), monitor.snapshot().samples) == ([], 0)
@@ -175,8 +179,8 @@ def test_history_reaches_as_far_throughout_a_batch_as_at_its_start():
     monitor, ample = km.Monitor(DETECTORS, history=2), km.Monitor(DETECTORS)
     ends = [Edit("end", name, after=24) for name in "abcde"]
     late = [Edit("change", "a", 1, after=24), Edit("change", "b", 0, after=24)]
-    for each in monitor, ample:
-        each.apply(Batch([*"a" * 20, *"bcde"], [5.0] * 24, edits=ends + late))
+    for target in monitor, ample:
+        target.apply(Batch([*"a" * 20, *"bcde"], [5.0] * 24, edits=ends + late))
     assert monitor.snapshot() == ample.snapshot()
     assert (monitor.snapshot()["high"].false_alarms, monitor.snapshot()["high"].detections) == (
         4,
@@ -265,7 +269,10 @@ def test_a_polars_column_names_the_streams(kind):
     monitor.update_many(pl.Series([*"aba"], dtype=kind), [0, 0, 0])
     with pytest.raises(ValueError, match="sample 1 has no stream name"):
         monitor.update_many(pl.Series(["a", None], dtype=kind), [0, 0])
-    assert {name: monitor.position(name) for name in monitor.streams()} == {"a": 2, "b": 1}
+    assert {name: tracker_of(monitor).position(name) for name in monitor.streams()} == {
+        "a": 2,
+        "b": 1,
+    }
 
 
 def test_a_column_may_mix_text_and_numbers():
@@ -284,7 +291,7 @@ def test_alarms_make_a_data_frame():
 def test_a_large_fleet_is_counted_alike_in_turns():
     names, values = np.arange(50_000), np.random.default_rng(0).normal(size=(4, 50_000))
     whole, in_turns = (km.Monitor({"chart": km.detectors.CUSUM(0, 1, threshold=1)}) for _ in "ab")
-    in_turns.promise_one_writer(lambda: None)
+    tracker_of(in_turns).promise_one_writer(lambda: None)
     for row in values:
         for monitor in whole, in_turns:
             monitor.apply(Batch(names, row))

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import kmstream as km
-from kmstream.monitor import HistoryError, LimitError
+from kmstream.monitor import HistoryError, LimitError, tracker_of
 from tests.oracle import LOUD, QUIET, Case, Loud, counted, expected
 
 START = 1_700_000_000
@@ -138,7 +138,7 @@ def test_a_shift_with_no_end_keeps_no_later_incident_from_ending():
 def test_changes_and_recoveries_are_incidents_too():
     monitor = fed()
     monitor.mark_many("s", [100, 200, 200, 300, 700], [True, False, True, False, True], "leak")
-    assert [it[1:] for it in monitor.incidents()] == [
+    assert [incident[1:] for incident in monitor.incidents()] == [
         (100, 200, "leak", "100"),
         (200, 300, "leak", "200"),
         (700, None, "leak", "700"),
@@ -154,7 +154,7 @@ def test_changes_and_recoveries_are_incidents_too():
     monitor.unmark("s", 200)
     with pytest.raises(ValueError, match="incident '700'; correct or withdraw it whole"):
         monitor.unmark("s", 800)
-    assert [it.end for it in monitor.incidents()] == [800, None]
+    assert [incident.end for incident in monitor.incidents()] == [800, None]
 
 
 def test_a_recovery_at_the_next_sample_ends_an_incident():
@@ -175,7 +175,7 @@ def test_incidents_follow_a_name_from_one_stream_to_the_next():
     assert monitor.snapshot()["d"].kinds["leak"].mean == 3
     monitor.mark_incident("s", START + 145, START + 160, "leak", "x")  # into the ended one
     assert monitor.snapshot()["d"].kinds["leak"].mean == 5
-    assert [it.start - START for it in monitor.incidents("s")] == [40, 145]
+    assert [incident.start - START for incident in monitor.incidents("s")] == [40, 145]
     assert counts(monitor) == (9, 2, 0)
 
 
@@ -186,7 +186,7 @@ def test_an_export_imports_again_and_again():
     for target in monitor, copy, copy:
         target.mark_incidents(monitor.incidents())
     assert (copy.snapshot(), copy.incidents()) == (monitor.snapshot(), monitor.incidents())
-    assert [it.id for it in copy.incidents(last=2)] == ["INC-1", "900"]
+    assert [incident.id for incident in copy.incidents(last=2)] == ["INC-1", "900"]
 
 
 @pytest.mark.parametrize(
@@ -203,10 +203,8 @@ def test_one_bad_incident_refuses_them_all(bad, message):
     monitor = fed(history=3)
     with pytest.raises((ValueError, TypeError), match=message):
         monitor.mark_incidents([("new", 1, 2), ("s", 940, 960, "leak"), bad])
-    assert (monitor.incidents(), monitor.streams(), monitor.kinds) == ([], ["s"], ())
-    edits = [
-        km.Edit("incident", it[0], it[1], None, it[2]) for it in [("s", 940, 960), ("s", 5, 5)]
-    ]
+    assert (monitor.incidents(), monitor.streams(), tracker_of(monitor).kinds) == ([], ["s"], ())
+    edits = [km.Edit("incident", "s", start, None, end) for start, end in [(940, 960), (5, 5)]]
     with pytest.raises(km.RowError, match="edit 1"):
         monitor.apply(km.Batch("s", [LOUD], edits=edits))
     assert monitor.snapshot() == fed().snapshot()
@@ -247,7 +245,7 @@ def test_a_withdrawn_kind_frees_its_place():
         monitor.mark_change("s", 990, "one more")
     monitor.withdraw_incident("s", ids[1])
     monitor.withdraw_incident("s", ids[2])
-    assert len(monitor.kinds) == 29
+    assert len(tracker_of(monitor).kinds) == 29
     monitor.mark_incident("s", 45, 55, "one more")
     monitor.apply(km.Batch(edits=[km.Edit("change", "s", 990, "another")]))
     kinds = monitor.snapshot()["d"].kinds

@@ -27,21 +27,23 @@ EDITS = [
 ]
 
 CALLS = {
-    "update": lambda it: it.update("a", LOUD, 20),
-    "update a new stream": lambda it: it.update("new-0", None, 20),
-    "update_many": lambda it: it.update_many(["a"] * 9 + NEW, PATTERN * 2, NINE * 2),
-    "apply": lambda it: it.apply(km.Batch(list("abcabcabc"), PATTERN, NINE, edits=EDITS)),
-    "end_many": lambda it: it.end_many(["a", "b", "d"]),
-    "mark_change": lambda it: it.mark_change("a", 16, "jam"),
-    "mark_many": lambda it: it.mark_many(["a", "new-0", "d"], [16, 21, 17]),
-    "unmark": lambda it: it.unmark("a", 17),
-    "mark_incidents": lambda it: it.mark_incidents([("b", 17, 19, None, "x"), ("new-0", 21, 24)]),
-    "withdraw_incident": lambda it: it.withdraw_incident("b", "x"),
-    "assign": lambda it: it.assign("d", "south"),
-    "record": lambda it: it.record("a", {"pager": [16, (17, 18)]}),
-    "snapshot": lambda it: it.snapshot(recent=True),
-    "trace": lambda it: it.trace("loud"),
-    "checkpoint": lambda it: it.checkpoint(),
+    "update": lambda monitor: monitor.update("a", LOUD, 20),
+    "update a new stream": lambda monitor: monitor.update("new-0", None, 20),
+    "update_many": lambda monitor: monitor.update_many(["a"] * 9 + NEW, PATTERN * 2, NINE * 2),
+    "apply": lambda monitor: monitor.apply(km.Batch(list("abcabcabc"), PATTERN, NINE, edits=EDITS)),
+    "end_many": lambda monitor: monitor.end_many(["a", "b", "d"]),
+    "mark_change": lambda monitor: monitor.mark_change("a", 16, "jam"),
+    "mark_many": lambda monitor: monitor.mark_many(["a", "new-0", "d"], [16, 21, 17]),
+    "unmark": lambda monitor: monitor.unmark("a", 17),
+    "mark_incidents": lambda monitor: monitor.mark_incidents(
+        [("b", 17, 19, None, "x"), ("new-0", 21, 24)]
+    ),
+    "withdraw_incident": lambda monitor: monitor.withdraw_incident("b", "x"),
+    "assign": lambda monitor: monitor.assign("d", "south"),
+    "record": lambda monitor: monitor.record("a", {"pager": [16, (17, 18)]}),
+    "snapshot": lambda monitor: monitor.snapshot(recent=True),
+    "trace": lambda monitor: monitor.trace("loud"),
+    "checkpoint": lambda monitor: monitor.checkpoint(),
 }
 
 
@@ -135,7 +137,7 @@ def outcomes(make, call, read, fault):
                 ctrl_c()
         else:  # a detector that runs out of memory has failed, and the others go on
             assert fault is no_memory, line
-            assert any(it.failures for it in target.snapshot().values()), line
+            assert any(scores.failures for scores in target.snapshot().values()), line
             continue
         try:
             yield "{}:{}".format(*line), read(target)
@@ -149,9 +151,9 @@ def check_whole_or_nothing(make, call, read, fault):
     done = make()
     call(done)
     right = [read(make()), read(done)]
-    found = dict(outcomes(make, call, read, fault))
-    assert len(found) > 3
-    assert not "\n".join(line for line, it in found.items() if it not in right)
+    readings = dict(outcomes(make, call, read, fault))
+    assert len(readings) > 3
+    assert not "\n".join(line for line, reading in readings.items() if reading not in right)
 
 
 @pytest.mark.parametrize("fault", [ctrl_c, no_memory])
@@ -163,7 +165,11 @@ def test_a_call_is_whole_or_nothing_whatever_line_fails(busy_monitor, name, faul
 @pytest.mark.parametrize("fault", [ctrl_c, no_memory])
 @pytest.mark.parametrize(
     "call",
-    [lambda it: it.update(LOUD, 30), lambda it: it.mark_change(3), lambda it: it.snapshot()],
+    [
+        lambda wrapper: wrapper.update(LOUD, 30),
+        lambda wrapper: wrapper.mark_change(3),
+        lambda wrapper: wrapper.snapshot(),
+    ],
     ids=["update", "mark_change", "snapshot"],
 )
 def test_so_is_a_call_of_the_wrapper(call, fault):

@@ -12,7 +12,7 @@ from river import drift
 
 import kmstream as km
 from kmstream.capacity import MAX_GROUPS, MAX_KINDS
-from kmstream.monitor import HistoryError
+from kmstream.monitor import HistoryError, tracker_of
 from kmstream.runs.log import Log
 from kmstream.runs.tally import Tally
 from tests.oracle import LOUD, QUIET, Case, Loud, counted, expected, monitor_of
@@ -141,7 +141,7 @@ def test_memory_is_flat_with_streams_coming_and_going():
     def churn(first):
         for stream in range(first, first + 900):
             monitor.update_many("endless", np.where(rng.random(30) < 0.3, np.nan, LOUD))
-            monitor.mark_change("endless", at=monitor.position("endless") - 3)
+            monitor.mark_change("endless", at=tracker_of(monitor).position("endless") - 3)
             monitor.update(stream, LOUD)
             monitor.end(stream)
         return tracemalloc.get_traced_memory()[0]
@@ -270,7 +270,7 @@ def test_bad_labels_change_nothing(more):
     monitor = km.Monitor({"d": Loud()})
     with pytest.raises((TypeError, ValueError), match="must be"):
         monitor.mark_many(["s"], [3], **more)
-    assert (monitor.streams(), monitor.kinds) == ([], ())
+    assert (monitor.streams(), tracker_of(monitor).kinds) == ([], ())
 
 
 def test_text_is_one_name_to_end():
@@ -305,7 +305,7 @@ def test_ctrl_c_while_samples_are_handed_over_loses_none(monkeypatch, rules):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
         patch.setattr(
-            Log, "put_signals", lambda *it: signal.raise_signal(signal.SIGINT) or put(*it)
+            Log, "put_signals", lambda *args: signal.raise_signal(signal.SIGINT) or put(*args)
         )
         for source in monitor, wrapped:
             with pytest.raises(KeyboardInterrupt):

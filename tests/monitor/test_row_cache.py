@@ -1,7 +1,7 @@
 import numpy as np
 
 import kmstream as km
-from kmstream.monitor import Batch, Edit, row_cache
+from kmstream.monitor import Batch, Edit, row_cache, tracker_of
 
 
 def test_a_large_fleet_keeps_its_streams_apart_as_rows_change_hands():
@@ -14,12 +14,14 @@ def test_a_large_fleet_keeps_its_streams_apart_as_rows_change_hands():
         for name in names:
             counts[name] = counts.get(name, 0) + 2
         ended, idle = set(names[:400]), set(names[400:500]) - set(names[:400])
-        edits = [Edit("end", it) for it in ended] + [Edit("idle", it) for it in idle]
+        edits = [Edit("end", name) for name in ended] + [Edit("idle", name) for name in idle]
         monitor.apply(Batch(edits=edits))
         for name in ended:
             del counts[name]
-    assert {name: monitor.position(name) for name in monitor.streams()}.items() <= counts.items()
-    assert monitor.stream_count > 20_000
+    assert {
+        name: tracker_of(monitor).position(name) for name in monitor.streams()
+    }.items() <= counts.items()
+    assert tracker_of(monitor).stream_count > 20_000
 
 
 def test_a_stream_that_has_ended_or_gone_idle_is_opened_again():
@@ -29,14 +31,14 @@ def test_a_stream_that_has_ended_or_gone_idle_is_opened_again():
         monitor.apply(batch), monitor.apply(batch)
         monitor.apply(Batch(edits=[Edit(verb, "pump-7")]))
         monitor.apply(batch)
-        assert monitor.position("pump-7") == position
+        assert tracker_of(monitor).position("pump-7") == position
 
 
 def test_numbers_with_one_hash_are_two_streams():
     monitor = km.Monitor({"chart": km.detectors.CUSUM()})
     for first in -1, -1, -2, -2, -2:  # Python gives both the hash -2
         monitor.apply(Batch([first, *range(10_000)], np.zeros(10_001)))
-    assert (monitor.position(-1), monitor.position(-2)) == (2, 3)
+    assert (tracker_of(monitor).position(-1), tracker_of(monitor).position(-2)) == (2, 3)
 
 
 def test_a_number_is_not_the_text_that_has_it_for_a_hash():
@@ -44,7 +46,7 @@ def test_a_number_is_not_the_text_that_has_it_for_a_hash():
     name = next(name for name in names if hash(hash(name)) == hash(name))
     for batch in names, names, names, [hash(name), *names]:
         monitor.apply(Batch(batch, np.zeros(len(batch))))
-    assert (monitor.position(name), monitor.position(hash(name))) == (4, 1)
+    assert (tracker_of(monitor).position(name), tracker_of(monitor).position(hash(name))) == (4, 1)
 
 
 def test_texts_are_told_apart_though_all_have_one_hash(monkeypatch):
@@ -54,8 +56,8 @@ def test_texts_are_told_apart_though_all_have_one_hash(monkeypatch):
     rows = {name: row for row, name in enumerate(names)}
     for _ in range(300):
         batch = [names[index] for index in rng.integers(len(names), size=3)]
-        found = cache.rows(batch, lambda asked: np.array([rows[name] for name in asked]))
-        assert found.tolist() == [rows[name] for name in batch]
+        answer = cache.rows(batch, lambda asked: np.array([rows[name] for name in asked]))
+        assert answer.tolist() == [rows[name] for name in batch]
         if rng.random() < 0.2:  # two streams end, and start again in each other's rows
             one, other, _ = batch
             cache.forget(rows[one]), cache.forget(rows[other])

@@ -7,6 +7,7 @@ import pytest
 from river import drift
 
 import kmstream as km
+from kmstream.monitor import tracker_of
 from tests.oracle import LOUD, QUIET, Loud, counted
 
 
@@ -32,7 +33,7 @@ def test_a_restored_monitor_goes_on_as_if_unbroken(tmp_path, rules, runs):
             monitor.mark_change("b", kind="leak")
             monitor.end(f"brief {turn}")
             monitor = interrupt(monitor)
-            monitor.mark_recovery("b", at=monitor.position("b") - 5)
+            monitor.mark_recovery("b", at=tracker_of(monitor).position("b") - 5)
         return monitor.snapshot(), monitor.snapshot(recent=True)
 
     def through_a_file(monitor):

@@ -58,7 +58,7 @@ def test_what_is_shared_adds_up_and_is_everything_once_the_newcomer_has_gone():
     first.update_many("s", [LOUD] * 2)
     second.update_many("t", [LOUD] * 3)
     total = first.snapshot() + second.snapshot()
-    assert [it["a"].false_alarms for it in (total, total.shared)] == [10, 5]
+    assert [snapshot["a"].false_alarms for snapshot in (total, total.shared)] == [10, 5]
     assert with_detectors(first, a=Loud()).snapshot().shared["a"].false_alarms == 7
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import kmstream as km
 from kmstream.detectors import Limit
-from kmstream.monitor import HistoryError
+from kmstream.monitor import HistoryError, tracker_of
 from tests.oracle import Level, Loud, counted, expected, mark
 from tests.runs.cases import RULES, cases
 
@@ -44,7 +44,7 @@ def test_incidents_stay_and_the_quiet_detector_is_revised_from_the_start():
 
 def test_a_label_that_no_detector_could_use_is_refused_unless_samples_are_kept():
     alone, keeping = (km.Monitor({"noisy": NOISY["noisy"]}, history=100) for _ in range(2))
-    keeping.on_samples = lambda taken: None
+    tracker_of(keeping).send_samples_to(lambda samples: None)
     for monitor in alone, keeping:
         with_faults(monitor)
     with pytest.raises(HistoryError, match="history=100"):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmstream as km
-from kmstream.monitor import HistoryError
+from kmstream.monitor import HistoryError, tracker_of
 from tests.oracle import LOUD, QUIET, Case, Level, Loud, counted, expected, mark
 
 START = 1_700_000_000
@@ -108,7 +108,11 @@ def test_every_spelling_of_a_time_is_the_same_time():
             monitor = timed()
             monitor.update_many("many", [QUIET], times)
             monitor.update("one", QUIET, time=time)
-            assert monitor.position("one") == monitor.position("many") == moment.timestamp()
+            assert (
+                tracker_of(monitor).position("one")
+                == tracker_of(monitor).position("many")
+                == moment.timestamp()
+            )
 
 
 @pytest.mark.parametrize("time", [None, "2024-01-01", float("nan"), START * 1000, pd.NaT, True])

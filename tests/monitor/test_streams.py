@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kmstream as km
-from kmstream.monitor import Batch, Edit, RowError
+from kmstream.monitor import Batch, Edit, RowError, tracker_of
 
 HIGH = {"high": km.Threshold(abs, threshold=3)}
 TIMED = {"clock": "time", "max_gap": 5}
@@ -23,26 +23,26 @@ def feed(monitor, values, start):
 
 @pytest.mark.parametrize("rules", [{}, TIMED, {"window": 1000}, TIMED | {"window": 1000}])
 def test_it_keeps_its_group_indices_and_labels(rules):
-    found, steady, ended = (km.Monitor(HIGH, **rules) for _ in range(3))
-    for monitor in found, steady, ended:
+    woken, steady, ended = (km.Monitor(HIGH, **rules) for _ in range(3))
+    for monitor in woken, steady, ended:
         monitor.assign("a", "north")
         feed(monitor, [0, 5, 0, 0, 5, 0, 0, 5], 0)
         monitor.mark_change("a", 23 if rules.get("clock") else 11)
-    idle(found, "a")
+    idle(woken, "a")
     ended.end("a")
-    assert found.streams() == []
-    assert found.snapshot()["high"].arl == ended.snapshot()["high"].arl
-    assert (found.snapshot().streams, found.snapshot().ended) == (0, 1)
-    found = pickle.loads(pickle.dumps(found))
-    for monitor in found, steady:
+    assert woken.streams() == []
+    assert woken.snapshot()["high"].arl == ended.snapshot()["high"].arl
+    assert (woken.snapshot().streams, woken.snapshot().ended) == (0, 1)
+    woken = pickle.loads(pickle.dumps(woken))
+    for monitor in woken, steady:
         monitor.mark_change("a", 3)
         feed(monitor, [0, 5, 0, 0, 5], 20)
         monitor.mark_recovery("a", 6)
-    assert found.group("a") == "north"
-    assert found.timeline("a").labels == steady.timeline("a").labels
+    assert tracker_of(woken).group("a") == "north"
+    assert woken.timeline("a").labels == steady.timeline("a").labels
     for recent in {False, "window" in rules}:
-        assert found.snapshot(recent) == steady.snapshot(recent)
-    assert (found.snapshot()["high"].false_alarms, found.snapshot()["high"].detections) == (3, 2)
+        assert woken.snapshot(recent) == steady.snapshot(recent)
+    assert (woken.snapshot()["high"].false_alarms, woken.snapshot()["high"].detections) == (3, 2)
 
 
 def test_its_detectors_go_on_as_they_were():
@@ -63,7 +63,7 @@ def test_an_end_is_for_good_and_so_is_the_oldest_of_too_many():
     monitor.end("s5")
     assert monitor.snapshot().ended == 12
     monitor.update_many(names, [0] * 12)
-    assert [name for name in names if monitor.position(name) == 1] == ["s0", "s1", "s5"]
+    assert [name for name in names if tracker_of(monitor).position(name) == 1] == ["s0", "s1", "s5"]
     assert (monitor.snapshot().ended, monitor.snapshot().streams) == (3, 12)
 
 
@@ -75,4 +75,4 @@ def test_it_needs_room_to_come_back(back):
     with pytest.raises(RowError, match="at most 1 streams"):
         monitor.apply(back, max_streams=1)
     monitor.apply(back, max_streams=2)
-    assert monitor.position("a") > 1
+    assert tracker_of(monitor).position("a") > 1

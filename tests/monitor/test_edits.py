@@ -5,6 +5,7 @@ from datetime import datetime
 import pytest
 
 import kmstream as km
+from kmstream.monitor import tracker_of
 from tests.oracle import LOUD, QUIET, Loud
 
 NOW = datetime(2026, 5, 1, 12).timestamp()
@@ -85,7 +86,7 @@ def test_a_batch_is_not_refused_halfway_by_its_own_samples():
 
 def test_a_far_label_that_was_once_taken_can_be_withdrawn():
     monitor = pump(**TIMED)
-    monitor.apply(km.Batch(edits=[km.Edit("change", "pump-7", 10_000)], trusted=True))
+    tracker_of(monitor).apply(km.Batch(edits=[km.Edit("change", "pump-7", 10_000)]), believe=True)
     assert monitor.snapshot()["d"].false_alarms == 0
     monitor.withdraw_incident("pump-7", monitor.incidents()[0].id)
     assert monitor.snapshot()["d"].false_alarms == 10
@@ -113,8 +114,8 @@ def test_which_says_the_stream():
         "old": 7,
         "new": 1,
     }
-    assert [it.kind for it in monitor.incidents("pump-7", which="earlier")] == ["old"]
-    assert [it.kind for it in monitor.incidents()] == ["new"]
+    assert [incident.kind for incident in monitor.incidents("pump-7", which="earlier")] == ["old"]
+    assert [incident.kind for incident in monitor.incidents()] == ["new"]
     with pytest.raises(ValueError, match="not 'old'"):
         monitor.mark_change("pump-7", 5, which="old")
 
