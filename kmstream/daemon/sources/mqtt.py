@@ -34,7 +34,7 @@ _TOPIC = "topic "  # The marks that record subscriptions start so.
 _UNKEPT = "qos 0"  # This mark says that the last connection had messages which no broker keeps.
 
 
-class _Message(Struct, gc=False):
+class _Publication(Struct, gc=False):
     """paho's own message is some seventy objects, which would keep the garbage collector busy."""
 
     topic: str
@@ -52,7 +52,7 @@ class MqttSource(Source):
         self._settings, self._url = settings, split_url(settings.url, "mqtt", "mqtts")
         self._password = secret("KMSTREAM_MQTT_PASSWORD", settings.password_file)
         self._tls = self._tls_context() if self._url.scheme == "mqtts" else None
-        self._inbox: list[_Message] = []
+        self._inbox: list[_Publication] = []
         self._inbox_bytes = 0
         self._receipts = Receipts({}, False, self.note_gap)
         self._unkept = False
@@ -166,7 +166,9 @@ class MqttSource(Source):
 
     def _on_message(self, _: paho.Client, __: None, message: paho.MQTTMessage) -> None:
         payload = bytes(message.payload)
-        self._inbox.append(_Message(message.topic, payload, message.mid, message.qos, message.dup))
+        self._inbox.append(
+            _Publication(message.topic, payload, message.mid, message.qos, message.dup)
+        )
         self._inbox_bytes += len(payload)
 
 
