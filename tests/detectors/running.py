@@ -7,12 +7,12 @@ from kmstream.signals import is_alarm
 
 
 def alone(detector, samples):
-    found = []
+    alarms = []
     for index, x in enumerate(samples):
         detector.update(x)
         if detector.drift_detected:
-            found.append(index)
-    return found
+            alarms.append(index)
+    return alarms
 
 
 def statistics(detector, samples):
@@ -27,8 +27,8 @@ def opened(templates, rows=1, first_only=False):
 
 def signals(banks, values, rows=None):
     rows = np.zeros(len(values), np.int64) if rows is None else rows
-    found = banks.update_many(rows, values, np.arange(len(values)))
-    return list(zip(*(part.tolist() for part in found), strict=True))
+    columns = banks.update_many(rows, values, np.arange(len(values)))
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def check(banks, values):

@@ -31,13 +31,13 @@ SWEEPS = {
 
 
 def one_by_one(templates, values, first_only):
-    found = []
+    alarms = []
     for row in range(STREAMS):
         places = np.flatnonzero(row == ROWS)
         for d, template in enumerate(templates):
             alarms = alone(template.clone(), values[places])[: 1 if first_only else None]
-            found += [(places[index], d, ALARM) for index in alarms]
-    return sorted(found)
+            alarms += [(places[index], d, ALARM) for index in alarms]
+    return sorted(alarms)
 
 
 @pytest.mark.parametrize("first_only", [False, True])
@@ -46,26 +46,26 @@ def test_a_bank_has_the_alarms_of_its_detectors_across_a_restart(family, first_o
     templates = list(SWEEPS[family].values())
     values = shifting(len(ROWS), 2 if family in ("Window", "NPFocus") else None)
     banks = opened(templates, STREAMS, first_only)
-    found = signals(banks, values[:200], ROWS[:200])
+    alarms = signals(banks, values[:200], ROWS[:200])
     saved, banks = list(banks.dump()), opened(templates[::-1], STREAMS, first_only)
     last = len(templates) - 1
     assert all(banks.load(last - d, state, np.arange(STREAMS)) for d, state in enumerate(saved))
     later = signals(banks, values[200:], ROWS[200:])
-    found += [(index + 200, last - d, signal) for index, d, signal in later]
-    assert sorted(found) == one_by_one(templates, values, first_only) != []
+    alarms += [(index + 200, last - d, signal) for index, d, signal in later]
+    assert sorted(alarms) == one_by_one(templates, values, first_only) != []
 
 
 @pytest.mark.parametrize(("family", "features"), [("PageHinkley", None), ("Window", 2)])
 def test_single_samples_and_batches_mix_while_the_bank_grows(family, features):
     templates, values = list(SWEEPS[family].values()), shifting(len(ROWS), features)
-    banks, found = opened(templates, STREAMS), []
+    banks, alarms = opened(templates, STREAMS), []
     for start in range(0, len(ROWS), 200):
         banks.open(np.array([STREAMS + start]))
         for i in range(start, start + 100):
-            found += [(i, *signal) for signal in banks.update(int(ROWS[i]), values[i].tolist())]
+            alarms += [(i, *signal) for signal in banks.update(int(ROWS[i]), values[i].tolist())]
         rest = slice(start + 100, start + 200)
-        found += [(i + rest.start, d, s) for i, d, s in signals(banks, values[rest], ROWS[rest])]
-    assert sorted(found) == one_by_one(templates, values, False)
+        alarms += [(i + rest.start, d, s) for i, d, s in signals(banks, values[rest], ROWS[rest])]
+    assert sorted(alarms) == one_by_one(templates, values, False)
 
 
 @pytest.mark.parametrize("first_only", [False, True])
@@ -84,7 +84,7 @@ def test_a_threshold_added_at_a_restart_starts_afresh(template):
     assert signals(banks, values[:100]) == []
     (saved,), banks = list(banks.dump()), opened([new, old], first_only=True)
     assert banks.load(1, saved, np.arange(1))
-    assert sorted(signals(banks, values[100:]), key=lambda found: found[1]) == [
+    assert sorted(signals(banks, values[100:]), key=lambda alarm: alarm[1]) == [
         (in_bank(new, values[100:])[0], 0, ALARM),
         (in_bank(old, values)[0] - 100, 1, ALARM),
     ]

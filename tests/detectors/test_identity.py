@@ -106,11 +106,12 @@ def test_the_order_of_operands_counts_and_their_names_do_not():
         lambda x: max(v - 5 for v in x),
         lambda x: max(5 - v for v in x),
     ]
-    found = [fingerprint(Threshold(scorer, 3)) for scorer in scorers]
-    assert len(set(found)) == len(found)
-    assert fingerprint(Threshold(lambda value: 5 - value, 3)) == found[0]
+    fingerprints = [fingerprint(Threshold(scorer, 3)) for scorer in scorers]
+    assert len(set(fingerprints)) == len(fingerprints)
+    assert fingerprint(Threshold(lambda value: 5 - value, 3)) == fingerprints[0]
 
 
+@pytest.mark.slow
 def test_a_script_has_the_same_identity_in_every_process():
     code = """if True:
         import sys, threading, kmstream as km

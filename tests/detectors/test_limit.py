@@ -22,7 +22,9 @@ TIMED = {"clock": "time", "max_gap": "5m"}
 
 def picture(detector, values, times=None):
     arguments = zip(values) if times is None else zip(values, times, strict=True)
-    return "".join(".#"[bool(detector.update(*it) or detector.drift_detected)] for it in arguments)
+    return "".join(
+        ".#"[bool(detector.update(*sample) or detector.drift_detected)] for sample in arguments
+    )
 
 
 def turns(active):
@@ -91,23 +93,25 @@ def test_a_bank_of_limits_follows_the_definition_across_a_restart(limits, sample
     ticks = km.runs.clock.time_ticks(times)
     before, after = Banks(limits, False, clock), Banks(limits[::-1], False, clock)
     before.open(np.arange(2)), after.open(np.arange(2))
-    found = list(zip(*before.update_many(rows[:cut], values[:cut], ticks[:cut]), strict=True))
+    signalled = list(zip(*before.update_many(rows[:cut], values[:cut], ticks[:cut]), strict=True))
     last = len(limits) - 1
     assert all(after.load(last - d, state, np.arange(2)) for d, state in enumerate(before.dump()))
     for i in range(cut, len(rows)):
-        found += [(i, last - d, it) for d, it in after.update(rows[i], float(values[i]), ticks[i])]
+        signalled += [
+            (i, last - d, signal) for d, signal in after.update(rows[i], float(values[i]), ticks[i])
+        ]
     expected = []
     for row in range(2):
-        own = np.flatnonzero(rows == row)
+        indices = np.flatnonzero(rows == row)
         for d, limit in enumerate(limits):
-            places = times[own] if timed else range(len(own))
-            active = by_the_book(limit, values[own], places, 3)
-            expected += [(own[i], d, signal) for i, signal in turns(active)]
+            places = times[indices] if timed else range(len(indices))
+            active = by_the_book(limit, values[indices], places, 3)
+            expected += [(indices[i], d, signal) for i, signal in turns(active)]
             wrapped = km.Monitored(
                 limit.clone(), **{"clock": "time", "max_gap": 3} if timed else {}
             )
-            assert picture(wrapped, values[own], places if timed else None) == active
-    assert sorted(found) == sorted(expected)
+            assert picture(wrapped, values[indices], places if timed else None) == active
+    assert sorted(signalled) == sorted(expected)
 
 
 def test_an_outage_resets_a_running_delay_and_leaves_a_standing_alarm():
@@ -159,7 +163,7 @@ def test_the_other_rules_on_cases_worked_by_hand(rule, values, active):
     monitor = km.Monitor({"d": rule})
     for index, x in enumerate(values):
         monitor = pickle.loads(pickle.dumps(monitor))
-        assert monitor.update("s", x) == ("d",) * (index in raises(active))
+        assert monitor.update("s", x) == (("d",) if index in raises(active) else ())
     (again,) = parse_spec(spec_of(rule)).values()
     assert picture(again, values) == active
 

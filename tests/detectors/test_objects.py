@@ -16,8 +16,8 @@ ERRORS = (np.random.default_rng(0).random(2000) < np.repeat([0.1, 0.9] * 2, 500)
 
 
 def river_classes(module):
-    found = (getattr(module, name, None) for name in module.__all__)
-    return [kind for kind in found if hasattr(kind, "drift_detected")]
+    kinds = (getattr(module, name, None) for name in module.__all__)
+    return [kind for kind in kinds if hasattr(kind, "drift_detected")]
 
 
 @pytest.mark.parametrize("kind", river_classes(drift) + river_classes(drift.binary))
@@ -27,9 +27,9 @@ def test_every_river_detector_keeps_its_alarms_across_a_restart(kind):
     expected = alone(template.clone(), values.astype(bool if values is ERRORS else float).tolist())
     assert expected or kind is drift.NoDrift
     banks, resumed = opened([template]), opened([template])
-    found = [index for index, _, _ in signals(banks, values[:120])]
+    early = [index for index, _, _ in signals(banks, values[:120])]
     assert resumed.load(0, next(iter(banks.dump())), np.arange(1))
-    assert found + [i for i in range(120, len(values)) if resumed.update(0, values[i])] == expected
+    assert early + [i for i in range(120, len(values)) if resumed.update(0, values[i])] == expected
 
 
 def test_a_used_template_gives_fresh_detectors():
@@ -94,18 +94,18 @@ def test_a_detector_that_lowers_its_own_flag_keeps_its_state():
             self.seen += 1
             self.drift_detected = self.seen in (2, 7)
 
-    found = signals(opened([Scripted()]), [0] * 12)
-    assert found == [(1, 0, RAISE), (2, 0, CLEAR), (6, 0, RAISE), (7, 0, CLEAR)]
+    signalled = signals(opened([Scripted()]), [0] * 12)
+    assert signalled == [(1, 0, RAISE), (2, 0, CLEAR), (6, 0, RAISE), (7, 0, CLEAR)]
 
 
 @pytest.mark.parametrize("bulk", [False, True])
 def test_a_failure_pauses_one_detector_and_is_logged_once(bulk, caplog):
     banks, values = opened([Threshold(lambda x: 1 / x, 1), Threshold(abs, 1)]), [2, 0, 0, 0.5, 0]
     if bulk:
-        found = signals(banks, values)
+        signalled = signals(banks, values)
     else:
-        found = [(i, *signal) for i, x in enumerate(values) for signal in banks.update(0, x)]
-    assert sorted(found) == [
+        signalled = [(i, *signal) for i, x in enumerate(values) for signal in banks.update(0, x)]
+    assert sorted(signalled) == [
         (0, 1, ALARM),
         (1, 0, PAUSE),
         (3, 0, RESUME),
@@ -145,8 +145,8 @@ def test_a_monitor_of_lambdas_pickles_mid_stream():
     )
     monitor.update_many("a", LEVELS[:200])
     copy = pickle.loads(pickle.dumps(monitor))
-    for each in (monitor, copy):
-        each.update_many("a", np.abs(LEVELS[200:]))
+    for twin in (monitor, copy):
+        twin.update_many("a", np.abs(LEVELS[200:]))
     assert copy.snapshot() == monitor.snapshot()
     assert all(scores.false_alarms for scores in copy.snapshot().values())
 

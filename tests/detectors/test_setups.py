@@ -11,9 +11,9 @@ from kmstream.detectors.setups import Setup, ladders, setup_of
 
 
 def ladders_of(templates):
-    found = ladders({name: setup_of(template) for name, template in templates.items()})
-    assert sorted(name for ladder in found for name in ladder.rungs) == sorted(templates)
-    return [(it.parameter, list(it.rungs), it.is_ordered) for it in found]
+    made = ladders({name: setup_of(template) for name, template in templates.items()})
+    assert sorted(name for ladder in made for name in ladder.rungs) == sorted(templates)
+    return [(ladder.parameter, list(ladder.rungs), ladder.is_ordered) for ladder in made]
 
 
 def test_names_play_no_part():
@@ -37,8 +37,8 @@ def test_a_ladder_runs_from_noisy_to_quiet(template):
 
 def test_a_grid_is_cut_along_the_parameter_whose_direction_is_known():
     swept = sweep(EWMA(), weight=[0.1, 0.2, 0.3], threshold=[3, 4])
-    found = ladders({name: setup_of(template) for name, template in swept.items()})
-    assert [(it.fixed, list(it.rungs.values())) for it in found] == [
+    made = ladders({name: setup_of(template) for name, template in swept.items()})
+    assert [(ladder.fixed, list(ladder.rungs.values())) for ladder in made] == [
         ({"weight": weight}, [3, 4]) for weight in (0.1, 0.2, 0.3)
     ]
 
@@ -53,7 +53,9 @@ def test_two_sweeps_of_one_family_give_two_ladders():
 
 def test_thresholds_of_different_scores_are_not_one_ladder():
     scorers = abs, math.exp, anomaly.GaussianScorer(), anomaly.GaussianScorer(grace_period=5)
-    templates = {f"{n}{t}": Threshold(it, t) for n, it in enumerate(scorers) for t in (1, 2)}
+    templates = {
+        f"{n}{t}": Threshold(scorer, t) for n, scorer in enumerate(scorers) for t in (1, 2)
+    }
     assert sorted(rungs for _, rungs, _ in ladders_of(templates)) == [
         [f"{n}1", f"{n}2"] for n in range(4)
     ]
@@ -74,7 +76,7 @@ def test_a_setup_is_plain_data():
 
 
 def test_settings_of_which_nothing_is_known_stand_alone():
-    assert [it.rungs for it in ladders({"a": Setup("x"), "b": Setup("y")})] == [
+    assert [ladder.rungs for ladder in ladders({"a": Setup("x"), "b": Setup("y")})] == [
         {"a": None},
         {"b": None},
     ]
@@ -82,7 +84,7 @@ def test_settings_of_which_nothing_is_known_stand_alone():
 
 def test_a_snapshot_carries_the_setups():
     monitor = km.Monitor({"a": CUSUM(threshold=4), "b": Threshold(lambda x: x, 1)})
-    for it in monitor, km.Monitor.restore(monitor.checkpoint()):
-        setups = km.Snapshot.loads((it.snapshot() + it.snapshot()).dumps()).setups
+    for twin in monitor, km.Monitor.restore(monitor.checkpoint()):
+        setups = km.Snapshot.loads((twin.snapshot() + twin.snapshot()).dumps()).setups
         assert (setups["a"].parameters["threshold"], setups["a"].spec) == (4, "CUSUM:threshold=4")
         assert (setups["b"].family, setups["b"].spec) == ("kmstream.detectors.Threshold", "")

@@ -34,22 +34,26 @@ def test_thresholds_alarm_as_they_would_alone_and_can_be_regrouped(first_only):
     scorer = anomaly.StandardAbsoluteDeviation()
     templates = list(sweep(Threshold(scorer, 0), threshold=[2, 0.5, 2.4, 99]).values())
     templates.append(Threshold(anomaly.StandardAbsoluteDeviation(sub_stat="median"), 2))
-    expected = [signals(opened([it], 2, first_only), VALUES, ROWS) for it in templates]
+    expected = [signals(opened([template], 2, first_only), VALUES, ROWS) for template in templates]
     banks = opened(templates, 2, first_only)
     early = signals(banks, VALUES[:40], ROWS[:40])
     states = list(banks.dump())
     for kept in [0, 1, 2, 3, 4], [2, 0], [2]:
         banks = opened([templates[d] for d in kept], 2, first_only)
         assert all(banks.load(n, states[d], np.arange(2)) for n, d in enumerate(kept))
-        later = [(40 + i, kept[n], it) for i, n, it in signals(banks, VALUES[40:], ROWS[40:])]
+        later = [
+            (40 + i, kept[n], signal) for i, n, signal in signals(banks, VALUES[40:], ROWS[40:])
+        ]
         for d in kept:
-            assert [(i, 0, it) for i, each, it in early + later if each == d] == expected[d]
+            assert [
+                (i, 0, signal) for i, source, signal in early + later if source == d
+            ] == expected[d]
 
 
 def test_a_failure_of_the_scorer_pauses_those_that_still_watch():
     banks = opened(sweep(Threshold(lambda x: 1 / x, 0), threshold=[1, 3]).values(), 1, True)
-    found = signals(banks, [0.5, 0, 0.25, 0])
-    assert found == [(0, 0, ALARM), (1, 1, PAUSE), (2, 1, RESUME), (2, 1, ALARM)]
+    signalled = signals(banks, [0.5, 0, 0.25, 0])
+    assert signalled == [(0, 0, ALARM), (1, 1, PAUSE), (2, 1, RESUME), (2, 1, ALARM)]
     banks.open(np.arange(1))
     assert signals(banks, [0.25]) == [(0, 0, ALARM), (0, 1, ALARM)]
 
@@ -61,7 +65,7 @@ def test_a_failing_step_pauses_what_is_behind_it_and_nothing_else():
     a, b = monitor.snapshot().values()
     assert (a.failures, b.failures) == (0, 1)
     assert b.error.startswith("ValueError")
-    assert {name: it.tolist() for name, it in monitor.timeline("s").alarms.items()} == {
+    assert {name: alarms.tolist() for name, alarms in monitor.timeline("s").alarms.items()} == {
         "a": [1],
         "b": [3],
     }

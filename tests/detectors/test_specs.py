@@ -156,6 +156,7 @@ def test_sweep_keeps_the_other_parameters_and_takes_arrays_and_factories():
         sweep(CUSUM(), limit=[1])
 
 
+@pytest.mark.slow
 def test_a_chart_runs_without_numba():
     code = (
         "import sys, kmstream as km; km.detectors.CUSUM().update(1); print('numba' in sys.modules)"
@@ -167,10 +168,14 @@ def test_every_name_is_a_spec_of_the_same_detector(tmp_path, monkeypatch):
     code = "from river import drift\ndef make(delta): return drift.ADWIN(delta)\n"
     (tmp_path / "my_rules.py").write_text(code + "class CUSUM(drift.PageHinkley): pass")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [it for it in sys.path if it])
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
     specs = "PageHinkley", "page-hinkley", "river.drift.PageHinkley", "river.drift.binary.DDM"
-    own = "river.anomaly.GaussianScorer:threshold=0.9", "my_rules.make:delta=0.1", "my_rules.CUSUM"
-    named = parse_specs([*specs, *own])
+    imported = (
+        "river.anomaly.GaussianScorer:threshold=0.9",
+        "my_rules.make:delta=0.1",
+        "my_rules.CUSUM",
+    )
+    named = parse_specs([*specs, *imported])
     assert list(named) == [
         "PageHinkley",
         "river.drift.PageHinkley",

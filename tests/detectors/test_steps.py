@@ -60,7 +60,7 @@ def test_scores_are_the_textbooks():
     for step, expected in [
         (MaxZ(), np.abs(z).max(axis=1)),
         (T2(), np.sqrt((along**2 / variances[:2]).sum(axis=1))),
-        (T2(variance=1), [spatial.distance.mahalanobis(it, 0 * it, inverse) for it in z]),
+        (T2(variance=1), [spatial.distance.mahalanobis(row, 0 * row, inverse) for row in z]),
         (SPE(), residual / np.sqrt(variances[2:].mean())),
     ]:
         assert step.fit(normal).apply(new).ravel() == pytest.approx(expected)
@@ -181,13 +181,15 @@ def test_a_chain_has_the_same_alarms_by_every_way_in(timed, is_fitted):
 
     chain = steps | Limit(high=2.5)
     monitor, wrapped = km.Monitor({"Chain": chain}, **rules), km.Monitored(chain.clone(), **rules)
-    found = monitor.update_many("s", values[:750], times[:750] if timed else None).index.tolist()
+    alarms = monitor.update_many("s", values[:750], times[:750] if timed else None).index.tolist()
     monitor = pickle.loads(pickle.dumps(monitor))
     for i, x in enumerate(values):
         wrapped.update(x, times[i] if timed else None)
-        wrapped = pickle.loads(pickle.dumps(wrapped)) if i == 750 else wrapped
-        found += [i] * (i >= 750 and len(monitor.update("s", x, times[i] if timed else None)))
-    assert found == expected
+        if i == 750:
+            wrapped = pickle.loads(pickle.dumps(wrapped))
+        if i >= 750:
+            alarms += [i for _ in monitor.update("s", x, times[i] if timed else None)]
+    assert alarms == expected
     assert wrapped.snapshot() == monitor.snapshot()
 
 
@@ -211,7 +213,7 @@ def test_streams_learn_apart():
 def test_fitted_steps_are_plain_data_that_a_spec_can_name(tmp_path):
     steps = (Column([4, 1]) | Cycle(PERIOD) | T2()).fit(sensors(500))
     (file := tmp_path / "pump.json").write_text(steps.dumps())
-    assert [it["step"] for it in json.loads(file.read_text())] == ["Column", "Cycle", "T2"]
+    assert [entry["step"] for entry in json.loads(file.read_text())] == ["Column", "Cycle", "T2"]
     (chain,) = parse_spec(spec := f"{file} | Limit:high=3").values()
     assert fingerprint(chain) == fingerprint(steps | Limit(high=3))
     assert fingerprint(chain) != fingerprint(steps.fit(sensors(500, 1)) | Limit(high=3))
@@ -266,7 +268,7 @@ def test_a_file_of_steps_gives_its_name_but_not_its_folder(tmp_path):
     for folder, level in ("a", 0), ("b", 5):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "pump.json").write_text(MaxZ().fit(level + np.arange(9.0)).dumps())
-    a, b = (f"{tmp_path / it}/pump.json | Limit:high=3" for it in "ab")
+    a, b = (f"{tmp_path / folder}/pump.json | Limit:high=3" for folder in "ab")
     assert list(parse_specs([a, a])) == ["pump.json | Limit(high=3)"]
     with pytest.raises(ValueError, match="two different detectors are named"):
         parse_specs([a, b])

@@ -29,26 +29,26 @@ def ar_cost(values, start, stop):
 
 @pytest.mark.parametrize("features", [1, 3, 11])
 @pytest.mark.parametrize(
-    ("name", "cost", "span"),
+    ("name", "cost", "length"),
     [("l1", l1_cost, 42), ("normal", normal_cost, 42), ("ar", ar_cost, 44)],
 )
-def test_a_window_has_the_gain_of_the_samples_so_far(name, cost, span, features):
+def test_a_window_has_the_gain_of_the_samples_so_far(name, cost, length, features):
     values = shifting(250, features)
     values = values.round() if name == "l1" else values  # ties
     expected = [
         cost(values, n - 42, n) - cost(values, n - 42, n - 21) - cost(values, n - 21, n)
-        for n in range(span, 251)
+        for n in range(length, 251)
     ]
-    found = statistics(Window(42, name, NEVER), values)
-    assert found == pytest.approx([0] * (span - 1) + expected, abs=0.01, rel=1e-4)
+    computed = statistics(Window(42, name, NEVER), values)
+    assert computed == pytest.approx([0] * (length - 1) + expected, abs=0.01, rel=1e-4)
 
 
 @pytest.mark.parametrize("cost", ["l1", "normal", "ar"])
 def test_a_huge_value_leaves_no_trace_in_a_window(cost):
     values = shifting(200)
     spiked = np.where(np.arange(200) == 50, 1e100, values)
-    found, expected = (statistics(Window(40, cost, NEVER), v)[100:] for v in (spiked, values))
-    assert found == expected
+    computed, expected = (statistics(Window(40, cost, NEVER), v)[100:] for v in (spiked, values))
+    assert computed == expected
 
 
 def test_the_l1_window_ignores_an_outlier():
@@ -74,8 +74,8 @@ def test_npfocus_finds_what_a_search_of_every_changepoint_finds(features):
     values, quantiles = shifting(600, features), [-1, 0.2, 1.5]
     ratios = [best_ratios(series > q) for series in values.T for q in quantiles]
     assert statistics(NPFocus(quantiles, NEVER), values) == pytest.approx(sum(ratios), abs=1e-8)
-    found = statistics(NPFocus(quantiles, NEVER, max_weight=100), values)
-    assert found == pytest.approx(100 * np.max(ratios, axis=0), abs=1e-6)
+    computed = statistics(NPFocus(quantiles, NEVER, max_weight=100), values)
+    assert computed == pytest.approx(100 * np.max(ratios, axis=0), abs=1e-6)
 
 
 def test_npfocus_learns_its_quantiles_and_counts_its_warmup():
@@ -84,22 +84,22 @@ def test_npfocus_learns_its_quantiles_and_counts_its_warmup():
     quantiles = np.sort(values[:50])[(shares * 50).astype(int)]
     ratios = [best_ratios(values < q) for q in quantiles[:2]]
     ratios += [best_ratios(values > q) for q in quantiles[2:]]
-    found = statistics(NPFocus(4, NEVER, warmup=50), values)
-    assert found == pytest.approx([0] * 49 + list(sum(ratios)[49:]), abs=1e-8)
+    computed = statistics(NPFocus(4, NEVER, warmup=50), values)
+    assert computed == pytest.approx([0] * 49 + list(sum(ratios)[49:]), abs=1e-8)
 
 
 def test_npfocus_stays_close_when_its_hull_is_full():
     # A rate that rises steadily puts a corner at nearly every step.
     beyond = np.diff(np.floor(np.linspace(0, 1, 9000).cumsum()), prepend=0)
-    found = statistics(NPFocus([0.5], NEVER), beyond)
-    assert found[-1] == pytest.approx(best_ratios(beyond)[-1], rel=0.01)
+    computed = statistics(NPFocus([0.5], NEVER), beyond)
+    assert computed[-1] == pytest.approx(best_ratios(beyond)[-1], rel=0.01)
 
 
 @pytest.mark.parametrize("detector", [NPFocus(), Window(), Window(cost="l1"), Window(cost="ar")])
 @pytest.mark.parametrize("step", [-10, 10])
 def test_a_constant_signal_is_quiet_until_it_moves(detector, step):
-    found = alone(detector.clone(), [0.1] * 300 + [np.nan] + [0.1 + step] * 40)
-    assert 300 < found[0] < 340
+    alarms = alone(detector.clone(), [0.1] * 300 + [np.nan] + [0.1 + step] * 40)
+    assert 300 < alarms[0] < 340
 
 
 def test_a_sample_of_another_length_is_refused():

@@ -27,6 +27,7 @@ Signals = tuple[tuple[int, int], ...]  # the detectors and signals of one sample
 Failures = dict[int, tuple[int, str | None]]  # by detector: how often it raised, and the last error
 
 NO_SIGNALS = np.zeros((3, 0), np.int64)
+_ALL = slice(None)  # stands for all the places of a batch, and selects them with no copy
 _FORM, _SLOT = range(2)  # the columns of a `WidthBank`'s places
 _PASSED = -1  # stands for the form of a dict that lacks a reading
 
@@ -59,11 +60,10 @@ class Bank(abc.ABC):
 
         The indices that it returns are the whole batch's.
         """
-        signals = self.update_many(rows, values, ticks[places] if len(ticks) else ticks)
         if isinstance(places, slice):
-            signals[0] += places.start
-        else:
-            signals[0] = places[signals[0]]
+            return self.update_many(rows, values, ticks)
+        signals = self.update_many(rows, values, ticks[places] if len(ticks) else ticks)
+        signals[0] = places[signals[0]]
         return signals
 
     def failures(self) -> Failures:
@@ -120,7 +120,7 @@ def until_done(run_from: Callable[[int], int], buffer: Ints, full: int) -> Ints:
 def complete(values: Any) -> tuple[Ints | slice, Any]:
     """The places and the samples that have no blank key. Compiled code can take no others."""
     if not (isinstance(values, list) and Incomplete in map(type, values)):
-        return slice(0, None), values
+        return _ALL, values
     places = np.flatnonzero([type(x) is not Incomplete for x in values])
     return places, [values[place] for place in places.tolist()]
 
@@ -280,7 +280,7 @@ class WidthBank(Bank):
                 yield places, form, as_rows(samples if form > 1 else list(map(np.ravel, samples)))
         else:
             numbers = as_rows(values)
-            yield slice(0, None), numbers.shape[1], numbers
+            yield _ALL, numbers.shape[1], numbers
 
     def _forms(self, rows: Ints, values: list[object]) -> Iterator[int]:
         firsts: dict[int, int] = {}

@@ -1,6 +1,4 @@
-"""What each stream's copy of a template starts from: its seed, its training, its stored state."""
-
-import functools
+"""What each stream's copy of a template starts from: its seed and its training."""
 
 import numpy as np
 import pandas as pd
@@ -9,19 +7,16 @@ from river import anomaly, drift, preprocessing
 
 import kmstream as km
 from kmstream.detectors import (
-    CUSUM,
     Limit,
     Restarting,
     Score,
     Smooth,
     Threshold,
-    Window,
     fingerprint,
     same_detector,
     spec_of,
 )
-from kmstream.detectors.banks import Route
-from tests.detectors.running import alone, opened, shifting, signals
+from tests.detectors.running import alone
 
 VALUES = np.random.default_rng(0).random(120)
 
@@ -60,15 +55,16 @@ def test_a_streams_random_numbers_follow_from_its_name_alone(name):
     assert alarms(lone, "b")[name] == alarms(crowded, "b")[name] != alarms(crowded, "a")[name]
 
 
+@pytest.mark.slow
 def test_an_evaluation_has_the_monitors_seeds_with_any_number_of_jobs():
     frame = pd.DataFrame({"pump": np.repeat(["c", "a", "b"], 120), "x": np.tile(VALUES, 3)})
     detectors = {name: UNSEEDED[name] for name in ("plain", "restarting", "a scorer")}
     monitor = km.Monitor(detectors)
     monitor.update_many(frame["pump"].tolist(), frame["x"].to_numpy())
     for jobs in 1, 2:
-        found = km.evaluate(frame, detectors=detectors, stream="pump", value="x", jobs=jobs)
+        evaluation = km.evaluate(frame, detectors=detectors, stream="pump", value="x", jobs=jobs)
         for name, scores in monitor.snapshot().items():
-            assert found.snapshot[name].arl.mean == scores.arl.mean
+            assert evaluation.snapshot[name].arl.mean == scores.arl.mean
 
 
 def trained():
@@ -96,30 +92,3 @@ def test_each_stream_starts_from_what_a_scorer_has_learned(make):
     assert not same_detector(fingerprint(template), fingerprint(untrained))
     with pytest.raises(ValueError, match="no spec"):
         spec_of(template)
-
-
-def test_a_sweep_of_a_class_is_the_sweep_of_its_object():
-    lists = {"threshold": [4, 8], "side": "upper"}
-    of_class, of_object = km.sweep(CUSUM, **lists), km.sweep(CUSUM(), **lists)
-    assert list(map(fingerprint, of_class.values())) == list(map(fingerprint, of_object.values()))
-    assert all(Route.of(template).is_numeric for template in of_class.values())
-    stored = "kmstream.detectors.CUSUM[[], {side: upper, threshold: 8}]"
-    for old in stored, fingerprint(functools.partial(CUSUM, threshold=8, side="upper")):
-        assert [same_detector(old, fingerprint(new)) for new in of_class.values()] == [False, True]
-
-
-@pytest.mark.parametrize(
-    ("kind", "first_only"),
-    [(CUSUM, False), (CUSUM, True), (Window, False), (km.detectors.NPFocus, False)],
-)
-def test_the_state_of_python_objects_goes_on_in_compiled_code(kind, first_only):
-    values, rows = shifting(1200), np.arange(1200) % 2
-    expected = signals(opened([kind()], 3, first_only), values, rows)
-    for cut in 280, 640:
-        objects, compiled = opened([lambda: kind()], 3, first_only), opened([kind], 3, first_only)
-        early = signals(objects, values[:cut], rows[:cut])
-        assert compiled.load(0, next(objects.dump()), np.arange(3))
-        later = [
-            (cut + index, *rest) for index, *rest in signals(compiled, values[cut:], rows[cut:])
-        ]
-        assert sorted(early + later) == sorted(expected)

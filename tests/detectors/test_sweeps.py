@@ -25,8 +25,8 @@ def assert_useful(streams, changed):
         assert family[0].false_alarms >= 30
         assert family[0].detections >= 0.75 * (family[0].detections + family[0].misses) > 0
         assert family[-1].false_alarms <= 3
-        assert len({each.false_alarms for each in family}) >= 5
-    assert min(each.false_alarms for each in scores) == 0
+        assert len({rung.false_alarms for rung in family}) >= 5
+    assert min(rung.false_alarms for rung in scores) == 0
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
