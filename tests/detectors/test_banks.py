@@ -35,8 +35,8 @@ def one_by_one(templates, values, first_only):
     for row in range(STREAMS):
         places = np.flatnonzero(row == ROWS)
         for d, template in enumerate(templates):
-            alarms = alone(template.clone(), values[places])[: 1 if first_only else None]
-            alarms += [(places[index], d, ALARM) for index in alarms]
+            indices = alone(template.clone(), values[places])[: 1 if first_only else None]
+            alarms += [(places[index], d, ALARM) for index in indices]
     return sorted(alarms)
 
 
