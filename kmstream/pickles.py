@@ -44,6 +44,7 @@ _MERGED = {
         "detectors.objects.threshold",
         "detectors.objects.warnings",
     ],
+    "monitor.scores": ["monitor.ladders"],
     "runs.tally": ["runs.recent"],
     "survival.area": ["survival.interval"],
     "survival.counts": ["survival.curve"],

@@ -29,7 +29,7 @@ from kmstream.detectors.wrappers import Restarting, Threshold
 
 
 @dataclass(frozen=True)
-class Component:
+class Part:
     """A step, a detector or a scorer: a class or function, and the arguments that it is given."""
 
     template: Template
@@ -39,22 +39,22 @@ class Component:
     is_whole: bool  # whether calling `kind` with those keywords makes the same thing
 
     @staticmethod
-    def of(template: Template) -> "Component":
+    def of(template: Template) -> "Part":
         if isinstance(template, functools.partial):
-            called = Component.of(template.func)
+            called = Part.of(template.func)
             by_place = {str(place): value for place, value in enumerate(template.args)}
             given = by_place | template.keywords
             arguments, chosen = {**called.arguments, **given}, {**called.chosen, **given}
             is_whole = called.is_whole and not by_place
-            return Component(template, called.kind, arguments, chosen, is_whole)
+            return Part(template, called.kind, arguments, chosen, is_whole)
         if inspect.isclass(template):
-            return Component(template, template, {}, {}, True)
+            return Part(template, template, {}, {}, True)
         if inspect.isroutine(template) or isinstance(template, np.ufunc):
             # Two closures of one function differ in what they captured, so the code is an argument.
-            return Component(template, template, {"code": template}, {}, True)
+            return Part(template, template, {"code": template}, {}, True)
         kept, chosen = parameters(template), chosen_parameters(template)
         is_whole = kept is not None and not is_factory(template)
-        return Component(template, type(template), kept or chosen, chosen, is_whole)
+        return Part(template, type(template), kept or chosen, chosen, is_whole)
 
     @property
     def trained(self) -> object | None:
@@ -66,11 +66,11 @@ class Component:
 class Description(NamedTuple):
     """The layers go from the inside out. Each is a row of steps, or None for a `Restarting`."""
 
-    detector: Component
-    layers: tuple[tuple[Component, ...] | None, ...]
+    detector: Part
+    layers: tuple[tuple[Part, ...] | None, ...]
 
     @property
-    def rows_of_steps(self) -> list[tuple[Component, ...]]:
+    def rows_of_steps(self) -> list[tuple[Part, ...]]:
         return [steps for steps in self.layers if steps is not None]
 
     def around(self, detector: Template) -> Template:
@@ -85,7 +85,7 @@ class Description(NamedTuple):
     def text(
         self,
         detector: str,
-        write_steps: Callable[[tuple[Component, ...]], list[str]],
+        write_steps: Callable[[tuple[Part, ...]], list[str]],
         write_restarting: Callable[[str], str] = "Restarting({})".format,
     ) -> str:
         """The layers written around the detector's text, as in `Rate | Restarting(CUSUM)`."""
@@ -110,8 +110,8 @@ def describe(template: Template) -> Description:
         return Description(detector, (*layers, None))
     if type(template) is Chain:
         detector, layers = describe(template.detector)
-        return Description(detector, (*layers, tuple(map(Component.of, template.steps))))
-    return Description(Component.of(template), ())
+        return Description(detector, (*layers, tuple(map(Part.of, template.steps))))
+    return Description(Part.of(template), ())
 
 
 def label(name: str, setting: Mapping[str, object]) -> str:

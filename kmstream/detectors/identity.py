@@ -68,21 +68,21 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
     if isinstance(value, (*PLAIN, np.generic)) or is_registered(value):
         return
     description = describe(value)
-    component = description.detector
+    part = description.detector
     if description.layers:
-        yield from _unsaid(component.template)
+        yield from _unsaid(part.template)
         for steps in description.rows_of_steps:
             yield from _unsaid_in(step.template for step in steps)
     elif isinstance(value, list | tuple):
         yield from _unsaid_in(value)
     elif isinstance(value, base.Base) or (is_template and hasattr(type(value), "update")):
-        if (scorer := component.trained) is not None:
+        if (scorer := part.trained) is not None:
             yield _Trained(scorer)
         if not _is_known(type(value)):
             yield type(value)
         arguments = parameters(value)
         if arguments is None:
-            arguments = {**component.chosen, **pipeline_parts(value)}
+            arguments = {**part.chosen, **pipeline_parts(value)}
             yield [show(argument) for argument in arguments.values()]
         yield from _unsaid_in(arguments.values())
     elif not is_registered(type(value)) and (is_template or not is_importable(value)):

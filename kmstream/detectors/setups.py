@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from river import base
 
-from kmstream.detectors.description import Component, describe
+from kmstream.detectors.description import Part, describe
 from kmstream.detectors.digests import digest
 from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import is_registered, path
@@ -84,16 +84,16 @@ def setup_of(template: Template) -> Setup:
     return Setup(fingerprint(template), family, values, quieter, spec_or_nothing(template))
 
 
-def _kinds(steps: tuple[Component, ...]) -> list[str]:
+def _kinds(steps: tuple[Part, ...]) -> list[str]:
     return [step.kind.__name__ for step in steps]
 
 
-def _parameters(component: Component) -> dict[str, Plain]:
-    given = dict(component.arguments)
-    if is_registered(component.kind):
-        lengths = given.keys() & getattr(component.kind, "lengths", ())
+def _parameters(part: Part) -> dict[str, Plain]:
+    given = dict(part.arguments)
+    if is_registered(part.kind):
+        lengths = given.keys() & getattr(part.kind, "lengths", ())
         given |= {name: read_length(given[name], None, name) for name in lengths}
-    if (scorer := component.trained) is not None:
+    if (scorer := part.trained) is not None:
         given["training"] = f"#{digest(scorer)}"
     return dict(_flattened(given))
 

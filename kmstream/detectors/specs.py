@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kmstream.detectors.description import Component, describe, label, show
+from kmstream.detectors.description import Part, describe, label, show
 from kmstream.detectors.digests import is_importable
 from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import PACKAGE, REGISTRY, is_registered, path
@@ -280,7 +280,7 @@ def _write_restarting(spec: str) -> str:
     return f"Restarting:{spec}"
 
 
-def _write_steps(steps: tuple[Component, ...]) -> list[str]:
+def _write_steps(steps: tuple[Part, ...]) -> list[str]:
     """Steps that were read from a file are written as that file's name."""
     if not steps:
         return []
@@ -290,16 +290,16 @@ def _write_steps(steps: tuple[Component, ...]) -> list[str]:
     return [_write_part(steps[0]), *_write_steps(steps[1:])]
 
 
-def _write_part(component: Component) -> str:
-    if component.trained is not None:
+def _write_part(part: Part) -> str:
+    if part.trained is not None:
         raise ValueError("text cannot say what a scorer has learned")
-    kind, setting = component.kind, dict(component.chosen)
+    kind, setting = part.kind, dict(part.chosen)
     learns = hasattr(scorer := setting.get("scorer"), "score_one")
     if (kind is Threshold and learns) or (kind is Score and (learns or is_importable(scorer))):
-        component = Component.of(setting.pop("scorer"))  # reading a spec wraps the scorer again
-        setting = {**component.chosen, **setting}
-    name = path(component.kind).removeprefix(f"{PACKAGE}.")
-    if not (component.is_whole and re.fullmatch(r"(?!__main__\.)[\w.]*\w", name)):
+        part = Part.of(setting.pop("scorer"))  # reading a spec wraps the scorer again
+        setting = {**part.chosen, **setting}
+    name = path(part.kind).removeprefix(f"{PACKAGE}.")
+    if not (part.is_whole and re.fullmatch(r"(?!__main__\.)[\w.]*\w", name)):
         raise ValueError(f"{name} cannot be made from its name and arguments")
     return ":".join([name, *(f"{key}={_write_value(value)}" for key, value in setting.items())])
 

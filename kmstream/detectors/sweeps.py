@@ -13,7 +13,7 @@ from kmstream.capacity import MAX_DETECTORS
 from kmstream.detectors.builtin.base import BuiltIn, Recursive
 from kmstream.detectors.builtin.chart import CUSUM, EWMA, PageHinkley
 from kmstream.detectors.builtin.window import Window
-from kmstream.detectors.description import Component, describe, label
+from kmstream.detectors.description import Part, describe, label
 from kmstream.detectors.digests import digest
 from kmstream.detectors.readings import as_rows
 from kmstream.detectors.registry import is_registered
@@ -51,7 +51,7 @@ def _has_code(setting: Mapping[str, object]) -> bool:
     return not all(isinstance(value, PLAIN) for value in setting.values())
 
 
-def _step_labels(steps: tuple[Component, ...]) -> list[str]:
+def _step_labels(steps: tuple[Part, ...]) -> list[str]:
     """A fitted step shows a short digest in place of its model."""
     labels = []
     for step in steps:

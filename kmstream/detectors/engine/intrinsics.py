@@ -67,8 +67,8 @@ def strided(typing: object, array: Any, start: Any, stride: Any, count: Any) -> 
         whole = context.make_array(signature.args[0])(context, builder, whole)
         view = context.make_array(result)(context, builder)
         data = builder.gep(whole.data, [start], inbounds=True)
-        item = stride.type(8)
-        populate_array(view, data, [count], [builder.mul(stride, item)], item, None)
+        size = stride.type(8)  # of one float, in bytes
+        populate_array(view, data, [count], [builder.mul(stride, size)], size, None)
         return view._getvalue()
 
     return result(array, types.intp, types.intp, types.intp), generate

@@ -51,7 +51,7 @@ class LaneBank(Bank):
     ) -> None:
         self.settings = settings
         self._shape, self._first_only = shape, first_only
-        self._numbers = shape.baseline_state + shape.state + first_only
+        self._numbers = _lane_size(shape, first_only)
         self._shares = first_only or shape.slides
         self._mutes = shape.slides and not first_only
         # Two detectors can share a lane only if they have equal entries here.
@@ -195,6 +195,12 @@ class LaneBank(Bank):
         self._state[:] = state["_state"]
 
 
+def _lane_size(shape: Shape, first_only: bool) -> int:
+    """With `first_only`, a lane ends with the lowest of its thresholds that has not alarmed."""
+    size = shape.baseline_state + shape.state
+    return size + 1 if first_only else size
+
+
 def _kernel_for(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[..., int]:
     """The kernel checks only its rows: its arrays must be contiguous and of the right types."""
     if shape.baseline is None:  # such steps read their sizes from the arrays
@@ -207,7 +213,7 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
     step, baseline, absorb, slides = shape.step, shape.baseline, shape.absorb, shape.slides
     sizes = shape.baseline_state, shape.baseline_parameters, shape.state, shape.parameters
     is_chart, learns = baseline is not None, shape.baseline_state > 0
-    chart_size = shape.baseline_state + shape.state + first_only
+    chart_size = _lane_size(shape, first_only)
     respond = _mute if slides else _restart
     if first_only:
         respond = _climb

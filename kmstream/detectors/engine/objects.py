@@ -134,7 +134,7 @@ class ObjectBank(Bank):
             return self._fail(row, x, error)
 
     def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
-        """This repeats `update`, since a call for each sample would cost as much as a detector."""
+        """This repeats the body of `update`, to spare the hot loop a call for each sample."""
         objects, plain_flag = self._objects, self._plain_flag
         lines: list[int] = []
         unread = iter(rows.tolist())  # what is left of it gives the index, faster than `enumerate`
