@@ -243,3 +243,5 @@ def test_a_detector_whose_name_is_now_spelled_otherwise_keeps_its_journal(tmp_pa
     before = stored("specs-1-before")
     river = "PageHinkley(threshold=10)"
     assert counted(found[f"river.drift.{river}"]) == counted(before[river])
+    plain = "Above(limit=1.5)"
+    assert counted(found[f"tests.monitor.formats.plain.{plain}"]) == counted(before[plain])

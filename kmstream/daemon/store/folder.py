@@ -15,8 +15,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-import msgspec
-
 from kmstream import checkpoint, kept
 from kmstream.checkpoint import CheckpointError, Parts
 from kmstream.daemon.config import Config
@@ -113,7 +111,7 @@ class StateFolder:
         before, fingerprints = self.state, _fingerprints(detectors)
         if not self._differs(before, fingerprints, settings):
             return False
-        notes = _read_notes(before.dump_notes())
+        notes = Notes.loads(before.dump_notes())
         with self._set_aside(before) as parts:
             monitor = self._restore(parts, detectors, settings.keywords())
         try:
@@ -135,13 +133,13 @@ class StateFolder:
         settings = config.monitor.settings()
         checkpoint.remove_drafts(self.path)
         if self.path.exists():
-            state = self._replay(partial(self._load, detectors, fingerprints, discard_journal))
+            state = self._replay(detectors, fingerprints, discard_journal)
         elif self.journal.last or self.journal.head:
             raise CheckpointError(f"{self.path} is missing")
         else:
             state = State(Monitor(detectors, **settings.keywords()), Notes())
             state.notes.fingerprints = fingerprints
-        notes = _read_notes(state.dump_notes())
+        notes = Notes.loads(state.dump_notes())
         if differs := self._differs(state, fingerprints, settings):
             with self._set_aside(state) as parts:
                 del state  # Memory must not hold two monitors.
@@ -158,42 +156,44 @@ class StateFolder:
         if differs or notes.waiting or discard_journal:
             self.save_now()
 
-    def _replay(self, load: Callable[[], State]) -> State:
-        state = load()
-        self.saved_entry, self.saved_bytes = state.notes.entry, self.path.stat().st_size
-        try:
-            if state.notes.format == 1:
-                return migration.replay_format1(state, load, self.journal)
-            self._keep_samples_of(state)
-            for deliveries in self.journal.after(state.notes.entry):
-                state.apply_entry(deliveries)
-        except CheckpointError:
-            raise
-        except BaseException as error:
-            raise ReplayError("the journal cannot be replayed", error) from error
-        return state
-
-    def _load(
+    def _replay(
         self, detectors: Detectors, fingerprints: dict[str, str], discard_journal: bool
     ) -> State:
-        """Loads the checkpoint with the detectors that its journal was written for."""
+        """The journal is replayed with the detectors that it was written for."""
         with checkpoint.opened(self.path) as parts:
-            is_daemons = "daemon" in parts  # Otherwise `Monitor.save` wrote it.
-            notes = _read_notes(parts["daemon"]) if is_daemons else Notes()
-            if not is_daemons and (self.journal.last or self.journal.head):
-                raise CheckpointError(f"{self.journal.path} belongs to another checkpoint")
-            if is_daemons and self.journal.head is None and not discard_journal:
-                raise CheckpointError(
-                    f"{self.path.with_name('head')} is missing or damaged, so the journal may be "
-                    "incomplete; if you know that it is whole, write 0 in that file"
-                )
-            if _has_detectors(notes, fingerprints):
-                return State(self._restore(parts, detectors, {}), notes)
-            if self.journal.last > notes.entry:
+            notes = self._notes_in(parts, discard_journal)
+            self.saved_entry, self.saved_bytes = notes.entry, self.path.stat().st_size
+            has_entries = self.journal.last > notes.entry
+            templates = detectors if _has_detectors(notes, fingerprints) else None
+            if templates is None and has_entries:
                 # A detector may have been taken out because it hangs or crashes, so it is not run.
                 staying = identity.sources(notes.fingerprints, fingerprints)
                 parts = storage.without_code(parts, but=set(filter(None, staying)))
-            return State(self._restore(parts, None, {}), notes)
+            if notes.format == 1:
+                if has_entries:
+                    with _replaying():
+                        parts = migration.replayed(parts, templates, self._restore, self.journal)
+                    notes = Notes.loads(parts["daemon"])
+                templates = detectors  # How its states are read depends on who takes them over.
+            state = State(self._restore(parts, templates, {}), notes)
+        with _replaying():
+            self._keep_samples_of(state)
+            for deliveries in self.journal.after(notes.entry):
+                state.apply_entry(deliveries)
+        return state
+
+    def _notes_in(self, parts: Mapping[str, bytes], discard_journal: bool) -> Notes:
+        """Raises CheckpointError unless the journal can go on from this checkpoint."""
+        if "daemon" not in parts:  # `Monitor.save` wrote it.
+            if self.journal.last or self.journal.head:
+                raise CheckpointError(f"{self.journal.path} belongs to another checkpoint")
+            return Notes()
+        if self.journal.head is None and not discard_journal:
+            raise CheckpointError(
+                f"{self.path.with_name('head')} is missing or damaged, so the journal may be "
+                "incomplete; if you know that it is whole, write 0 in that file"
+            )
+        return Notes.loads(parts["daemon"])
 
     def _restore(
         self, parts: Mapping[str, bytes], detectors: Detectors | None, rules: Mapping[str, object]
@@ -258,8 +258,14 @@ def _leave_out_downtime(notes: Notes) -> None:
         held[:] = [(at, arrived + downtime, value) for at, arrived, value in held]
 
 
-def _read_notes(data: bytes) -> Notes:
-    return msgspec.msgpack.decode(data, type=Notes)
+@contextmanager
+def _replaying() -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except BaseException as error:
+        raise ReplayError("the journal cannot be replayed", error) from error
 
 
 def _write(path: Path, state: State) -> None:

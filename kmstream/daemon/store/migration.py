@@ -4,20 +4,36 @@ Its senders have had their answers, so all that it took must be taken, and all t
 be refused. That release judged each edit by the history that was left after the rows before it. So
 an edit can turn out too old halfway through a message, and then the replay starts again without
 that message.
+
+That release also ran factories, and detectors that are not river's, in a way of its own. They run
+so again for the replay, and their states are then given back in the form in which it stored them.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
+import cloudpickle
 import numpy as np
+from river import base
 
+from kmstream import pickles
 from kmstream.daemon.intake.delivery import Delivery, DropReason, Outcome
 from kmstream.daemon.intake.ordering import in_the_future, read_places
 from kmstream.daemon.store.journal import Journal
-from kmstream.daemon.store.state import State
-from kmstream.monitor import Batch, Edit, LimitError, Name, RowError
+from kmstream.daemon.store.state import Notes, State
+from kmstream.detectors import External
+from kmstream.detectors.engine.objects import UNMADE
+from kmstream.detectors.templates import Template, is_factory, maker
+from kmstream.monitor import Batch, Edit, LimitError, Monitor, Name, RowError, storage
 
+_Parts = Mapping[str, bytes]
+_Restore = Callable[[_Parts, Mapping[str, Template] | None, Mapping[str, object]], Monitor]
 # Why an edit was too old, by the number of its delivery in the replay and its own in the delivery.
 _TooOldEdits = dict[tuple[int, int], Exception]
 
@@ -26,16 +42,94 @@ class _TooOld(Exception):
     pass
 
 
-def replay_format1(loaded: State, load_again: Callable[[], State], journal: Journal) -> State:
+def replayed(
+    parts: _Parts, templates: Mapping[str, Template] | None, restore: _Restore, journal: Journal
+) -> _Parts:
+    """Returns the checkpoint's parts as of the journal's end. No `templates` means its own."""
+    numbers = range(len(storage.fingerprints(parts)))
+    wrapped = {number: new for number in numbers if (new := _wrapped_parts(parts, number))}
+    running = ChainMap(*wrapped.values(), dict(parts))
+
+    def load() -> State:
+        monitor = restore(running, None if wrapped else templates, {})
+        return State(monitor, Notes.loads(parts["daemon"]))
+
+    with _replay(load, journal).frozen() as frozen:
+        after = dict(frozen)
+    for number in wrapped:
+        if stored := after.get(f"state/{number}"):
+            objects, _, failures, error = pickles.loads(stored)
+            unwrapped = [_unwrapped(detector) for detector in objects]
+            after[f"state/{number}"] = cloudpickle.dumps((unwrapped, 0, failures, error))
+    return after
+
+
+def _replay(load: Callable[[], State], journal: Journal) -> State:
     too_old: _TooOldEdits = {}
     while True:
-        state = _Format1State(loaded, too_old)
-        try:
+        state = _Format1State(load(), too_old)
+        with suppress(_TooOld):
             for deliveries in journal.after(state.notes.entry):
                 state.apply_entry(deliveries)
             return state
-        except _TooOld:
-            loaded = load_again()
+
+
+class _Format1Detector:
+    """Runs one stream's detector, whose every alarm is an instant.
+
+    After an alarm, one that a factory made is replaced. Any other gets the next sample, and is
+    replaced only if its flag is still up. The new one then takes that sample too.
+    """
+
+    is_level = False
+
+    def __init__(self, template: Template, current: Any = None, has_alarmed: bool = False) -> None:
+        self.template, self.current, self.drift_detected = template, current, has_alarmed
+
+    def update(self, x: object) -> None:
+        if self.drift_detected and is_factory(self.template):
+            self.current = None
+        if self.current is not None:
+            self.current.update(x)
+        if self.current is None or (self.drift_detected and self.current.drift_detected):
+            self.current = maker(self.template)(0)
+            self.current.update(x)
+        self.drift_detected = bool(self.current.drift_detected)
+
+
+def _wrapped_parts(parts: _Parts, number: int) -> dict[str, bytes]:
+    """A detector's template and state as a `_Format1Detector`, or nothing if it needs none."""
+    try:
+        template = pickles.loads(parts[f"template/{number}"])
+        if isinstance(template, base.DriftDetector | base.BinaryDriftDetector | External):
+            return {}
+        objects, made, failures, error = pickles.loads(parts[f"state/{number}"])
+    except MemoryError:
+        raise
+    except Exception:  # The monitor will find that it cannot be read too, and will say so.
+        return {}
+    for row, stored in enumerate(objects):
+        if type(stored) is not type(UNMADE):
+            objects[row] = _Format1Detector(template, stored)
+        elif (suspect := getattr(stored, "suspect", None)) is not None:
+            objects[row] = _Format1Detector(template, suspect, has_alarmed=True)
+    return {
+        f"template/{number}": cloudpickle.dumps(partial(_Format1Detector, template)),
+        f"state/{number}": cloudpickle.dumps((objects, made, failures, error)),
+    }
+
+
+def _unwrapped(detector: object) -> object:
+    """A detector that has just alarmed was stored as the `suspect` of a stand-in."""
+    if not isinstance(detector, _Format1Detector):
+        return detector
+    if detector.current is None or (detector.drift_detected and is_factory(detector.template)):
+        return UNMADE
+    if not detector.drift_detected:
+        return detector.current
+    stand_in: Any = copy.copy(UNMADE)
+    stand_in.suspect = detector.current
+    return stand_in
 
 
 class _Format1State(State):

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain
 from math import isnan
+from typing import Self
 
 import msgspec
 import numpy as np
@@ -62,6 +63,10 @@ class Notes(msgspec.Struct):
     marks: dict[str, dict[str, int]] = {}
     alarms: list[RecentAlarm] = []
     labelled: list[str] = []
+
+    @classmethod
+    def loads(cls, data: bytes) -> Self:
+        return msgspec.msgpack.decode(data, type=cls)
 
 
 class State:
