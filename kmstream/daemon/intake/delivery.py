@@ -22,7 +22,7 @@ from msgspec import UNSET
 from kmstream.compiled import Floats, Ints
 from kmstream.daemon.intake.events import Event, Events, Reason, Refusal, Sample, decode, locate
 from kmstream.monitor import Batch, Edit, HistoryError, LimitError, RowError
-from kmstream.monitor.batch import Verb
+from kmstream.monitor.edits import Verb
 
 _FLOAT = np.dtype("<f8")
 _ALARM_VERBS: dict[str | None, Verb] = {None: "alarm", "raised": "raise", "cleared": "clear"}

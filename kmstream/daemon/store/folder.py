@@ -26,7 +26,7 @@ from kmstream.daemon.store.state import Notes, State
 from kmstream.detectors import External, fingerprint, identity
 from kmstream.detectors.templates import Template
 from kmstream.monitor import Monitor, Settings, Tracker, monitor_of, storage
-from kmstream.runs import recounting
+from kmstream.runs import attendance
 
 FORMAT = 2  # of the journal's entries
 
@@ -204,7 +204,7 @@ class StateFolder:
     def _differs(self, state: State, fingerprints: dict[str, str], settings: Settings) -> bool:
         """Raises ValueError if it differs in a setting that cannot change."""
         try:
-            recounting.check_change(state.monitor.settings, settings)
+            attendance.check_change(state.monitor.settings, settings)
         except ValueError as error:
             raise ValueError(f"{self.path.parent}: monitor.{error} in another folder") from None
         return not _has_detectors(state.notes, fingerprints) or state.monitor.settings != settings
