@@ -20,6 +20,7 @@ Values = NDArray[Any] | list[Any]  # numbers, or a row for each vector; or any s
 V = TypeVar("V", list[Any], NDArray[Any], Values)
 
 _FLOAT = np.dtype(np.float64)
+_MANY = 50_000  # samples, from which a second kernel is worth its compiling
 
 
 class AnyColumn(Protocol):
@@ -228,6 +229,11 @@ def distinct(array: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     array = np.ascontiguousarray(array, None if array.dtype.kind == "U" else np.int64)
     words = array.view(kind).reshape(len(array), array.itemsize // kind().itemsize)
     codes, firsts = np.empty(len(array), np.int64), np.empty(len(array), np.int64)
+    if kind is np.int64 and len(array) >= _MANY:
+        least = int(array.min())
+        if (width := int(array.max()) - least + 1) <= len(array):
+            count = _number_close(array, least, np.full(width, -1), codes, firsts)
+            return array[firsts[:count]], codes
     size = 2**13
     while (count := _number(words, np.full(size, -1), codes, firsts)) < 0:
         size *= 16
@@ -256,6 +262,22 @@ def _number(words: NDArray[np.generic], table: Ints, codes: Ints, firsts: Ints) 
         if table[slot] < 0:
             if 4 * count >= len(table):
                 return -1
+            table[slot], firsts[count] = count, index
+            count += 1
+        codes[index] = table[slot]
+    return count
+
+
+@kernel
+def _number_close(numbers: Ints, least: int, table: Ints, codes: Ints, firsts: Ints) -> int:
+    """Like `_number`, where `table` has a slot for each number from `least` on.
+
+    Hashing such names would make `update_many` with a few compiled detectors about a third slower.
+    """
+    count = 0
+    for index in range(len(numbers)):
+        slot = np.uint64(numbers[index] - least)
+        if table[slot] < 0:
             table[slot], firsts[count] = count, index
             count += 1
         codes[index] = table[slot]
