@@ -158,6 +158,7 @@ def check_whole_or_nothing(make, call, read, fault):
 
 @pytest.mark.parametrize("fault", [ctrl_c, no_memory])
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_a_call_is_whole_or_nothing_whatever_line_fails(busy_monitor, name, fault):
     check_whole_or_nothing(busy_monitor, CALLS[name], observed, fault)
 
@@ -234,6 +235,7 @@ check(fresh())
 """
 
 
+@pytest.mark.slow
 def test_a_real_signal_while_many_streams_open_or_end():
     code = """
 signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -257,6 +259,7 @@ for seconds in 0.002 * 2 ** np.arange(0, 6, 0.75):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS and /proc")
+@pytest.mark.slow
 def test_a_real_lack_of_memory_leaves_the_monitor_usable():
     code = """
 _, most = resource.getrlimit(resource.RLIMIT_AS)
@@ -276,6 +279,7 @@ for megabytes in range(0, 100, 8):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.slow
 def test_a_fork_while_another_thread_updates():
     monitor = km.Monitor({"d": km.detectors.CUSUM(mean=0, std=1)})
     wrapped, values, stop = km.Monitored(Loud()), np.full(1000, 9.0), threading.Event()

@@ -134,6 +134,7 @@ def test_streams_that_ended_long_ago_stay_counted_and_refuse_labels():
     assert scores.lb_arl == 2
 
 
+@pytest.mark.slow
 def test_memory_is_flat_with_streams_coming_and_going():
     rng = np.random.default_rng(0)
     monitor = km.Monitor({"d": Loud()}, history=20, window=500)

@@ -97,3 +97,12 @@ def test_a_batch_that_is_believed_drops_the_older_sample_and_not_the_misdated_on
         tracker.apply(Batch("a", [QUIET] * 4, [1, 2, 1000, 3]), believe=believe)
         positions.append(tracker.position("a"))
     assert positions == [3, 1000]
+
+
+def test_labels_are_of_all_the_streams_of_a_name_on_the_time_clock():
+    monitor = km.Monitor({"d": Loud()}, clock="time", max_gap=5)
+    for start in 0, 10:
+        monitor.update_many("a", [QUIET] * 3, np.arange(start, start + 3))
+        monitor.mark_change("a", start + 1)
+        monitor.end("a")
+    assert [label.at for label in tracker_of(monitor).labels("a")] == [1, 11]

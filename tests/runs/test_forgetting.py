@@ -59,9 +59,10 @@ def test_a_label_that_no_detector_could_use_is_refused_unless_samples_are_kept()
 def test_labels_that_come_too_late_for_some_leave_every_count_sound(case, rules, spare, batch):
     history = len(case.labels()) + len(case.missing) // 10 + spare
     monitors = [km.Monitor(DETECTORS, history=history, **rules) for _ in range(2)]
+    samples = case.samples()
     for monitor, size in zip(monitors, [1, batch], strict=True):
         for start in range(0, case.length, size):
-            monitor.update_many("s", case.samples()[start : start + size])
+            monitor.update_many("s", samples[start : start + size])
         for label in case.labels():
             mark(monitor, "s", *label)
     snapshot = km.Snapshot.loads(monitors[0].snapshot().dumps())  # which refuses negative counts
@@ -124,7 +125,8 @@ def test_overlapping_incidents_follow_a_change_from_faults_to_shifts():
         with_faults(monitor, 2000)
         monitor.mark_incidents([("s", 100, None), ("s", 500, 510)])
     changed = km.Monitor.restore(faults.checkpoint(), changes="shift")
-    assert changed.labels("s") == shifts.labels("s") != faults.labels("s")
+    assert changed.timeline("s").labels == shifts.timeline("s").labels
+    assert changed.timeline("s").labels != faults.timeline("s").labels
     assert changed.snapshot() == shifts.snapshot()
 
 

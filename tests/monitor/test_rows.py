@@ -1,7 +1,8 @@
 import numpy as np
 
 import kmstream as km
-from kmstream.monitor import Batch, Edit, row_cache, tracker_of
+from kmstream.monitor import Batch, Edit, tracker_of
+from kmstream.monitor.rows import RowCache
 
 
 def test_a_large_fleet_keeps_its_streams_apart_as_rows_change_hands():
@@ -50,9 +51,9 @@ def test_a_number_is_not_the_text_that_has_it_for_a_hash():
 
 
 def test_texts_are_told_apart_though_all_have_one_hash(monkeypatch):
-    monkeypatch.setattr(row_cache, "hash", lambda _: 7, raising=False)
+    monkeypatch.setattr("kmstream.monitor.rows.hash", lambda _: 7, raising=False)
     names = ["", "a", "ab", "abc", "b", "é", "e", "a\0", "a\0b", "\ud800", "7", 7]
-    rng, cache = np.random.default_rng(0), row_cache.RowCache(1000)
+    rng, cache = np.random.default_rng(0), RowCache(1000)
     rows = {name: row for row, name in enumerate(names)}
     for _ in range(300):
         batch = [names[index] for index in rng.integers(len(names), size=3)]
