@@ -23,8 +23,7 @@ from numpy.typing import NDArray
 from kmstream import formatting, pickles
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.detectors import External, identity
-from kmstream.detectors.banks import Banks
-from kmstream.detectors.banks.routing import Route
+from kmstream.detectors.banks import Banks, Route
 from kmstream.detectors.setups import Setup, setup_of
 from kmstream.detectors.timing import Clock
 from kmstream.monitor import migration
