@@ -21,10 +21,10 @@ from kmstream.monitor import Scores, Snapshot
 from kmstream.runs.clock import Length
 from kmstream.survival import Interval
 
-RISK = 0.05  # that any challenger is ever called better, when none is
-MARGIN = 0.2  # of the figure of the one in use
+RISK = 0.05  # the chance that any challenger is ever called better, when none is
+MARGIN = 0.2  # as a share of the figure of the one in use
 _TIGHTEST = 10  # the boundary is closest at about ten times this many changes or alarms
-_USUAL = 1.96  # standard errors in a 95% interval
+_USUAL = 1.96  # the standard errors on each side of a 95% interval
 
 
 @dataclass(frozen=True)
@@ -46,86 +46,95 @@ def challenge(
     snapshot: Snapshot, in_use: str, target: float | None = None, deadline: Length | None = None
 ) -> Challenge:
     """`target` is the least acceptable ARL of one stream, in the clock's unit."""
-    if not (rivals := len(snapshot) - 1):
+    challengers = len(snapshot) - 1
+    if not challengers:
         return Challenge(in_use, None, "No other detector is running to challenge it.")
-    risk, holder = RISK / (2 * rivals), snapshot[in_use].remembering()
-    found = {
+    risk, holder = RISK / (2 * challengers), snapshot[in_use].remembering()
+    comparisons = {
         name: compare(snapshot[name], holder, deadline=deadline, names=(name, in_use))
         for name in _promising(snapshot, in_use, target, deadline, risk)
     }
-    for name, it in found.items():
-        if merits := _merits(it, snapshot[name], holder, target, risk):
+    for name, comparison in comparisons.items():
+        if merits := _merits(comparison, snapshot[name], holder, target, risk):
             reason = (
                 f"{name} is shown to be better than {in_use}: {merits}. That allows for "
-                f"{count(rivals, 'challenger')}, and for looking again and again. {it.reason}"
+                f"{count(challengers, 'challenger')}, and for looking again and again. "
+                f"{comparison.reason}"
             )
-            return Challenge(in_use, name, reason, found)
-    reason = f"None of its {count(rivals, 'challenger')} is shown to be better."
-    if found:
-        reason += f" The most promising is {next(iter(found))}."
-    return Challenge(in_use, None, reason, found)
+            return Challenge(in_use, name, reason, comparisons)
+    reason = f"None of its {count(challengers, 'challenger')} is shown to be better."
+    if comparisons:
+        reason += f" The most promising is {next(iter(comparisons))}."
+    return Challenge(in_use, None, reason, comparisons)
 
 
 def _promising(
     snapshot: Snapshot, in_use: str, target: float | None, deadline: Length | None, risk: float
 ) -> list[str]:
-    """A few of those that are better by the estimates, the quickest first."""
-    settings = assess(snapshot, deadline)
-    shared = settings if snapshot.shared is snapshot else assess(snapshot.shared, deadline)
-    allowed = 1 / target if target else 0
+    """A few of the challengers that are better by the estimates, the quickest first."""
+    lifetime = assess(snapshot, deadline)
+    shared = lifetime if snapshot.shared is snapshot else assess(snapshot.shared, deadline)
+    allowed_rate = 1 / target if target else 0
+    time_saved, headroom = {}, {}
+    for name, scores in snapshot.items():
+        is_sound = lifetime[name].beats_chance and not (is_failing(scores) or is_standing(scores))
+        if name == in_use or not is_sound:
+            continue
+        # A newcomer narrows what all have watched, which must not unseat the older challengers.
+        assessments = lifetime if len(scores.delays) == len(snapshot[in_use].delays) else shared
+        new, old = assessments[name], assessments[in_use]
+        time_saved[name] = _saved(new.undetected.mean or 0, old.undetected.mean or 0)
+        rate, old_rate = 1 / (new.arl or math.inf), 1 / (old.arl or math.inf)
+        headroom[name] = _headroom(time_saved[name], rate, old_rate, allowed_rate)
 
-    def estimates(name: str) -> tuple[float, float, float]:
-        """The share of time undetected that it saves, its false alarm rate, and that of the one in
-        use. A newcomer narrows what all have watched, which must not unseat the others."""
-        is_as_old = len(snapshot[name].delays) == len(snapshot[in_use].delays)
-        new, old = ((settings if is_as_old else shared)[it] for it in (name, in_use))
-        quicker = _saved(new.undetected.mean or 0, old.undetected.mean or 0)
-        return quicker, 1 / (new.arl or math.inf), 1 / (old.arl or math.inf)
-
-    def gain(name: str) -> float:
-        """How far it is inside the conditions, by the one that is nearest to failing."""
-        quicker, rate, old_rate = estimates(name)
-        quieter, within = _saved(rate, old_rate), _saved(rate, allowed) if target else -math.inf
-        excused = min(within, _saved(allowed, old_rate))
-        return max(
-            min(quicker, max(quieter + MARGIN, within)),
-            min(quieter, max(quicker + MARGIN, excused)),
-        )
-
-    def is_sound(name: str) -> bool:
-        it = snapshot[name]
-        return settings[name].beats_chance and not (is_failing(it) or is_standing(it))
-
-    hopeful = [name for name in snapshot if name != in_use and is_sound(name) and gain(name) > 0]
-    hopeful.sort(key=lambda name: -estimates(name)[0])
-    # Comparing reads all history. The clearest are shown first, but the quickest is the one to use.
-    clearest = sorted(hopeful, key=gain, reverse=True)[:2]
-    keeping = [name for name in hopeful if _rate_limits(snapshot[name], risk)[1] <= allowed]
+    hopeful = [name for name in headroom if headroom[name] > 0]
+    hopeful.sort(key=lambda name: -time_saved[name])
+    # Comparing reads all history, so only a few are tried. The clearest will be the first to be
+    # shown better, but the quickest is the one to use.
+    clearest = sorted(hopeful, key=lambda name: -headroom[name])[:2]
+    keeping = [name for name in hopeful if _rate_limits(snapshot[name], risk)[1] <= allowed_rate]
     return [name for name in hopeful if name in (*clearest, *hopeful[:1], *keeping[:1])]
 
 
+def _headroom(quicker: float, rate: float, old_rate: float, allowed_rate: float) -> float:
+    """How far a challenger's estimates are inside the condition that is nearest to failing."""
+    quieter = _saved(rate, old_rate)
+    within_target = _saved(rate, allowed_rate) if allowed_rate else -math.inf
+    alone_within_target = min(within_target, _saved(allowed_rate, old_rate))
+    return max(
+        min(quicker, max(quieter + MARGIN, within_target)),
+        min(quieter, max(quicker + MARGIN, alone_within_target)),
+    )
+
+
 def _saved(new: float, old: float) -> float:
-    """As a share of `old`."""
-    return 1 - new / old if old else -math.inf if new else 0
+    """How much less `new` is, as a share of `old`."""
+    if old:
+        return 1 - new / old
+    return -math.inf if new else 0
 
 
-def _merits(it: Comparison, new: Scores, old: Scores, target: float | None, risk: float) -> str:
-    """In words; empty if it is not shown to be better."""
-    rate, old_rate = (scores.mtbfa.inverse().mean or 0 for scores in (new, old))
-    slower = _widened(it.undetected, it.changes, risk)[1]
-    noisier = _widened(it.false_alarm_rate, (rate + old_rate) * it.watched, risk)[1]
-    allowed = 1 / target if target else 0
-    keeps, misses = _rate_limits(new, risk)[1] <= allowed, _rate_limits(old, risk)[0] > allowed
-    goal = f"an ARL of {spelled(target or 0, it.unit)}"
+def _merits(
+    comparison: Comparison, new: Scores, old: Scores, target: float | None, risk: float
+) -> str:
+    """Says in what way the challenger is shown to be better. It is empty if in none."""
+    rate, old_rate = new.mtbfa.inverse().mean or 0, old.mtbfa.inverse().mean or 0
+    alarms = (rate + old_rate) * comparison.watched
+    _, slower = _widened(comparison.undetected, comparison.changes, risk)
+    _, noisier = _widened(comparison.false_alarm_rate, alarms, risk)
+    allowed_rate = 1 / target if target else 0
+    new_keeps = _rate_limits(new, risk)[1] <= allowed_rate
+    old_misses = _rate_limits(old, risk)[0] > allowed_rate
+    goal = f"an ARL of {spelled(target or 0, comparison.unit)}"
     if slower < 0 and noisier < 0:
         return "it is quicker and quieter"
     if slower < 0 and noisier < MARGIN * old_rate:
         return f"it is quicker, and at most {MARGIN:.0%} noisier"
-    if slower < 0 and keeps:
+    if slower < 0 and new_keeps:
         return f"it is quicker, and keeps {goal}"
-    if noisier < 0 and slower < MARGIN * (old.undetected(it.horizon or 0).mean or 0):
+    if noisier < 0 and slower < MARGIN * (old.undetected(comparison.horizon or 0).mean or 0):
         return f"it is quieter, and at most {MARGIN:.0%} slower"
-    if noisier < 0 and keeps and misses:
+    if noisier < 0 and new_keeps and old_misses:
         return f"it keeps {goal}, which the one in use does not"
     return ""
 
@@ -134,10 +143,11 @@ def _rate_limits(scores: Scores, risk: float) -> tuple[float, float]:
     return _widened(scores.cautious_arl.inverse(), scores.false_alarms, risk)
 
 
-def _widened(it: Interval, size: float, risk: float) -> tuple[float, float]:
+def _widened(interval: Interval, size: float, risk: float) -> tuple[float, float]:
     """Limits that each fail with at most this risk at any time, from `size` changes or alarms."""
-    if it.mean is None or it.ci is None:
+    if interval.mean is None or interval.ci is None:
         return -math.inf, math.inf
+    mean, (low, high) = interval.mean, interval.ci
     growth = 1 + max(size, _TIGHTEST) / _TIGHTEST
-    times = math.sqrt(growth / (growth - 1) * math.log(growth / (2 * risk) ** 2)) / _USUAL
-    return it.mean - times * (it.mean - it.ci[0]), it.mean + times * (it.ci[1] - it.mean)
+    factor = math.sqrt(growth / (growth - 1) * math.log(growth / (2 * risk) ** 2)) / _USUAL
+    return mean - factor * (mean - low), mean + factor * (high - mean)

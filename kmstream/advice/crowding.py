@@ -6,7 +6,7 @@ moment of that stream's normal time. The test counts labels, not alarms, so a bu
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc, xlogy
@@ -17,9 +17,10 @@ from kmstream.monitor import Scores
 from kmstream.runs.outcomes import ALARMED
 from kmstream.runs.trace import Trace
 
-RISK = 0.01  # of each of the two hints, when the labels are unrelated to the alarms
+RISK = 0.01  # the chance of each of the two hints, when the labels are unrelated to the alarms
 _WINDOWS = 0.5 ** np.arange(2, 11)  # as shares of the mean stretch of normal time
-_FEWEST, _LEAST_EXCESS = 3, 2  # labels with an alarm near; times as many as by chance
+_FEWEST = 3  # a crowd needs this many labels with an alarm near them
+_LEAST_EXCESS = 2  # and this many times as many as chance would give
 
 _WORDS = {
     "lead": ("before a change", "If incidents are opened after the alarm that found them"),
@@ -43,43 +44,44 @@ class Hint:
 
 def hints(scores: Scores) -> list[Hint]:
     """The `lead` and the `settle` that would cover crowds of false alarms, if there are any."""
-    trace, step, timed = scores.trace(), scores.step, scores.unit == "seconds"
+    trace = scores.trace()
     if np.count_nonzero(trace.clean.outcome == ALARMED) < _FEWEST:
         return []
-    normal, found = _NormalTime(trace, scores.lead), []
-    sides: list[tuple[Literal["lead", "settle"], float, Bools, Floats]] = [
-        ("lead", scores.lead, normal.ends_in_change, normal.left + (not timed)),
-        ("settle", scores.settle, normal.follows_change, normal.passed),
-    ]
-    for setting, present, labelled, distances in sides:
-        if not normal.is_crowded(labelled, distances, step * timed):
-            continue
-        reach, alarms, expected = normal.crowd(labelled, distances, step)
-        if normal.could_be_a_timer(labelled[normal.stretch] & (distances <= reach), distances):
-            continue
-        # Alarms on the labelled sample itself would otherwise ask for a microsecond.
-        length = _rounded_up(present + max(reach, timed * step / 2), timed)
-        (place, cause), text = _WORDS[setting], spelled(length, trace.unit)
-        reason = (
-            f"{alarms:,} of the {count(len(distances), 'false alarm')} came within "
-            f"{text} {place}, where chance would put {float(f'{expected:.2g}'):,g}. {cause}, "
-            f"set {setting} to {text}."
-        )
-        found.append(Hint(setting, length, alarms, expected, reason))
-    return found
+    normal = _NormalTime(trace, scores.lead)
+    # On the sample clock, a lead must also cover the alarmed sample itself.
+    to_change = normal.left if scores.unit == "seconds" else normal.left + 1
+    lead = _hint("lead", scores, normal, normal.ends_in_change, to_change)
+    settle = _hint("settle", scores, normal, normal.follows_change, normal.passed)
+    return [hint for hint in (lead, settle) if hint]
+
+
+class _Crowd(NamedTuple):
+    reach: float  # how far from the labels it extends
+    alarms: int
+    expected: float  # how many alarms chance would put there
 
 
 class _NormalTime:
-    """The unbroken stretches of normal time, and where in them each false alarm lies."""
+    """The unbroken stretches of normal time, and where in them each false alarm lies.
+
+    follows_change, ends_in_change: for each stretch, whether a label bounds it on that side.
+    stretch, passed, left: for each alarm, its stretch, and its distances from the two ends.
+
+    The methods take one side's `labelled` stretches, and the alarms' `distances` from that side.
+    """
 
     def __init__(self, trace: Trace, lead: float) -> None:
-        streams, starts, stops = map(np.append, trace.clean[:3], trace.standing[:3])
+        clean, standing = trace.clean, trace.standing
+        streams = np.append(clean.stream, standing.stream)
+        starts, stops = np.append(clean.start, standing.start), np.append(clean.stop, standing.stop)
+        alarmed = np.append(clean.outcome == ALARMED, np.zeros(len(standing.stream), bool))
         order = np.lexsort((starts, streams))
-        streams, starts, stops = streams[order], starts[order], stops[order]
-        alarmed = np.append(
-            trace.clean.outcome == ALARMED, np.zeros(len(trace.standing.stream), bool)
+        streams, starts, stops, alarmed = (
+            streams[order],
+            starts[order],
+            stops[order],
+            alarmed[order],
         )
-        alarmed = alarmed[order]
         opens = np.append(True, (streams[1:] != streams[:-1]) | (starts[1:] > stops[:-1]))
         owners, first, last = streams[opens], starts[opens], stops[np.roll(opens, -1)]
         self._lengths, self._streams = last - first, np.unique(owners, return_inverse=True)[1]
@@ -95,37 +97,39 @@ class _NormalTime:
         self._ages = stops[alarmed]
         self.passed, self.left = self._ages - first[self.stretch], last[self.stretch] - self._ages
 
-    def is_crowded(self, labelled: Bools, distances: Floats, step: float) -> bool:
-        """Whether more of these stretches have an alarm near their label than chance allows."""
+    def is_crowded(self, labelled: Bools, distances: Floats) -> bool:
+        """Whether more of the stretches have an alarm near their label than chance allows."""
         nearest = np.full(len(labelled), np.inf)
-        np.minimum.at(nearest, self.stretch, distances + step)
+        np.minimum.at(nearest, self.stretch, distances)
         totals = np.bincount(self._streams, self._lengths).astype(np.float64)
         streams, gaps = self._gaps(totals)
         for window in _WINDOWS * self._lengths.mean():
             covered = np.bincount(streams, gaps.clip(max=window), len(totals)) / totals
-            chances, found = covered[self._streams[labelled]], (nearest[labelled] <= window).sum()
-            many = found >= max(_FEWEST, _LEAST_EXCESS * chances.sum())
-            if many and bdtrc(found - 1, len(chances), chances.mean()) <= RISK / len(_WINDOWS):
+            chances, hits = covered[self._streams[labelled]], (nearest[labelled] <= window).sum()
+            are_many = hits >= max(_FEWEST, _LEAST_EXCESS * chances.sum())
+            if are_many and bdtrc(hits - 1, len(chances), chances.mean()) <= RISK / len(_WINDOWS):
                 return True
         return False
 
-    def crowd(self, labelled: Bools, distances: Floats, step: float) -> tuple[float, int, float]:
-        """The distance that best parts a high rate from a low one, its alarms and chance's."""
+    def crowd(self, labelled: Bools, distances: Floats, step: float) -> _Crowd:
+        """Finds the distance that most likely parts a high rate of alarms from a low one."""
         near, lengths = np.sort(distances[labelled[self.stretch]]), np.sort(self._lengths[labelled])
         shorter = lengths.searchsorted(near + step)
-        exposed = np.append(0, np.cumsum(lengths))[shorter] + (near + step) * (
-            len(lengths) - shorter
-        )
-        total, alarms = len(distances), near.searchsorted(near, "right")
+        wholly_inside = np.append(0, np.cumsum(lengths))[shorter]
+        exposed = wholly_inside + (near + step) * (len(lengths) - shorter)
         share = (exposed / self._lengths.sum()).clip(1e-12, 1 - 1e-12)
+        total, alarms = len(distances), near.searchsorted(near, "right")
         rest = total - alarms
         fit = xlogy(alarms, alarms / share) + xlogy(rest, rest / (1 - share))
-        best = np.argmax(fit * (alarms > share * total) * (near <= self._lengths.mean() / 2))
-        return float(near[best]), int(alarms[best]), float(share[best] * total)
+        is_eligible = (alarms > share * total) & (near <= self._lengths.mean() / 2)
+        best = np.argmax(np.where(is_eligible, fit, 0))
+        return _Crowd(float(near[best]), int(alarms[best]), float(share[best] * total))
 
-    def could_be_a_timer(self, crowd: Bools, distances: Floats) -> bool:
+    def could_be_a_timer(self, labelled: Bools, distances: Floats, reach: float) -> bool:
         """Whether the crowd keeps to the streams' age, and is at most half of all false alarms."""
-        return bool(self._ages[crowd].std() <= distances[crowd].std() / 4 and crowd.mean() <= 0.5)
+        in_crowd = labelled[self.stretch] & (distances <= reach)
+        keeps_to_age = self._ages[in_crowd].std() <= distances[in_crowd].std() / 4
+        return bool(keeps_to_age and in_crowd.mean() <= 0.5)
 
     def _gaps(self, totals: Floats) -> tuple[Ints, Floats]:
         """Each alarm's stream, and the normal time to its next, if the stream were a ring."""
@@ -136,9 +140,36 @@ class _NormalTime:
         return streams, following - places
 
 
+def _hint(
+    setting: Literal["lead", "settle"],
+    scores: Scores,
+    normal: _NormalTime,
+    labelled: Bools,
+    distances: Floats,
+) -> Hint | None:
+    timed, step = scores.unit == "seconds", scores.step
+    if not normal.is_crowded(labelled, distances + step if timed else distances):
+        return None
+    crowd = normal.crowd(labelled, distances, step)
+    if normal.could_be_a_timer(labelled, distances, crowd.reach):
+        return None
+    # Alarms on the labelled sample itself would otherwise ask for a microsecond.
+    reach = max(crowd.reach, step / 2) if timed else crowd.reach
+    length = _rounded_up(getattr(scores, setting) + reach, timed)
+    (place, cause), text = _WORDS[setting], spelled(length, scores.unit)
+    expected = float(f"{crowd.expected:.2g}")
+    reason = (
+        f"{crowd.alarms:,} of the {count(len(distances), 'false alarm')} came within {text} "
+        f"{place}, where chance would put {expected:,g}. {cause}, set {setting} to {text}."
+    )
+    return Hint(setting, length, crowd.alarms, crowd.expected, reason)
+
+
 def _rounded_up(length: float, timed: bool) -> float:
-    """To two digits, in days, hours, minutes or seconds on the time clock."""
-    length += timed * 1e-6  # a time must lie inside, not on the edge
-    size = next((it for it in (86400, 3600, 60) if timed and length >= 2 * it), 1)
-    digit = 10.0 ** (math.floor(math.log10(length / size)) - 1)
-    return round(math.ceil(round(length / size / digit, 9)) * digit * size, 6)
+    """Rounds up to two digits; on the time clock, of days, hours, minutes or seconds."""
+    unit = 1
+    if timed:
+        length += 1e-6  # an alarm's time must lie inside the length, and not on its edge
+        unit = next((seconds for seconds in (86400, 3600, 60) if length >= 2 * seconds), 1)
+    digit = 10.0 ** (math.floor(math.log10(length / unit)) - 1)
+    return round(math.ceil(round(length / unit / digit, 9)) * digit * unit, 6)

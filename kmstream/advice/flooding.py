@@ -4,6 +4,7 @@ Every alarm counts here, whether it was false or not: the operator hears them al
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from kmstream.compiled import Bools, Floats, Ints
 from kmstream.formatting import count, spelled
 from kmstream.monitor import Scores
 
-CHATTER, CHATTER_TIME = 3, 60  # alarms of one stream, in seconds
+CHATTER, CHATTER_TIME = 3, 60  # a stream chatters with so many alarms in so many seconds
 FLOOD, CALM, PERIOD = 10, 5, 600  # a flood starts above FLOOD alarms a period, and ends below CALM
-STALE = 86_400
+STALE = 86_400  # an alarm is stale when it has stood for more seconds than this
 
 
 @dataclass(frozen=True)
@@ -60,29 +61,30 @@ def load(scores: Scores) -> Load:
     trace = scores.trace()
     alarms, timed = trace.alarms, trace.unit == "seconds"
     numbers, owners, totals = np.unique(alarms.stream, return_inverse=True, return_counts=True)
-    stood, longest = (
-        np.fmax(alarms.stood, timed * (alarms.cleared - alarms.at)),
-        np.zeros(len(numbers)),
-    )
+    # An alarm that has cleared also stood through any outage in between.
+    stood = np.fmax(alarms.stood, alarms.cleared - alarms.at) if timed else alarms.stood
+    longest = np.zeros(len(numbers))
     np.maximum.at(longest, owners, stood)
-    counted = np.array(
-        [
-            np.bincount(which, minlength=len(numbers))
-            for which in (
-                owners[_chatters(owners, alarms.at)],
-                _floods(owners, alarms.at)[0],
-                owners[stood > STALE],
-            )
-        ]
-    )
-    columns = counted.T.tolist() if timed else [[None] * 3] * len(numbers)
-    every = [
-        StreamLoad(trace.names[number], total, chattering, floods, stale, most)
-        for number, total, (chattering, floods, stale), most in zip(
-            numbers.tolist(), totals.tolist(), columns, longest.tolist(), strict=True
+    busiest_first = np.argsort(-totals, kind="stable")
+
+    def by_stream(counted: Ints) -> list[int | None]:
+        """Counts the entries of each stream. Without the time clock, such counts are unknown."""
+        if not timed:
+            return [None] * len(numbers)
+        return list(np.bincount(counted, minlength=len(numbers))[busiest_first].tolist())
+
+    chattering, stale = owners[_chatters(owners, alarms.at)], owners[stood > STALE]
+    streams = tuple(
+        map(
+            StreamLoad,
+            [trace.names[number] for number in numbers[busiest_first].tolist()],
+            totals[busiest_first].tolist(),
+            by_stream(chattering),
+            by_stream(_floods(owners, alarms.at).streams),
+            by_stream(stale),
+            longest[busiest_first].tolist(),
         )
-    ]
-    streams = tuple(sorted(every, key=lambda it: -it.alarms))
+    )
     reason = f"It raised {count(len(owners), 'alarm')}, on {count(len(streams), 'stream')}."
     if longest.any():
         reason += f" The longest stood for {spelled(longest.max(), trace.unit)}."
@@ -91,36 +93,50 @@ def load(scores: Scores) -> Load:
             " Chattering, floods and stale alarms are defined in time, so they need the time clock."
         )
         return Load(len(owners), None, None, None, None, None, streams, reason)
-    chattering, _, stale = counted.sum(axis=1).tolist()
-    starts, periods, peak = _floods(np.zeros_like(owners), np.sort(alarms.at))
+
+    together = _floods(np.zeros_like(owners), np.sort(alarms.at))
     reason += (
-        f" Chattering: {chattering:,}. Standing for over a day: {stale:,}. "
-        f"Floods: {len(starts):,}; the busiest ten minutes had {count(peak, 'alarm')}."
+        f" Chattering: {len(chattering):,}. Standing for over a day: {len(stale):,}. Floods: "
+        f"{len(together.streams):,}; the busiest ten minutes had {count(together.peak, 'alarm')}."
     )
     return Load(
-        len(owners), chattering, len(starts), periods * PERIOD, peak, stale, streams, reason
+        alarms=len(owners),
+        chattering=len(chattering),
+        floods=len(together.streams),
+        flooded=together.periods * PERIOD,
+        peak=together.peak,
+        stale=len(stale),
+        streams=streams,
+        reason=reason,
     )
 
 
 def _chatters(streams: Ints, times: Floats) -> Bools:
-    span = CHATTER - 1
-    opens = (streams[span:] == streams[:-span]) & (times[span:] - times[:-span] < CHATTER_TIME)
-    found = np.zeros(len(times), bool)
-    found[np.flatnonzero(opens)[:, None] + np.arange(CHATTER)] = True
-    return found
+    """Which alarms are in a burst. The alarms are in order of stream, and then of time."""
+    ahead = CHATTER - 1
+    same_stream = streams[ahead:] == streams[:-ahead]
+    opens_burst = same_stream & (times[ahead:] - times[:-ahead] < CHATTER_TIME)
+    chatters = np.zeros(len(times), bool)
+    chatters[np.flatnonzero(opens_burst)[:, None] + np.arange(CHATTER)] = True
+    return chatters
 
 
-def _floods(streams: Ints, times: Floats) -> tuple[Ints, int, int]:
-    """Each flood's stream, the periods in flood, and the peak. Periods are fixed on the clock."""
+class _Floods(NamedTuple):
+    streams: Ints  # one entry for each flood
+    periods: int  # how many were spent in floods
+    peak: int
+
+
+def _floods(streams: Ints, times: Floats) -> _Floods:
+    """The alarms are in order of stream, and then of time. Periods are fixed on the clock."""
     periods = times // PERIOD
     firsts = np.flatnonzero(np.diff(streams, prepend=-1) | (np.diff(periods, prepend=0) != 0))
     alarms = np.diff(firsts, append=len(times))
     busy = firsts[alarms >= CALM]
-    # A spell is a stream's busy periods in a row. It is a flood from its first above FLOOD on.
-    spells = np.cumsum(
-        np.diff(streams[busy], prepend=-1) | (np.diff(periods[busy], prepend=0) != 1) != 0
-    )
+    # A spell is a stream's busy periods in a row. It is a flood from its first one above FLOOD on.
+    new_stream = np.diff(streams[busy], prepend=-1) != 0
+    spells = np.cumsum(new_stream | (np.diff(periods[busy], prepend=0) != 1))
     high = np.flatnonzero(alarms[alarms >= CALM] > FLOOD)
     starts = high[np.unique(spells[high], return_index=True)[1]]
     flooded = spells.searchsorted(spells[starts], "right") - starts
-    return streams[busy[starts]], int(flooded.sum()), int(alarms.max(initial=0))
+    return _Floods(streams[busy[starts]], int(flooded.sum()), int(alarms.max(initial=0)))

@@ -12,14 +12,7 @@ from kmstream.export.results import Results
 from kmstream.export.tables import Table, is_under_floor
 from kmstream.formatting import count, percent, roughly, spelled
 from kmstream.monitor import Scores, Snapshot
-from kmstream.monitor.table import caveats
-
-_MARKS = {
-    "≥": "≥ A lower bound: some runs outlasted the data, or some changes were over undetected.",
-    "~": "~ Extrapolated, as some runs outlasted the data.",
-    ">": "> No false alarm yet: this is the MTBFA's lower limit.",
-    "!": "! The hazard is plainly not constant, so the extrapolation is unreliable.",
-}
+from kmstream.monitor.table import MARK_NOTES, caveats
 
 
 class Finding(NamedTuple):
@@ -174,10 +167,9 @@ def facts(results: Results) -> str:
 def notes(standings: Standings, tables: list[Table]) -> list[str]:
     """What the marks in these tables mean, and what a reader must not overlook."""
     columns = [column for table in tables for column in table.columns]
-    marks, names = set[str](), {column.name for column in columns}
-    for column in columns:
-        marks |= column.marks
-    lines = [meaning for mark, meaning in _MARKS.items() if mark in marks]
+    names = {column.name for column in columns}
+    marks = {mark for column in columns for mark in column.marks}
+    lines = [meaning for mark, meaning in MARK_NOTES.items() if mark in marks]
     shows_arl_range = any(column.name == "arl" and column.limits for column in columns)
     if shows_arl_range and any(map(is_under_floor, standings.detectors.values())):
         lines.append("An ARL under its 95% range rests on a few long runs: go by the range.")

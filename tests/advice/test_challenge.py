@@ -16,7 +16,9 @@ def feed(monitor, rng, habits, streams):
         alarms = {}
         for name, (delay, arl) in habits.items():
             false, true = np.flatnonzero(rng.random(PERIOD) < 1 / arl), rng.poisson(delay)
-            alarms[name] = [*false.tolist(), *[PERIOD + true] * (true < FAULT)]
+            alarms[name] = false.tolist()
+            if true < FAULT:
+                alarms[name].append(PERIOD + true)
         monitor.record(stream, alarms, watched=(0, PERIOD + FAULT))
 
 
@@ -43,9 +45,9 @@ def fleet(habits, streams=150, seed=0):
 )
 def test_what_counts_as_better(habit, target, merits):
     snapshot = fleet({"old": (20, 200), "new": habit}, streams=300).snapshot()
-    found = challenge(snapshot, "old", target)
-    assert found.better == (merits and "new")
-    assert (merits or "None of its 1 challenger is shown") in found.reason
+    outcome = challenge(snapshot, "old", target)
+    assert outcome.better == (merits and "new")
+    assert (merits or "None of its 1 challenger is shown") in outcome.reason
 
 
 def test_a_gain_that_one_look_would_accept_is_not_enough():
@@ -82,17 +84,17 @@ def test_a_newcomer_is_judged_on_what_both_watched():
     names = dict.fromkeys(["old", "twin", "quick"], km.External())
     monitor = km.Monitor.restore(monitor.checkpoint(), names)
     feed(monitor, rng, {"old": (20, 200), "twin": (20, 200), "quick": (10, 900)}, range(100, 200))
-    found = challenge(monitor.snapshot(), "old", 100)
-    assert found.better == "quick"
-    assert found.comparisons["quick"].changes == 100
-    assert found.comparisons["quick"].undetected.mean == pytest.approx(-10, abs=2)
+    outcome = challenge(monitor.snapshot(), "old", 100)
+    assert outcome.better == "quick"
+    assert outcome.comparisons["quick"].changes == 100
+    assert outcome.comparisons["quick"].undetected.mean == pytest.approx(-10, abs=2)
     assert challenge(monitor.snapshot(), "twin", 100).better == "quick"
     assert challenge(monitor.snapshot(), "quick", 100).better is None
 
 
 def test_a_noisy_setting_is_no_hope_against_one_with_no_false_alarm():
-    found = challenge(fleet({"old": (20, 1e9), "new": (5, 100)}).snapshot(), "old")
-    assert found.comparisons == {}
+    outcome = challenge(fleet({"old": (20, 1e9), "new": (5, 100)}).snapshot(), "old")
+    assert outcome.comparisons == {}
 
 
 def test_of_those_that_keep_a_missed_target_the_quickest_is_named():

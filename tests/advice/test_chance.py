@@ -42,10 +42,17 @@ def test_catching_long_faults_in_noise_makes_only_a_candidate():
 
 def test_on_skab_only_the_flow_shows_the_valve(valve):
     sensors = list(valve["0"].columns[1:9])
-    specs = {it: km.detectors.default_sweep(valve["0"][it].to_numpy()) for it in sensors}
-    found = [km.evaluate(valve, specs[it], value=it, label="anomaly").snapshot for it in sensors]
+    specs = {
+        sensor: km.detectors.default_sweep(valve["0"][sensor].to_numpy()) for sensor in sensors
+    }
+    snapshots = [
+        km.evaluate(valve, specs[sensor], value=sensor, label="anomaly").snapshot
+        for sensor in sensors
+    ]
     chosen = [
-        it for it, scores in zip(sensors, found, strict=True) if km.recommend(scores, 300).name
+        sensor
+        for sensor, scores in zip(sensors, snapshots, strict=True)
+        if km.recommend(scores, 300).name
     ]
     assert chosen == ["Volume Flow RateRMS"]
 
@@ -55,8 +62,8 @@ def test_on_skab_no_timer_passes_though_the_faults_keep_to_a_schedule(valve):
     timers = km.sweep(EWMA(threshold=0.001), warmup=list(range(100, 1000, 10)))
     snapshot = km.evaluate(valve, timers, value="Voltage", label="anomaly").snapshot
     assert snapshot["EWMA(warmup=400)"].detections == snapshot["EWMA(warmup=580)"].detections == 16
-    assert not any(it.beats_chance for it in assess(snapshot).values())
-    assert not any(assess({name: it})[name].beats_chance for name, it in snapshot.items())
+    assert not any(setting.beats_chance for setting in assess(snapshot).values())
+    assert not any(assess({name: scores})[name].beats_chance for name, scores in snapshot.items())
 
 
 @pytest.mark.parametrize("sensor", ["Accelerometer1RMS", "Current", "Temperature"])
@@ -65,7 +72,7 @@ def test_on_skab_a_warm_up_that_lasts_until_the_fault_proves_nothing(valve, sens
     late = km.sweep(EWMA(threshold=3), warmup=[450, 500, 550, 575, 600])
     snapshot = km.evaluate(valve, late, value=sensor, label="anomaly").snapshot
     assert snapshot["EWMA(warmup=600)"].detections >= 10
-    assert not any(it.beats_chance for it in assess(snapshot).values())
+    assert not any(setting.beats_chance for setting in assess(snapshot).values())
 
 
 def test_a_step_at_one_index_on_every_stream_is_no_timer():
@@ -98,8 +105,8 @@ def test_the_more_that_is_tried_the_more_it_takes():
 
 
 def test_a_long_lead_gives_chance_a_long_window():
-    found = study.picks(study.timers(8, longest=600), study.white, 5, fault=50, lead=150)
-    assert found["any beats chance"] == 0
+    shares = study.picks(study.timers(8, longest=600), study.white, 5, fault=50, lead=150)
+    assert shares["any beats chance"] == 0
 
 
 def test_on_the_time_clock_a_delay_of_zero_is_a_whole_sample():

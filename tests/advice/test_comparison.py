@@ -32,37 +32,39 @@ def test_a_case_worked_by_hand():
     for at in 100, 300, 500:
         monitor.mark_change("s", at)
         monitor.mark_recovery("s", at + 20)
-    found = km.compare(*monitor.snapshot().values(), deadline=20)
-    assert (found.paired, found.changes, found.watched) == (True, 3, 1000)
-    assert found.undetected.mean == pytest.approx((2 + 4 + 20) / 3 - (5 + 20 + 10) / 3)
-    assert (found.delay.mean, found.detected.mean) == (2 - 5, 0)
-    assert found.false_alarm_rate.mean == pytest.approx((2 - 1) / 940)
-    assert "Neither is clearly quicker" in found.reason
+    comparison = km.compare(*monitor.snapshot().values(), deadline=20)
+    assert (comparison.paired, comparison.changes, comparison.watched) == (True, 3, 1000)
+    assert comparison.undetected.mean == pytest.approx((2 + 4 + 20) / 3 - (5 + 20 + 10) / 3)
+    assert (comparison.delay.mean, comparison.detected.mean) == (2 - 5, 0)
+    assert comparison.false_alarm_rate.mean == pytest.approx((2 - 1) / 940)
+    assert "Neither is clearly quicker" in comparison.reason
 
 
 def test_the_differences_are_those_of_the_scores():
     monitor = two_charts(fault=12)
     monitor.mark_change(0, 1997)  # still open
     low, high = monitor.snapshot().values()
-    found = km.compare(low, high)
-    waits = [it.undetected(found.horizon).mean for it in (low, high)]
-    assert found.undetected.mean == pytest.approx(waits[0] - waits[1])
-    assert found.false_alarm_rate.mean == pytest.approx(1 / low.mtbfa.mean - 1 / high.mtbfa.mean)
-    assert km.compare(high, low).undetected.ci == pytest.approx(-np.flip(found.undetected.ci))
-    assert json.dumps(dataclasses.asdict(found))
+    comparison = km.compare(low, high)
+    waits = [scores.undetected(comparison.horizon).mean for scores in (low, high)]
+    assert comparison.undetected.mean == pytest.approx(waits[0] - waits[1])
+    assert comparison.false_alarm_rate.mean == pytest.approx(
+        1 / low.mtbfa.mean - 1 / high.mtbfa.mean
+    )
+    assert km.compare(high, low).undetected.ci == pytest.approx(-np.flip(comparison.undetected.ci))
+    assert json.dumps(dataclasses.asdict(comparison))
 
 
 def test_pairing_shows_what_two_intervals_cannot():
     snapshot = two_charts().snapshot()
-    found = km.compare(snapshot["low"], snapshot["high"])
-    assert found.reason.startswith("low against high, on the 40 changes and 80,000 samples")
-    assert "low is quicker" in found.reason
-    assert "low is noisier" in found.reason
+    comparison = km.compare(snapshot["low"], snapshot["high"])
+    assert comparison.reason.startswith("low against high, on the 40 changes and 80,000 samples")
+    assert "low is quicker" in comparison.reason
+    assert "low is noisier" in comparison.reason
     apart = km.compare(*km.Snapshot.loads(snapshot.dumps()).values())
     assert (apart.paired, apart.delay.mean) == (False, None)
     assert "unpaired" in apart.reason
-    assert apart.undetected.mean == pytest.approx(found.undetected.mean)
-    assert width(found.undetected) < width(apart.undetected) / 2
+    assert apart.undetected.mean == pytest.approx(comparison.undetected.mean)
+    assert width(comparison.undetected) < width(apart.undetected) / 2
 
 
 def test_only_a_monitors_own_lifetime_scores_have_a_history():
@@ -84,24 +86,24 @@ def test_a_newcomer_is_compared_from_when_it_joined():
     monitor = km.Monitor.restore(monitor.checkpoint(), twins)
     monitor.update_many("s", rng.normal(0, 1, 3000))
     monitor.mark_change("s", 7000)
-    found = km.compare(*monitor.snapshot().values())
-    assert (found.changes, found.watched) == (1, 3000)
-    assert found.false_alarm_rate.mean == found.undetected.mean == 0
-    assert found.false_alarm_rate.ci[0] < 0 < found.false_alarm_rate.ci[1]
+    comparison = km.compare(*monitor.snapshot().values())
+    assert (comparison.changes, comparison.watched) == (1, 3000)
+    assert comparison.false_alarm_rate.mean == comparison.undetected.mean == 0
+    assert comparison.false_alarm_rate.ci[0] < 0 < comparison.false_alarm_rate.ci[1]
 
 
 def test_two_wrapped_detectors():
     def wrapped(threshold, offset=0):
-        rng, it = np.random.default_rng(2), km.Monitored(chart(threshold))
+        rng, detector = np.random.default_rng(2), km.Monitored(chart(threshold))
         for shift in [0, 2] * 10:
-            (it.mark_change if shift else it.mark_recovery)()
+            (detector.mark_change if shift else detector.mark_recovery)()
             for x in rng.normal(shift, 1, 100 + offset):
-                it.update(x)
-        return it
+                detector.update(x)
+        return detector
 
-    found = km.compare(wrapped(3), wrapped(9))
-    assert (found.paired, found.changes, found.names) == (True, 10, ("a", "b"))
-    assert found.delay.ci[1] < 0
+    comparison = km.compare(wrapped(3), wrapped(9))
+    assert (comparison.paired, comparison.changes, comparison.names) == (True, 10, ("a", "b"))
+    assert comparison.delay.ci[1] < 0
     assert not km.compare(wrapped(3), wrapped(9, offset=1)).paired
 
 
@@ -109,14 +111,16 @@ def test_the_scores_of_an_evaluation_outlive_it(valve):
     flow = {"value": "Volume Flow RateRMS", "label": "anomaly", "time": "datetime"}
     snapshot = km.evaluate(valve, "CUSUM:threshold=8,50", **flow).snapshot
     gc.collect()
-    found = km.compare(*snapshot.values())
-    assert (found.paired, found.changes, found.unit) == (True, 16, "seconds")
-    assert found.undetected.ci[1] < 0 < found.false_alarm_rate.ci[0]
+    comparison = km.compare(*snapshot.values())
+    assert (comparison.paired, comparison.changes, comparison.unit) == (True, 16, "seconds")
+    assert comparison.undetected.ci[1] < 0 < comparison.false_alarm_rate.ci[0]
 
 
 def test_nothing_to_compare():
-    found = km.compare(*km.Monitor({"a": km.External(), "b": km.External()}).snapshot().values())
-    assert found.undetected.ci is found.false_alarm_rate.ci is None
+    comparison = km.compare(
+        *km.Monitor({"a": km.External(), "b": km.External()}).snapshot().values()
+    )
+    assert comparison.undetected.ci is comparison.false_alarm_rate.ci is None
 
 
 def test_refusals():
@@ -128,6 +132,7 @@ def test_refusals():
         km.compare(scores, timed)
 
 
+@pytest.mark.slow
 def test_the_intervals_cover():
-    found = study.coverage((4, 6), white, streams=20, fault=30, fleets=150)
-    assert all(0.9 <= share <= 0.99 for share in found.values())
+    coverage = study.coverage((4, 6), white, streams=20, fault=30, fleets=150)
+    assert all(0.9 <= share <= 0.99 for share in coverage.values())

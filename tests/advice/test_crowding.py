@@ -38,7 +38,7 @@ def test_both_kinds_among_false_alarms_that_are_false():
     assert (lead.length, settle.length, lead.alarms, settle.alarms) == (12, 13, 10, 10)
     assert "10 of the 30 false alarms came within 13 samples after a" in settle.reason
     assert paged(alarms, lead=12, settle=13).false_alarms == 10
-    assert [it.length for it in hints(paged(alarms, lead=4, settle=4))] == [12, 13]
+    assert [hint.length for hint in hints(paged(alarms, lead=4, settle=4))] == [12, 13]
 
 
 def test_an_alarm_that_stands_into_its_incident():

@@ -18,15 +18,16 @@ def test_more_rungs_leave_a_lower_limit_as_it_was():
 
 @pytest.mark.parametrize(("shift", "target"), [(1, 3000), (0.15, 200)])
 def test_a_finer_grid_keeps_the_answer(shift, target):
-    found = study.finer_grid(study.ladder, study.white, shift, target, 15)
-    assert 0 < found["answers with 3 rungs"] < 1
-    assert found["lost with 9"] == found["lost with 65"] == 0
+    shares = study.finer_grid(study.ladder, study.white, shift, target, 15)
+    assert 0 < shares["answers with 3 rungs"] < 1
+    assert shares["lost with 9"] == shares["lost with 65"] == 0
 
 
+@pytest.mark.slow
 def test_the_pick_from_a_fine_grid_keeps_its_target():
-    found = study.keeps_target(np.linspace(4, 8, 40).round(2).tolist(), 10, 40)
-    assert found["picks one"] == 1
-    assert found["pick meets the target"] >= 0.95
+    shares = study.keeps_target(np.linspace(4, 8, 40).round(2).tolist(), 10, 40)
+    assert shares["picks one"] == 1
+    assert shares["pick meets the target"] >= 0.95
 
 
 def test_a_lucky_rung_between_noisy_ones_proves_nothing():
@@ -54,7 +55,9 @@ def faults(monitor, rng, shift, count):
 
 
 def charts(*thresholds):
-    return {f"h{it}": CUSUM(mean=0, std=1, threshold=it, side="upper") for it in thresholds}
+    return {
+        f"h{limit}": CUSUM(mean=0, std=1, threshold=limit, side="upper") for limit in thresholds
+    }
 
 
 def test_a_rung_that_has_just_joined_takes_nothing_away():

@@ -21,8 +21,8 @@ def timed(alarms):
 
 
 def test_chattering_is_three_alarms_of_one_stream_in_a_minute():
-    found = timed({"a": [10, 30, 69, 200, 230, 260], "b": [20, 40]})
-    assert [(it.stream, it.alarms, it.chattering) for it in found.streams] == [
+    burden = timed({"a": [10, 30, 69, 200, 230, 260], "b": [20, 40]})
+    assert [(row.stream, row.alarms, row.chattering) for row in burden.streams] == [
         ("a", 6, 3),
         ("b", 2, 0),
     ]
@@ -31,27 +31,27 @@ def test_chattering_is_three_alarms_of_one_stream_in_a_minute():
 def test_a_flood_lasts_until_a_period_with_under_five_alarms():
     periods = [10, 11, 5, 12, 4, 7, 11]
     times = [600 * period + 1 + 50 * i for period, n in enumerate(periods) for i in range(n)]
-    found = timed({"a": times[::2], "b": times[1::2]})
-    assert (found.floods, found.flooded, found.peak) == (2, 4 * 600, 12)
-    assert [it.floods for it in found.streams] == [0, 0]
+    burden = timed({"a": times[::2], "b": times[1::2]})
+    assert (burden.floods, burden.flooded, burden.peak) == (2, 4 * 600, 12)
+    assert [row.floods for row in burden.streams] == [0, 0]
 
 
 def test_a_stale_alarm_may_still_stand():
-    found = timed({"a": [(10, DAY), (DAY + 10, 2 * DAY + 20)], "b": [(DAY, None)]})
-    assert [it.stale for it in found.streams] == [1, 1]
-    assert [it.longest_standing for it in found.streams] == pytest.approx([DAY + 10, 2 * DAY])
-    assert "The longest stood for 2 d" in found.reason
+    burden = timed({"a": [(10, DAY), (DAY + 10, 2 * DAY + 20)], "b": [(DAY, None)]})
+    assert [row.stale for row in burden.streams] == [1, 1]
+    assert [row.longest_standing for row in burden.streams] == pytest.approx([DAY + 10, 2 * DAY])
+    assert "The longest stood for 2 d" in burden.reason
 
 
 def test_the_sample_clock_has_no_minutes():
-    found = load_of({"a": [(10, 500), (600, 601)]})
-    assert (found.alarms, found.floods, found.streams[0].longest_standing) == (2, None, 490)
-    assert "time clock" in found.reason
+    burden = load_of({"a": [(10, 500), (600, 601)]})
+    assert (burden.alarms, burden.floods, burden.streams[0].longest_standing) == (2, None, 490)
+    assert "time clock" in burden.reason
 
 
 def test_no_alarm():
-    found = timed({"a": []})
-    assert (found.alarms, found.floods, found.peak, found.streams) == (0, 0, 0, ())
+    burden = timed({"a": []})
+    assert (burden.alarms, burden.floods, burden.peak, burden.streams) == (0, 0, 0, ())
 
 
 def slow_floods(times):
@@ -69,10 +69,12 @@ def test_against_a_slow_count(seed):
     alarms = {
         name: np.unique(rng.integers(1, 12_000, rng.integers(1, 170))).tolist() for name in "ab"
     }
-    found = timed(alarms)
-    assert (found.floods, found.flooded) == slow_floods(alarms["a"] + alarms["b"])
-    for it in found.streams:
-        times = alarms[it.stream]
+    burden = timed(alarms)
+    assert (burden.floods, burden.flooded) == slow_floods(alarms["a"] + alarms["b"])
+    for row in burden.streams:
+        times = alarms[row.stream]
         minutes = [[other for other in times if at <= other < at + 60] for at in times]
-        assert it.chattering == len({at for minute in minutes if len(minute) >= 3 for at in minute})
-        assert it.floods == slow_floods(times)[0]
+        assert row.chattering == len(
+            {at for minute in minutes if len(minute) >= 3 for at in minute}
+        )
+        assert row.floods == slow_floods(times)[0]

@@ -207,7 +207,7 @@ def test_a_group_that_misses_the_target_is_named_with_its_own_pick():
             monitor.mark_recovery(stream, at + 50)
     choice = km.recommend(monitor.snapshot(), 1000)
     assert choice.name == "quick"
-    assert {group: own.name for group, own in choice.groups.items()} == {"old": "calm"}
+    assert {group: pick.name for group, pick in choice.groups.items()} == {"old": "calm"}
     assert re.search(r"misses the target in group old \(an ARL of 4\d\d .*use calm", choice.reason)
     assert not km.recommend(monitor.snapshot(), 100, fleet=True).groups
 

@@ -122,6 +122,7 @@ def test_endless_headers_are_cut_off(serving):
         assert sender.recv(100).startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.slow
 def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, monkeypatch):
     monkeypatch.setattr(ingest, "BODY_SECONDS", 1.5)
     with (
@@ -138,6 +139,7 @@ def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, monkeyp
         assert client.health("queued_bytes") == 0
 
 
+@pytest.mark.slow
 def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving):
     with serving(idle=1) as client:
         client.send_events(ONE)
@@ -152,6 +154,7 @@ def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving):
         assert client.daemon.monitor.streams() == ["b"]
 
 
+@pytest.mark.slow
 def test_checkpoints_keep_the_journal_short(serving, folder):
     with serving(checkpoint_every=0.05) as client:
         for _ in range(100):
@@ -176,12 +179,12 @@ def test_checkpoints_keep_the_journal_short(serving, folder):
 )
 def test_another_origin_can_neither_write_nor_read(serving, headers):
     with serving() as client:
-        own = {"origin": client.daemon.url}
+        same_origin = {"origin": client.daemon.url}
         client.headers = headers
         for answer in client.send_events(ONE), client.get("/v1/scores"), client.get("/metrics"):
             assert answer.status_code == 403
             assert "access-control-allow-origin" not in answer.headers
-        client.headers = own
+        client.headers = same_origin
         assert client.send_events(ONE).is_success
         assert client.snapshot().samples == 1
 

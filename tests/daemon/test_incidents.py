@@ -28,12 +28,17 @@ def counts(client):
 
 
 def mark(client, *incidents):
-    return client.post("/v1/incidents", json=[{"stream": "pump-7"} | it for it in incidents])
+    return client.post(
+        "/v1/incidents", json=[{"stream": "pump-7"} | incident for incident in incidents]
+    )
 
 
 def listed(client, **query):
-    found = client.get("/v1/incidents", params=query).json()["incidents"]
-    return [(it["start"], it["end"], it["kind"], it["id"]) for it in found]
+    incidents = client.get("/v1/incidents", params=query).json()["incidents"]
+    return [
+        (incident["start"], incident["end"], incident["kind"], incident["id"])
+        for incident in incidents
+    ]
 
 
 def label(client, *words):
@@ -52,10 +57,11 @@ def test_mark_correct_and_withdraw(serving):
         assert listed(client) == [(298, 400, None, "300"), (700, 760, None, "12")]
         assert (listed(client, last=1), counts(client)) == (listed(client)[1:], (8, 2, 0))
         twice = [client.delete("/v1/incidents?stream=pump-7&id=12") for _ in range(2)]
-        assert [it.status_code for it in twice] == [200, 400]
+        assert [answer.status_code for answer in twice] == [200, 400]
         assert (len(listed(client)), counts(client)) == (1, (9, 1, 0))
 
 
+@pytest.mark.slow
 def test_they_are_events_too_and_survive_a_kill(spawn):
     client = spawn()
     feed(client)
@@ -147,8 +153,11 @@ def test_the_command_marks_corrects_and_withdraws(serving):
         assert label(client, "withdraw", "pump-7", "--id", "INC-1").output == "No incidents.\n"
 
 
+@pytest.mark.slow
 def test_an_import_scores_as_evaluate_does_and_its_export_imports(serving, tmp_path):
-    tickets, data, export = (tmp_path / it for it in ("tickets.csv", "data.csv", "export.jsonl"))
+    tickets, data, export = (
+        tmp_path / name for name in ("tickets.csv", "data.csv", "export.jsonl")
+    )
     tickets.write_text(
         "stream;opened;end;kind\n"
         "pump-7;14.11.2023 23:15:00;14.11.2023 23:20:00;leak\n"

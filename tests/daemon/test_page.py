@@ -30,12 +30,14 @@ def samples(stream, peaks, length=1000, start=None):
 
 
 def spans(daemon, stream="pump", **which):
-    return [(it.start, it.end) for it in daemon.monitor.incidents(stream, **which)]
+    return [
+        (incident.start, incident.end) for incident in daemon.monitor.incidents(stream, **which)
+    ]
 
 
 def counts(daemon):
-    it = daemon.monitor.snapshot()[LOW]
-    return it.false_alarms, it.detections, it.misses
+    scores = daemon.monitor.snapshot()[LOW]
+    return scores.false_alarms, scores.detections, scores.misses
 
 
 @pytest.fixture(scope="module")
@@ -272,13 +274,13 @@ def test_a_refresh_keeps_zoom_focus_scroll_and_the_item_in_hand(page, live):
 
 def test_no_incident_drops_off_the_list(page, live):
     names = [f"pump-{number}" for number in range(250)]
-    events = [{"stream": it, "value": 0, "incident": {"start": 0, "end": 1}} for it in names]
+    events = [{"stream": name, "value": 0, "incident": {"start": 0, "end": 1}} for name in names]
     with live(events) as daemon:
         page.open(f"{daemon.url}/#incidents")
         for shown in 50, 200:
             wait_for(lambda shown=shown: len(page.rows("#all-incidents")) == shown)
             page.click("Show older")
-        wait_for(lambda: sorted(it[0] for it in page.rows("#all-incidents")) == sorted(names))
+        wait_for(lambda: sorted(row[0] for row in page.rows("#all-incidents")) == sorted(names))
 
 
 def test_the_empty_page_says_how_to_send_data_and_then_what_went_astray(page, live):

@@ -51,9 +51,11 @@ class Visitor:
     def find(self, words, tag="*[self::a or self::button]"):
         """The first link or button on show that starts with these words."""
         path = f"//{tag}[starts-with(normalize-space(), '{words}')]"
-        found = self.browser.find_elements
+        find_all = self.browser.find_elements
         return wait_for(
-            lambda: next((it for it in found(By.XPATH, path) if it.is_displayed()), None)
+            lambda: next(
+                (element for element in find_all(By.XPATH, path) if element.is_displayed()), None
+            )
         )
 
     def click(self, words):
@@ -73,7 +75,7 @@ class Visitor:
     def drag(self, start, stop):
         """Between two places as the axis shows them."""
         ends, actions = (
-            [self.run(_PIXEL, it) for it in (start, stop)],
+            [self.run(_PIXEL, place) for place in (start, stop)],
             ActionChains(self.browser, 50),
         )
         mouse = actions.w3c_actions.pointer_action

@@ -9,32 +9,32 @@ from tests.export.fleets import START, by_hand, charts, watched
 
 
 def points(figure):
-    (found,) = (trace for trace in figure.data if trace.mode == "markers+text")
-    return found
+    (markers,) = (trace for trace in figure.data if trace.mode == "markers+text")
+    return markers
 
 
 def test_the_tradeoff_draws_what_advice_goes_by():
     snapshot = watched().snapshot()
     figure = km.figures.tradeoff(snapshot, min_arl=100)
     drawn, settings = points(figure), km.recommend(snapshot, 100).settings.values()
-    assert drawn.x[:2] == tuple(it.arl for it in settings)[:2]
-    assert drawn.y == tuple(it.undetected.mean for it in settings)
+    assert drawn.x[:2] == tuple(setting.arl for setting in settings)[:2]
+    assert drawn.y == tuple(setting.undetected.mean for setting in settings)
     (halo,) = figure.select_traces({"name": "recommended"})
     assert halo.x == (drawn.x[1],)
     assert figure.layout.shapes[0].x0 == 100
     watched_only = points(km.figures.tradeoff(snapshot, extrapolated=False))
-    assert watched_only.x == tuple(it.arl.mean for it in snapshot.values())
+    assert watched_only.x == tuple(scores.arl.mean for scores in snapshot.values())
 
 
 def test_a_detector_that_never_fires_stands_apart_with_its_misses():
     snapshot = watched().snapshot()
     figure, misses = km.figures.tradeoff(snapshot), snapshot["Threshold(threshold=9)"].misses
     drawn, axis = points(figure), figure.layout.xaxis
-    assert [it.strip() for it in drawn.text] == ["2", "3", f"9 ({misses} missed)"]
+    assert [label.strip() for label in drawn.text] == ["2", "3", f"9 ({misses} missed)"]
     assert drawn.marker.symbol == ("circle", "circle", "x-thin")
     assert drawn.x[2] == axis.tickvals[-1] > drawn.x[1]
     assert axis.ticktext[-1] == "none seen"
-    (rings,) = (it for it in figure.data if (it.name or "").startswith("missed"))
+    (rings,) = (series for series in figure.data if (series.name or "").startswith("missed"))
     assert rings.x == (drawn.x[2],)
 
 
@@ -51,9 +51,9 @@ def test_sixty_lines_share_no_colour_between_families():
     for kind in km.detectors.CUSUM, km.detectors.EWMA:
         detectors |= km.sweep(kind(), warmup=range(20, 50), threshold=[3, 4])
     figure = km.figures.tradeoff(watched(detectors, streams=4).snapshot())
-    keys = [it for it in figure.data if it.showlegend and it.mode == "lines"]
-    assert sorted(it.name for it in keys) == ["CUSUM", "EWMA", "chance"]
-    assert len({it.line.color for it in keys}) == 3
+    keys = [series for series in figure.data if series.showlegend and series.mode == "lines"]
+    assert sorted(series.name for series in keys) == ["CUSUM", "EWMA", "chance"]
+    assert len({series.line.color for series in keys}) == 3
 
 
 def test_survival_by_hand():
@@ -62,7 +62,7 @@ def test_survival_by_hand():
     assert (curve.x, curve.y) == ((0, 2, 3, 4), (1, 0.75, 0.75, 0))
     (at_risk,) = figure.select_traces({"mode": "text"})
     assert (at_risk.x, at_risk.text) == ((0, 1, 2, 3, 4), ("4", "4", "4", "2", "1"))
-    runs = [it.x for it in figure.select_traces({"mode": "markers", "yaxis": "y2"})]
+    runs = [series.x for series in figure.select_traces({"mode": "markers", "yaxis": "y2"})]
     assert runs == [(2, 4), (2, 3)]
 
 
@@ -77,7 +77,7 @@ def test_a_long_curve_is_thinned_without_moving():
 def test_baselines_by_hand():
     scores = km.score([3, None, 7, 9], [None, None, 5, 8], [10, 6, 10, 10])
     figure = km.figures.baselines(scores)
-    assert [it.x[0] for it in figure.data if it.hovertext] == [7, 4, 1.5, 1.5]
+    assert [series.x[0] for series in figure.data if series.hovertext] == [7, 4, 1.5, 1.5]
 
 
 def test_a_long_signal_keeps_its_spikes():
@@ -98,7 +98,7 @@ def test_alarms_are_marked_by_what_became_of_them():
     monitor.mark_incident("pump", 12, 15)
     monitor.mark_change("pump", 20)
     figure = km.figures.signal(monitor, "pump", np.arange(40) * 2)
-    marks = {it.name: (it.x, it.y) for it in figure.data if it.showlegend}
+    marks = {series.name: (series.x, series.y) for series in figure.data if series.showlegend}
     assert marks == {
         "change": ((12, 20), (0, 0)),
         "false (1)": ((5,), (10,)),
@@ -106,9 +106,11 @@ def test_alarms_are_marked_by_what_became_of_them():
         "detecting (1)": ((22,), (44,)),
         "ignored (1)": ((26,), (52,)),
     }
-    in_row = {it.name: it.x for it in figure.select_traces({"mode": "markers", "y": (1,)})}
+    in_row = {
+        series.name: series.x for series in figure.select_traces({"mode": "markers", "y": (1,)})
+    }
     assert in_row == {"false": (5,), "missed": (12,), "detecting": (22,), "ignored": (26,)}
-    bars = {it.x for it in figure.select_traces({"mode": "lines", "yaxis": "y2"})} - {()}
+    bars = {series.x for series in figure.select_traces({"mode": "lines", "yaxis": "y2"})} - {()}
     assert bars == {(5, 9, None), (22, 23, None), (26, 39, None)}
 
 
@@ -150,7 +152,7 @@ def test_a_signal_on_the_time_clock():
 def test_with_no_labels_the_tradeoff_shows_the_arls():
     snapshot = watched(hazard=0).snapshot()
     figure = km.figures.tradeoff(snapshot)
-    assert figure.data[1].x == tuple(it.arl.mean for it in snapshot.values())
+    assert figure.data[1].x == tuple(scores.arl.mean for scores in snapshot.values())
     assert km.figures.survival(snapshot, "delays").layout.annotations[0].text.startswith("No label")
 
 

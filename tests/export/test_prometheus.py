@@ -26,14 +26,14 @@ def series(source, **questions):
         if thread.name == "kmstream-review":
             thread.join()
     samples = [s for family in collector.collect() for s in family.samples]
-    found = {(s.name, *s.labels.values()): s.value for s in samples}
-    assert len(found) == len(samples)
-    assert all(map(math.isfinite, found.values()))
-    return found
+    scraped = {(s.name, *s.labels.values()): s.value for s in samples}
+    assert len(scraped) == len(samples)
+    assert all(map(math.isfinite, scraped.values()))
+    return scraped
 
 
 def test_a_case_worked_by_hand():
-    found = series(by_hand(kind="leak", group="north"), deadline=1, max_add=7, min_arl=50)
+    scraped = series(by_hand(kind="leak", group="north"), deadline=1, max_add=7, min_arl=50)
     expected = {
         ("kmstream_arl_samples", "high"): 3.5,
         ("kmstream_arl_horizon_samples", "high"): 4,
@@ -52,22 +52,22 @@ def test_a_case_worked_by_hand():
         ("kmstream_arl_target_samples",): 50,
         ("kmstream_add_target_samples",): 7,
     }
-    assert {key: found[key] for key in expected} == expected
+    assert {key: scraped[key] for key in expected} == expected
     curve = {
-        found["kmstream_clean_age_samples", "high", point]: level
-        for (name, *labels), level in found.items()
+        scraped["kmstream_clean_age_samples", "high", point]: level
+        for (name, *labels), level in scraped.items()
         if name == "kmstream_clean_survival_ratio"
         for point in labels[1:]
     }
     assert curve == {0: 1, 1: 1, 2: 0.75, 3: 0.75, 4: 0}
-    assert not any("pump" in key for key in found)
+    assert not any("pump" in key for key in scraped)
 
 
 def test_with_no_data_counts_are_zero_and_estimates_absent():
-    found = series(km.Monitor(charts(3)))
-    assert set(found.values()) == {0}
-    assert found["kmstream_false_alarms", THREE] == found["kmstream_samples_total",] == 0
-    assert not any(re.search("_arl|add|mtbfa|ratio", name) for name, *_ in found)
+    scraped = series(km.Monitor(charts(3)))
+    assert set(scraped.values()) == {0}
+    assert scraped["kmstream_false_alarms", THREE] == scraped["kmstream_samples_total",] == 0
+    assert not any(re.search("_arl|add|mtbfa|ratio", name) for name, *_ in scraped)
 
 
 def test_a_late_label_lowers_a_gauge():
@@ -76,7 +76,9 @@ def test_a_late_label_lowers_a_gauge():
     assert series(monitor)["kmstream_false_alarms", THREE] == 1
     monitor.mark_change("pump", at=1)
     assert series(monitor)["kmstream_false_alarms", THREE] == 0
-    counters = {it.name for it in km.Collector(monitor).collect() if it.type == "counter"}
+    counters = {
+        family.name for family in km.Collector(monitor).collect() if family.type == "counter"
+    }
     assert not any(re.search("alarms|runs|detections|misses", name) for name in counters)
 
 
@@ -89,10 +91,10 @@ def test_a_wrapped_detector():
     detector = km.Monitored(km.Threshold(abs, threshold=3), window=100)
     for x in [0, 0, 9, None]:
         detector.update(x)
-    found = series(detector)
-    assert found["kmstream_arl_samples", "Threshold"] == 3
-    assert found["kmstream_recent_arl_samples", "Threshold"] == 3
-    assert found["kmstream_missing_samples_total",] == 1
+    scraped = series(detector)
+    assert scraped["kmstream_arl_samples", "Threshold"] == 3
+    assert scraped["kmstream_recent_arl_samples", "Threshold"] == 3
+    assert scraped["kmstream_missing_samples_total",] == 1
 
 
 def test_a_second_collector_is_refused():
@@ -138,9 +140,9 @@ def test_scrapes_while_streams_come_and_go():
         done.set()
         thread.join()
     assert scrapes[0]["kmstream_samples_total",] < scrapes[-1]["kmstream_samples_total",]
-    for found in scrapes:
-        false = found["kmstream_false_alarms", "Threshold(threshold=1)"]
-        assert 3 * false == found["kmstream_samples_total",]
+    for scraped in scrapes:
+        false = scraped["kmstream_false_alarms", "Threshold(threshold=1)"]
+        assert 3 * false == scraped["kmstream_samples_total",]
 
 
 def test_the_endpoint_is_on_loopback_and_closes():
@@ -156,7 +158,7 @@ def test_a_real_prometheus_follows_a_running_monitor(program, tmp_path, free_por
     monitor = watched(timed=True, window="10h")
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
     block = page.split("```promql")[1].split("```")[0]
-    noisy, slow, recommended = (it for it in block.splitlines() if it.startswith("kmstream"))
+    noisy, slow, recommended = (line for line in block.splitlines() if line.startswith("kmstream"))
     with (
         km.serve_metrics(monitor, port=0, min_arl="2h", max_add="20m") as endpoint,
         prometheus(
@@ -183,11 +185,13 @@ def test_a_real_prometheus_follows_a_running_monitor(program, tmp_path, free_por
 
 
 def test_the_advice_is_in_the_metrics():
-    found = series(by_hand(), min_arl=3, deadline=2)
+    scraped = series(by_hand(), min_arl=3, deadline=2)
     names = "undetected_samples", "undetected_horizon_samples", "beats_chance", "candidate"
-    assert [found[f"kmstream_{name}", "high"] for name in names] == [1.5, 2, 0, 1]
-    picks = {key[1:]: it for key, it in series(uneven(), min_arl=100).items() if "mended" in key[0]}
-    assert {key for key, it in picks.items() if it} == {
+    assert [scraped[f"kmstream_{name}", "high"] for name in names] == [1.5, 2, 0, 1]
+    picks = {
+        key[1:]: flag for key, flag in series(uneven(), min_arl=100).items() if "mended" in key[0]
+    }
+    assert {key for key, flag in picks.items() if flag} == {
         (THREE,),
         ("Threshold(threshold=4)", "loud"),
     }

@@ -85,7 +85,7 @@ def test_names_stay_text_everywhere(visit):
     assert f"Group {MARKUP}" in texts(page, "summary")
     assert texts(page, "#signal .ytitle") == ["<b>flow</b>"]
     for figure in "#tradeoff", "#baselines", "#signal":
-        assert any(it.endswith("<b>$x$</b> [red]&amp;") for it in texts(page, f"{figure} text"))
+        assert any(text.endswith("<b>$x$</b> [red]&amp;") for text in texts(page, f"{figure} text"))
 
 
 def test_thirty_detectors_on_the_time_clock(visit):
@@ -107,7 +107,7 @@ def test_thirty_detectors_on_the_time_clock(visit):
 
 
 def assert_apart(labels):
-    boxes = [it.rect for it in labels if it.is_displayed()]
+    boxes = [label.rect for label in labels if label.is_displayed()]
     for number, a in enumerate(boxes):
         for b in boxes[:number]:
             assert (
@@ -126,7 +126,9 @@ def assert_apart(labels):
 )
 def test_little_to_show(visit, make, figure, words):
     page = visit(html_of(make().snapshot(), Questions(min_arl=10**6)))
-    shown = [it for it in page.find_elements(By.CLASS_NAME, "js-plotly-plot") if it.is_displayed()]
+    shown = [
+        plot for plot in page.find_elements(By.CLASS_NAME, "js-plotly-plot") if plot.is_displayed()
+    ]
     assert shown[0].get_attribute("id") == figure
     assert words in texts(page, "main")[0]
     assert texts(page, ".verdict strong") == ["No recommendation"]
@@ -179,8 +181,10 @@ def test_on_paper_every_table_is_open_and_fits(visit, browser):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", paper)
     try:
         page.execute_script("dispatchEvent(new Event('beforeprint'))")
-        boxes = [it.rect for it in page.find_elements(By.CSS_SELECTOR, "table, .main-svg")]
-        assert all(it["height"] > 20 and it["x"] + it["width"] <= 700 for it in boxes)
+        boxes = [
+            element.rect for element in page.find_elements(By.CSS_SELECTOR, "table, .main-svg")
+        ]
+        assert all(box["height"] > 20 and box["x"] + box["width"] <= 700 for box in boxes)
     finally:
         browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
@@ -244,7 +248,8 @@ def test_sixty_detectors_share_no_colour_between_sweeps_and_the_dark_theme_is_da
     assert len(set(colours)) == len(colours) == 6
     Select(page.find_element(By.ID, "detector")).select_by_index(59)
     row, box = (
-        page.find_element(By.CSS_SELECTOR, f"#scores .{it}").rect for it in ("selected", "scroll")
+        page.find_element(By.CSS_SELECTOR, f"#scores .{part}").rect
+        for part in ("selected", "scroll")
     )
     assert box["y"] < row["y"] < box["y"] + box["height"] < box["y"] + 1000
     assert_apart(page.find_elements(By.CSS_SELECTOR, "#tradeoff .textpoint text"))

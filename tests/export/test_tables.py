@@ -36,11 +36,11 @@ def test_an_attribute_and_an_entry_reach_every_output(listing, monkeypatch):
     monkeypatch.setattr(km.Scores, "fortune", 0.125, raising=False)
     listing(Entry("fortune", "share", "How lucky it was.", "lucky", "always"))
     monitor = by_hand(group="north")
-    snapshot, found = monitor.snapshot(), metrics(monitor)
+    snapshot, scraped = monitor.snapshot(), metrics(monitor)
     results = results_of(snapshot)
     assert snapshot.rows()[0]["fortune"] == 0.125
     assert to_json(results)["detectors"]["high"]["fortune"] == 0.125
-    assert found["kmstream_fortune_ratio"] == found["kmstream_group_fortune_ratio"] == 0.125
+    assert scraped["kmstream_fortune_ratio"] == scraped["kmstream_group_fortune_ratio"] == 0.125
     assert cells(full_tables(results)[0], "lucky") == ["12.5%"]
     assert "12.5%" in repr(snapshot)
     assert "12.5%" in repr(snapshot["high"])

@@ -118,7 +118,8 @@ def test_by_default_the_conclusion_leads_a_few_settings_in_100_columns(timed):
     assert rows == list(pick.shortlist)
     assert any(line.startswith("even ") for line in lines)
     assert "5 of 30 settings" in lines[-1]
-    assert all(name in printed(snapshot, questions) for name in snapshot)
+    in_full = printed(snapshot, questions)
+    assert all(name in in_full for name in snapshot)
 
 
 def test_with_no_target_the_shortlist_spans_the_frontier():

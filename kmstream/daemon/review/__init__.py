@@ -1,1 +1,0 @@
-"""What an operator reviews: the excursions that await a verdict, and the worst streams."""

@@ -1,11 +1,13 @@
-"""The daemon's routes. Those that read run on other threads than the one that takes requests."""
+"""The daemon's application, and its routes that read. They run on threads of their own."""
 
 import secrets
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from typing import Annotated
 
+import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
@@ -14,111 +16,124 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from kmstream.advice.standings import Questions
+from kmstream.advice import Questions
 from kmstream.daemon.config import Config
 from kmstream.daemon.health import Health
-from kmstream.daemon.review.desk import Desk
 from kmstream.daemon.sources import Source
-from kmstream.daemon.store.failure import DaemonError
+from kmstream.daemon.store.folder import DaemonError
 from kmstream.daemon.store.writer import Writer
-from kmstream.daemon.web import devices, page
-from kmstream.daemon.web.incidents import IncidentRoutes
 from kmstream.daemon.web.ingest import Ingest
+from kmstream.daemon.web.page import Page
 from kmstream.export.json import to_json
 from kmstream.export.prometheus import Collector
-from kmstream.export.results import Results
+from kmstream.monitor import Which
 
 
 def application(
     writer: Writer, sources: Sequence[Source], config: Config, questions: Questions
 ) -> Starlette:
-    folder = writer.folder
-    monitor = folder.state.monitor
-    registry = CollectorRegistry()
-    registry.register(collector := Collector(monitor, **asdict(questions)))
+    registry, collector = CollectorRegistry(), Collector(writer.monitor, **asdict(questions))
+    registry.register(collector)
     registry.register(Health(writer, sources))
     ProcessCollector(registry=registry)
-    desk = Desk(monitor, questions)
-    one_at_a_time, instance = threading.Lock(), secrets.token_hex(16)
+    page = Page(writer, sources, questions, collector.results)
+    routes = [
+        *Ingest(writer, config).routes(sources),
+        *_Readers(writer, registry, page).routes(),
+        *page.routes(),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _error, DaemonError: _error})
 
-    def reading(path: str, answer: Callable[[Request], Response]) -> Route:
+
+async def _error(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    return JSONResponse({"error": str(error)}, 500)
+
+
+class _IncidentQuery(msgspec.Struct, forbid_unknown_fields=True):
+    stream: str | None = None
+    which: Which = None
+    last: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+class _Readers:
+    def __init__(self, writer: Writer, registry: CollectorRegistry, page: Page) -> None:
+        self._writer, self._registry, self._page = writer, registry, page
+        self._monitor, self._unit = writer.monitor, writer.monitor.settings.unit
+        self._one_at_a_time = threading.Lock()  # many readers would starve the writer
+        # By this, a merge can tell that two addresses lead to the same daemon.
+        self._instance = secrets.token_hex(16)
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("/healthz", self._health),
+            self._route("/metrics", self._metrics),
+            self._route("/v1/scores", self._scores),
+            self._route("/v1/snapshot", self._snapshot),
+            self._route("/v1/alarms", self._alarms),
+            self._route("/v1/labels", self._labels),
+            self._route("/v1/incidents", self._incidents),
+            self._route("/v1/streams", self._streams),
+        ]
+
+    def _route(self, path: str, answer: Callable[[Request], Response]) -> Route:
         def endpoint(request: Request) -> Response:
-            with one_at_a_time:  # many readers would take the processor from the writer
+            with self._one_at_a_time:
                 return answer(request)
 
         return Route(path, endpoint)
 
-    def metrics(request: Request) -> Response:
-        encode, kind = choose_encoder(request.headers.get("accept", ""))
-        return Response(encode(registry), media_type=kind)
-
-    def summary() -> Results:
-        results = collector.results.now()
-        review = results.review._replace(reviewed=desk.reviewed(monitor.snapshot()))
-        return replace(results, review=review)
-
-    def scores(request: Request) -> Response:
-        it = summary()
-        review = it.review._replace(hints={}, loads={})  # /metrics and the page have those
-        return JSONResponse(to_json(replace(it, review=review)))
-
-    def snapshot(request: Request) -> Response:
-        recent = request.query_params.get("recent", "false").lower()
-        if recent not in ("true", "false"):
-            raise HTTPException(400, "recent is true or false")
-        if recent == "true" and not monitor.settings.window:
-            raise HTTPException(400, "recent estimates need monitor.window")
-        headers = {"kmstream-instance": instance}  # tells one daemon under two addresses from two
-        return Response(
-            monitor.snapshot(recent == "true").dumps(), 200, headers, "application/json"
-        )
-
-    def alarms(request: Request) -> Response:
-        fields, asked = ("stream", "detector", "at", "received"), request.query_params
-        found = [dict(zip(fields, alarm, strict=True)) for alarm in folder.state.alarms]
-        found = [a for a in found if all(asked.get(key, a[key]) == a[key] for key in fields[:2])]
-        return JSONResponse({"unit": monitor.settings.unit, "alarms": found[::-1]})
-
-    def labels(request: Request) -> Response:
-        asked, found = request.query_params.get("stream"), list[dict[str, object]]()
-        for stream in [asked] if asked else reversed(folder.state.labelled.copy()):
-            with suppress(ValueError):  # it ended long ago, or never began
-                found += [
-                    {"stream": stream, **it._asdict()} for it in monitor.timeline(stream).labels
-                ]
-        return JSONResponse({"unit": monitor.settings.unit, "labels": found})
-
-    async def healthz(request: Request) -> Response:
-        if trouble := writer.trouble:
+    async def _health(self, _: Request) -> Response:
+        if trouble := self._writer.trouble:
             return JSONResponse({"error": trouble}, 503)
         return JSONResponse({"status": "ok"})
 
-    ingest = Ingest(writer, config.limits)
-    incidents = IncidentRoutes(folder.state, ingest)
-    routes = [
-        Route("/v1/events", ingest.post, methods=["POST"]),
-        devices.route(config, ingest),
-        Route("/v1/incidents", incidents.post, methods=["POST"]),
-        Route("/v1/incidents", incidents.delete, methods=["DELETE"]),
-        reading("/v1/incidents", incidents.get),
-        Route("/healthz", healthz),
-        reading("/metrics", metrics),
-        reading("/v1/scores", scores),
-        reading("/v1/snapshot", snapshot),
-        reading("/v1/alarms", alarms),
-        reading("/v1/labels", labels),
-        reading("/v1/streams", lambda _: JSONResponse({"streams": monitor.streams()})),
-        *page.routes(writer, sources, desk, summary),
-    ]
-    return Starlette(
-        routes=routes, exception_handlers={HTTPException: _as_json, DaemonError: _failed}
-    )
+    def _metrics(self, request: Request) -> Response:
+        encode, media_type = choose_encoder(request.headers.get("accept", ""))
+        return Response(encode(self._registry), media_type=media_type)
 
+    def _scores(self, _: Request) -> Response:
+        results = self._page.results()
+        review = results.review._replace(hints={}, loads={})  # /metrics and the page have those
+        return JSONResponse(to_json(replace(results, review=review)))
 
-async def _as_json(request: Request, error: Exception) -> Response:
-    assert isinstance(error, HTTPException)
-    return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    def _snapshot(self, request: Request) -> Response:
+        recent = request.query_params.get("recent", "false").lower()
+        if recent not in ("true", "false"):
+            raise HTTPException(400, "recent is true or false")
+        if recent == "true" and not self._monitor.settings.window:
+            raise HTTPException(400, "recent estimates need monitor.window")
+        body = self._monitor.snapshot(recent == "true").dumps()
+        return Response(body, 200, {"kmstream-instance": self._instance}, "application/json")
 
+    def _alarms(self, request: Request) -> Response:
+        query, fields = request.query_params, ("stream", "detector", "at", "received")
+        alarms = [dict(zip(fields, alarm, strict=True)) for alarm in self._writer.state.alarms]
+        for key in query.keys() & {"stream", "detector"}:
+            alarms = [alarm for alarm in alarms if alarm[key] == query[key]]
+        return JSONResponse({"unit": self._unit, "alarms": alarms[::-1]})
 
-async def _failed(request: Request, error: Exception) -> Response:
-    return JSONResponse({"error": str(error)}, 500)
+    def _labels(self, request: Request) -> Response:
+        asked = request.query_params.get("stream")
+        streams = [asked] if asked else reversed(self._writer.state.labelled.copy())
+        labels: list[dict[str, object]] = []
+        for stream in streams:
+            with suppress(ValueError):  # the stream ended long ago, or never began
+                timeline = self._monitor.timeline(stream)
+                labels += [{"stream": stream, **label._asdict()} for label in timeline.labels]
+        return JSONResponse({"unit": self._unit, "labels": labels})
+
+    def _incidents(self, request: Request) -> Response:
+        try:
+            query = msgspec.convert(dict(request.query_params), _IncidentQuery, strict=False)
+            stream = query.stream or None
+            incidents = self._monitor.incidents(stream, last=query.last, which=query.which)
+        except ValueError as error:
+            raise HTTPException(400, str(error)) from None
+        unknown = self._writer.state.unknown_streams(incident.stream for incident in incidents)
+        listing = [incident._asdict() for incident in incidents]
+        return JSONResponse({"unit": self._unit, "incidents": listing, "unknown_streams": unknown})
+
+    def _streams(self, _: Request) -> Response:
+        return JSONResponse({"streams": self._monitor.streams()})

@@ -6,34 +6,31 @@ import numpy as np
 import pytest
 
 import kmstream as km
-from kmstream.daemon.review.excursions import Raised, excursions
-from kmstream.daemon.review.queue import SHOWN, queue
-from kmstream.daemon.review.ranking import ranking
-from kmstream.daemon.review.survey import survey
-from kmstream.monitor import review
+from kmstream.daemon.web.review import QUEUE_PAGE, Raised, excursions, queue, ranking, survey
+from kmstream.monitor import review, tracker_of
 
 GAP, LIMITS = 30, {"low": 2.2, "high": 2.8}
 
 
 def monitor_of(**rules):
-    return km.Monitor({name: km.Threshold(abs, it) for name, it in LIMITS.items()}, **rules)
+    return km.Monitor({name: km.Threshold(abs, limit) for name, limit in LIMITS.items()}, **rules)
 
 
 def spikes(length, *places):
-    return [9.0 * (index in places) for index in range(length)]
+    return [9.0 if index in places else 0.0 for index in range(length)]
 
 
 def surveyed(monitor, stream=None, which=None):
-    return survey(monitor.cohorts(stream, which=which), GAP)
+    return survey(tracker_of(monitor).cohorts(stream, which=which), GAP)
 
 
 def waiting(monitor, fleet=None, **choices):
-    fleet, found, offset = fleet or surveyed(monitor), [], 0
+    fleet, shown, offset = fleet or surveyed(monitor), [], 0
     while offset is not None:
-        page = queue(fleet, lambda *it: surveyed(monitor, *it), offset=offset, **choices)
-        assert len(page.items) <= SHOWN
-        found, offset = found + page.items, page.next
-    return found
+        page = queue(fleet, lambda *stream: surveyed(monitor, *stream), offset=offset, **choices)
+        assert len(page.items) <= QUEUE_PAGE
+        shown, offset = shown + page.items, page.next
+    return shown
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -42,14 +39,14 @@ def test_alarms_that_stand_or_lie_close_are_one_excursion(seed):
     stream, at = rng.integers(3, size=40), rng.integers(1500, size=40).astype(float)
     until = at + rng.choice([0, 0, 5, 200], 40)
     expected = []
-    for own, start, end in sorted(zip(stream, at, until, strict=True)):
-        if expected and expected[-1][0] == own and start <= expected[-1][3] + GAP:
+    for owner, start, end in sorted(zip(stream, at, until, strict=True)):
+        if expected and expected[-1][0] == owner and start <= expected[-1][3] + GAP:
             last = expected[-1]
             last[2:] = start, max(last[3], end), last[4] + 1
         else:
-            expected.append([own, start, start, end, 1])
-    found = excursions(Raised(stream, at, until, np.zeros(40, int)), 1, GAP)
-    assert np.column_stack(found[:5]).tolist() == expected
+            expected.append([owner, start, start, end, 1])
+    joined = excursions(Raised(stream, at, until, np.zeros(40, int)), 1, GAP)
+    assert np.column_stack(joined[:5]).tolist() == expected
 
 
 @pytest.mark.parametrize("label_delay", [None, 150])
@@ -74,24 +71,28 @@ def test_the_queue_and_the_counts_are_those_of_the_samples(monkeypatch, label_de
     assert fleet.reviewed()["low"] == len(judged) / len(scored)
 
     ranked = ranking(fleet, "low")
-    assert {it.name: (it.false_alarms, it.misses) for it in ranked.streams} == {
+    assert {row.name: (row.false_alarms, row.misses) for row in ranked.streams} == {
         name: (len(at), missed[name]) for name, at in false.items()
     }
-    assert [it.false_alarms for it in ranked.streams] == sorted(map(len, false.values()))[::-1]
-    assert sum(it.misses for it in ranked.groups) == sum(missed.values()) > 0
+    assert [row.false_alarms for row in ranked.streams] == sorted(map(len, false.values()))[::-1]
+    assert sum(row.misses for row in ranked.groups) == sum(missed.values()) > 0
     assert ranking(fleet, "low", "misses").streams[0].misses == 1
 
     expected = set()
     for name, at in false.items():
         left = at[(at < 100) | (at > 200)]
         parts = np.split(left, np.flatnonzero(np.diff(left) > GAP) + 1)
-        expected |= {(name, it[0], it[-1]) for it in parts}
+        expected |= {(name, part[0], part[-1]) for part in parts}
     items = waiting(monitor)
-    assert {(it.stream, it.start, it.stop) for it in items} == expected
-    assert [it.start for it in items] == sorted(it[1] for it in expected)[::-1]
-    strong = [it for it in items if it.detectors == ["low", "high"]]
+    assert {(excursion.stream, excursion.start, excursion.stop) for excursion in items} == expected
+    assert [excursion.start for excursion in items] == sorted(
+        excursion[1] for excursion in expected
+    )[::-1]
+    strong = [excursion for excursion in items if excursion.detectors == ["low", "high"]]
     assert waiting(monitor, detector="high") == strong
-    assert all(it in strong for it in waiting(monitor, order="strongest")[: len(strong)])
+    assert all(
+        excursion in strong for excursion in waiting(monitor, order="strongest")[: len(strong)]
+    )
 
 
 def test_an_old_survey_shows_nothing_that_has_been_judged_since():
@@ -100,7 +101,7 @@ def test_an_old_survey_shows_nothing_that_has_been_judged_since():
     old = surveyed(monitor)
     monitor.mark_false("a", 10, 10)
     monitor.mark_incident("a", 195, 205)
-    assert [it.start for it in waiting(monitor, old)] == [100]
+    assert [excursion.start for excursion in waiting(monitor, old)] == [100]
 
 
 def test_a_verdict_stays_with_its_stream_when_the_name_is_used_again():
@@ -111,19 +112,22 @@ def test_a_verdict_stays_with_its_stream_when_the_name_is_used_again():
     monitor.update_many("a", spikes(200, 10, 100))
     monitor = pickle.loads(pickle.dumps(monitor))
     left = [("latest", 100), ("latest", 10), ("earlier", 100)]
-    assert [(it.which, it.start) for it in waiting(monitor)] == left
+    assert [(excursion.which, excursion.start) for excursion in waiting(monitor)] == left
     with pytest.raises(ValueError, match="say which"):
         monitor.mark_false("a", 100, 100)
     monitor.mark_false("a", 100, 100, which="earlier")
     monitor.unmark_false("a", 0, 50, which="earlier")
-    assert [(it.which, it.start) for it in waiting(monitor)] == [*left[:2], ("earlier", 10)]
+    assert [(excursion.which, excursion.start) for excursion in waiting(monitor)] == [
+        *left[:2],
+        ("earlier", 10),
+    ]
 
 
 def test_a_verdict_leaves_history_with_its_stream():
     monitor = monitor_of(history=1)
     for name in "abcd":  # the later ones take the rows of the earlier
         monitor.update_many(name, spikes(20, 10))
-        assert [it.stream for it in waiting(monitor)] == [name]
+        assert [excursion.stream for excursion in waiting(monitor)] == [name]
         monitor.mark_false(name, 10, 10)
         monitor.end(name)
 
@@ -158,7 +162,7 @@ def test_a_search_takes_words_in_any_case_and_puts_the_very_name_first():
     fleet = surveyed(monitor)
 
     def names(search):
-        return [it.name for it in ranking(fleet, "low", search=search).streams]
+        return [row.name for row in ranking(fleet, "low", search=search).streams]
 
     assert names("7 PUMP") == ["Pump-70", "pump-71", "Pump-7"]
     assert names("Pump-7") == ["Pump-7", "Pump-70", "pump-71"]
