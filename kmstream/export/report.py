@@ -22,7 +22,7 @@ from kmstream.export.tables import Table, brief_tables, full_tables, worst_strea
 from kmstream.export.wording import Deployment, Finding
 from kmstream.formatting import count
 from kmstream.monitor import Settings
-from kmstream.monitor.table import Column
+from kmstream.monitor.table import TextColumn
 
 ASSETS = Path(__file__).with_name("assets")
 
@@ -216,7 +216,7 @@ def _table(table: Table, recommended: str | None) -> str:
     return f'<div class="scroll">{opening}{"".join(rows)}</table></div>'
 
 
-def _cells(column: Column) -> list[str]:
+def _cells(column: TextColumn) -> list[str]:
     """The header and the cells. An interval goes under its estimate, which saves much width."""
     cells = [escape(cell) for cell in [column.header, *column.cells]]
     if column.limits is None:

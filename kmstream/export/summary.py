@@ -8,7 +8,7 @@ from typing import Any, TypedDict, TypeVar
 
 from kmstream.advice import Questions, Standings
 from kmstream.export.results import Results, Review
-from kmstream.monitor.table import Column
+from kmstream.monitor.table import TextColumn
 
 T = TypeVar("T")
 
@@ -44,7 +44,11 @@ def old_call(function: Callable[..., T]) -> Callable[..., T]:
     def either(*arguments, **keywords):
         if isinstance(arguments[0], Results):
             return function(*arguments, **keywords)
-        extras = {k: keywords.pop(k) for k in list(keywords) if k in Extras.__annotations__}
+        extras = {
+            k: keywords.pop(k)
+            for k in list(keywords)
+            if k in (*Extras.__annotations__, "recent", "questions")
+        }
         if "signal" in keywords:
             keywords["signals"] = keywords.pop("signal")
         return function(Summary(*arguments, **extras), **keywords)
@@ -54,5 +58,7 @@ def old_call(function: Callable[..., T]) -> Callable[..., T]:
 
 def old_table(table: T) -> T:
     return table._replace(
-        blocks=[[Column(*p) for p in b.items()] if isinstance(b, dict) else b for b in table.blocks]
+        blocks=[
+            [TextColumn(*p) for p in b.items()] if isinstance(b, dict) else b for b in table.blocks
+        ]
     )

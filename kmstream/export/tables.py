@@ -8,7 +8,15 @@ from kmstream.advice.pick import Sensor
 from kmstream.export.results import Results
 from kmstream.formatting import NOTHING, length, limits, listed, moment, percent
 from kmstream.monitor import Scores
-from kmstream.monitor.table import SCORES, TOTALS, Column, Entry, column_of, columns, with_limits
+from kmstream.monitor.table import (
+    SCORES,
+    TOTALS,
+    Entry,
+    TextColumn,
+    column_of,
+    columns,
+    with_limits,
+)
 from kmstream.survival import Interval
 
 # These are read from an `Assessment`, and not from the scores, as they depend on other settings.
@@ -28,7 +36,7 @@ ASSESSED = [
 ]
 # fmt: on
 
-Block = list[Column]  # a narrow terminal breaks a table only between two blocks
+Block = list[TextColumn]  # a narrow terminal breaks a table only between two blocks
 
 
 class Table(NamedTuple):
@@ -41,7 +49,7 @@ class Table(NamedTuple):
     under: str = ""  # the title of a fold that a page puts it in, with its neighbours
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[TextColumn]:
         return [column for block in self.blocks for column in block]
 
 
@@ -99,17 +107,17 @@ def _mean_entries() -> list[Entry]:
     return [entry for entry in _main_entries() if entry.form in ("estimate", "interval")]
 
 
-def _read(entries: Iterable[Entry], standings: Standings, names: Iterable[str]) -> list[Column]:
+def _read(entries: Iterable[Entry], standings: Standings, names: Iterable[str]) -> list[TextColumn]:
     rows = [standings.detectors[name] for name in names]
     return columns(entries, rows, standings.unit, standings.answers)
 
 
-def _apart(loose: Iterable[Column]) -> list[Block]:
+def _apart(loose: Iterable[TextColumn]) -> list[Block]:
     return [[column] for column in loose]
 
 
-def _status(standings: Standings, names: list[str]) -> Column:
-    return Column("status", [str(standings.status[name]) for name in names])
+def _status(standings: Standings, names: list[str]) -> TextColumn:
+    return TextColumn("status", [str(standings.status[name]) for name in names])
 
 
 def _main(standings: Standings, reviewed: Mapping[str, float]) -> Table:
@@ -119,7 +127,7 @@ def _main(standings: Standings, reviewed: Mapping[str, float]) -> Table:
         shown.append(column)
         if reviewed and column.name == "false_alarms":
             shares = [percent(reviewed.get(name)) for name in names]
-            shown.append(Column("reviewed", shares, name="reviewed"))
+            shown.append(TextColumn("reviewed", shares, name="reviewed"))
     if any(assessment.undetected.ci for assessment in assessments):
         shown += columns(ASSESSED, assessments, standings.unit, {})
     return Table("", names, _apart(shown))
@@ -150,23 +158,23 @@ def _gist(rows: Sequence[tuple[Standings, str]], ranked: bool) -> list[Block]:
     unit = settings[0].unit
     alarms = [
         _whole_arls(settings),
-        Column("at least", [length(scores.arl_floor, unit) for scores in settings]),
-        Column("false", [f"{scores.false_alarms:,}" for scores in settings]),
+        TextColumn("at least", [length(scores.arl_floor, unit) for scores in settings]),
+        TextColumn("false", [f"{scores.false_alarms:,}" for scores in settings]),
     ]
     if not any(len(scores.delays) for scores in settings):
         return [alarms]
     if ranked:  # the ranking goes by time undetected, and not by the ADD
         waits = [standings.assessments[name].undetected.mean for standings, name in rows]
-        delays = Column("undetected", [length(wait, unit) for wait in waits], name="undetected")
+        delays = TextColumn("undetected", [length(wait, unit) for wait in waits], name="undetected")
     else:
         delays = column_of("ADD", "estimate", [scores.add for scores in settings], unit)
     detected = [f"{scores.detections:,}/{len(scores.delays):,}" for scores in settings]
-    return [alarms, [delays, Column("detected", detected)]]
+    return [alarms, [delays, TextColumn("detected", detected)]]
 
 
-def _whole_arls(settings: Iterable[Scores]) -> Column:
+def _whole_arls(settings: Iterable[Scores]) -> TextColumn:
     """A lower bound would stand beside the floor as a second lower limit, so it is extrapolated."""
-    column = Column("ARL", [])
+    column = TextColumn("ARL", [])
     for scores in settings:
         if not (scores.arl.lower_bound or is_under_floor(scores)):
             column.cells.append(length(scores.arl.mean, scores.unit))
@@ -228,7 +236,10 @@ def _kinds(standings: Standings, names: list[str]) -> Table:
 def _worst(results: Results, names: list[str]) -> Table:
     review, standings = results.review, results.standings
     names = [name for name in names if name in review.noisiest]
-    noisy, missed = Column("noisiest streams (false alarms)", []), Column("last missed changes", [])
+    noisy, missed = (
+        TextColumn("noisiest streams (false alarms)", []),
+        TextColumn("last missed changes", []),
+    )
     for name in names:
         noisiest, last = review.noisiest[name][:3], review.missed[name][::-1][:2]
         noisy.cells.append(listed(f"{noise.stream} ({noise.false_alarms:,})" for noise in noisiest))
@@ -244,15 +255,15 @@ def worst_streams(results: Results, name: str) -> list[Table]:
     unit, tables = results.standings.unit, []
     if noisiest := results.review.noisiest.get(name):
         block = [
-            Column("false alarms", [f"{noise.false_alarms:,}" for noise in noisiest]),
-            Column("clean time", [length(noise.watched, unit) for noise in noisiest]),
+            TextColumn("false alarms", [f"{noise.false_alarms:,}" for noise in noisiest]),
+            TextColumn("clean time", [length(noise.watched, unit) for noise in noisiest]),
         ]
         streams = [str(noise.stream) for noise in noisiest]
         tables.append(Table("Noisiest streams", streams, [block], "stream"))
     if missed := results.review.missed.get(name, [])[::-1]:
         block = [
-            Column("at", [moment(miss.at, unit) for miss in missed]),
-            Column("kind", [miss.kind or NOTHING for miss in missed]),
+            TextColumn("at", [moment(miss.at, unit) for miss in missed]),
+            TextColumn("kind", [miss.kind or NOTHING for miss in missed]),
         ]
         title, misses = "Missed changes", results.standings.detectors[name].misses
         if misses > len(missed):
@@ -263,8 +274,8 @@ def worst_streams(results: Results, name: str) -> list[Table]:
 
 def _loads(loads: Mapping[str, Load], unit: str) -> Table:
     floods = [
-        Column("in floods", [length(load.flooded, unit) for load in loads.values()]),
-        Column("most in 10 min", [f"{load.peak:,}" for load in loads.values()]),
+        TextColumn("in floods", [length(load.flooded, unit) for load in loads.values()]),
+        TextColumn("most in 10 min", [f"{load.peak:,}" for load in loads.values()]),
     ]
     blocks = [_alarm_counts(list(loads.values())), floods] if loads else []
     return Table("Alarm load", list(loads), blocks, folded=True)
@@ -284,7 +295,7 @@ def _busiest_streams(results: Results) -> list[Table]:
 
 def _alarm_counts(rows: Sequence[Load | StreamLoad]) -> Block:
     counts = "alarms", "chattering", "floods", "stale"
-    return [Column(count, [f"{getattr(row, count):,}" for row in rows]) for count in counts]
+    return [TextColumn(count, [f"{getattr(row, count):,}" for row in rows]) for count in counts]
 
 
 def _sensors(sensors: Sequence[Sensor], unit: str) -> Table:
@@ -292,7 +303,7 @@ def _sensors(sensors: Sequence[Sensor], unit: str) -> Table:
     by_kind: dict[str | None, list[Sensor]] = {}
     for sensor in sensors:
         by_kind.setdefault(sensor.kind, []).append(sensor)
-    shown, perhaps = Column("shown by", []), Column("perhaps, or by chance", [])
+    shown, perhaps = TextColumn("shown by", []), TextColumn("perhaps, or by chance", [])
     for listing in by_kind.values():
         words = ", ".join(
             f"{sensor.column} ({sensor.detections:,}/{sensor.changes:,}, "
@@ -324,5 +335,5 @@ def _differences(comparison: Comparison) -> Table:
             low, high = difference.ci
             means.append(length(difference.mean * factor, row_unit))
             ranges.append(limits((low * factor, high * factor), row_unit))
-    column = Column("difference", means, ranges)
+    column = TextColumn("difference", means, ranges)
     return Table(" minus ".join(comparison.names), list(rows), [[column]], key="")

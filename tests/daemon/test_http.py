@@ -10,6 +10,7 @@ import pytest
 from kmstream import Monitor, Snapshot, Threshold
 from kmstream.daemon import Refusal
 from kmstream.daemon.web import ingest
+from kmstream.monitor import tracker_of
 from tests.servers import wait_for
 
 TIMED = {"monitor__clock": "time", "monitor__max_gap": 60}
@@ -110,7 +111,7 @@ def test_limits(serving):
             429,
             "line 128: a monitor takes at most 127 groups",
         )
-        assert (client.daemon.monitor.groups, client.snapshot().samples) == ((), 3)
+        assert (tracker_of(client.daemon.monitor).groups, client.snapshot().samples) == ((), 3)
 
 
 def test_endless_headers_are_cut_off(serving):
@@ -143,7 +144,7 @@ def test_a_full_queue_refuses_until_a_stalled_sender_is_cut_off(serving, monkeyp
 def test_idle_streams_end_but_not_for_the_daemons_own_downtime(serving):
     with serving(idle=1) as client:
         client.send_events(ONE)
-        wait_for(lambda: client.daemon._writer.folder.state.notes.quiet)
+        wait_for(lambda: client.daemon._writer.state.notes.quiet)
     time.sleep(1.1)
     with serving(idle=1) as client:
         client.send_events(*samples(0, stream="b"))

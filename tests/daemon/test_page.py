@@ -11,6 +11,7 @@ from selenium.webdriver.common.keys import Keys
 import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.sources import Source
+from kmstream.monitor import tracker_of
 from tests.browser import chromium, errors
 from tests.daemon.visitor import Visitor
 from tests.export.fleets import MARKUP, START, charts
@@ -82,7 +83,7 @@ def test_the_queue_is_worked_through_from_the_keyboard_and_verdicts_last(page, l
         page.press("u")
         page.sees("#outcome", "Undone")
         page.sees("#item-facts", "at sample 800")
-        assert not daemon.monitor.has_verdicts
+        assert not tracker_of(daemon.monitor).has_verdicts
         page.press("f")
         page.sees("#item-facts", "at sample 500")
 

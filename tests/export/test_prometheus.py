@@ -11,6 +11,7 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 import kmstream as km
+from kmstream.monitor import tracker_of
 from tests.export.fleets import by_hand, charts, uneven, watched
 from tests.servers import prometheus, wait_for
 
@@ -179,7 +180,7 @@ def test_a_real_prometheus_follows_a_running_monitor(program, tmp_path, free_por
         assert matches(noisy) == ["Threshold(threshold=2)"]
         assert matches(slow) == ["Threshold(threshold=9)"]
         assert matches(recommended) == [THREE]
-        monitor.update_many("new", np.full(5, 4.0), monitor.position(0) + np.arange(5))
+        monitor.update_many("new", np.full(5, 4.0), tracker_of(monitor).position(0) + np.arange(5))
         wait_for(lambda: arl() != before)
         assert arl() == [monitor.snapshot()[THREE].arl.mean]
 
