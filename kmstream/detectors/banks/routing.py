@@ -1,1 +1,0 @@
-from kmstream.detectors.banks import Route  # noqa: F401 FORWARD
