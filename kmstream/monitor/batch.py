@@ -16,7 +16,7 @@ import numpy as np
 
 from kmstream.compiled import Ints
 from kmstream.detectors.readings import guarded, is_blank
-from kmstream.monitor.edits import ALARMS, ENDINGS, WITH_KIND, Edit, Editor, Verb, likeness  # noqa: F401 FORWARD
+from kmstream.monitor.edits import ENDINGS, WITH_KIND, Edit, Editor, likeness
 from kmstream.monitor.feeding import Alarms, Fed, Feeder
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.samples import AnyColumn, SampleColumns, read_names, read_samples, sample
@@ -366,3 +366,6 @@ def sift(
             yield start, refusal
             start += 1
         samples, edits = sample_stop, edit_stop
+
+
+from kmstream.monitor.edits import ALARMS, Verb  # noqa: E402, F401 FORWARD

@@ -282,7 +282,3 @@ def _number_close(numbers: Ints, least: int, table: Ints, codes: Ints, firsts: I
             count += 1
         codes[index] = table[slot]
     return count
-
-
-Taken = NumberedSamples  # FORWARD
-taken = selected  # FORWARD

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from kmstream import formatting, pickles
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.detectors import External, identity
-from kmstream.detectors.banks import Banks, Route
+from kmstream.detectors.banks import Banks, runs_python
 from kmstream.detectors.setups import Setup, setup_of
 from kmstream.detectors.timing import Clock
 from kmstream.monitor import migration
@@ -124,14 +124,6 @@ def without_code(parts: Mapping[str, bytes], but: Collection[str]) -> Mapping[st
         if name not in but and runs_python(_template(parts, number))
     }
     return ChainMap(lost, cast(dict[str, bytes], parts))
-
-
-def runs_python(template: object) -> bool:
-    steps, detector = Route.of(template)
-    is_compiled = Route((), detector).is_numeric and all(
-        Route((step,), detector).is_numeric for step in steps
-    )
-    return not (is_compiled or isinstance(template, External))
 
 
 def load(

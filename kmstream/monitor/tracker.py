@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from kmstream.detectors.banks import runs_python
 from kmstream.locks import fork_safe_lock
 from kmstream.monitor import review, snapshot, storage
 from kmstream.monitor.batch import Applied, Batch, Transaction
@@ -52,7 +53,7 @@ class Tracker:
         turn, they `pause` for the writer now and then as they count a large fleet.
         """
         self.pause = pause
-        if any(map(storage.runs_python, self.contents.templates.values())):
+        if any(map(runs_python, self.contents.templates.values())):
             self._batch_lock = fork_safe_lock()
 
     def send_samples_to(self, listener: Callable[[NumberedSamples], None]) -> None:
