@@ -10,7 +10,6 @@ from kmstream.daemon.intake.delivery import DropReason
 from kmstream.daemon.intake.events import Reason
 from kmstream.daemon.sources import Source
 from kmstream.daemon.store.state import IDLE, LATENESS
-from kmstream.daemon.store.writer import Traffic as Traffic  # FORWARD
 from kmstream.daemon.store.writer import Writer
 
 F = TypeVar("F", CounterMetricFamily, GaugeMetricFamily)

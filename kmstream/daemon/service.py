@@ -22,9 +22,8 @@ from kmstream.daemon.store.folder import StateFolder, external_detectors
 from kmstream.daemon.store.samples import KeptSamples
 from kmstream.daemon.store.threads import HangWatch
 from kmstream.daemon.store.writer import Traffic, Writer
-from kmstream.daemon.web import api, webhook
-from kmstream.daemon.web.guard import Guard, is_loopback
-from kmstream.daemon.web.server import serving
+from kmstream.daemon.web import api
+from kmstream.daemon.web.server import Guard, is_loopback, serving
 from kmstream.detectors import External, default_sweep, parse_specs
 from kmstream.detectors.templates import Template
 from kmstream.monitor import Monitor
@@ -169,9 +168,7 @@ class Daemon:
             seen = text
 
     def _application(self) -> ASGIApp:
-        app = api.application(self._writer, self._sources, self.config, self.questions)
-        app.routes.extend(webhook.routes(self._sources))
-        return app
+        return api.application(self._writer, self._sources, self.config, self.questions)
 
     def _recovered(self) -> StateFolder:
         """The replay runs on a thread of its own, so that a detector that hangs can be reported."""

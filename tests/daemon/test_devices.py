@@ -71,7 +71,8 @@ def test_over_http(serving):
         assert client.post("/v1/devices/other", json={}).status_code == 404
         refused = client.post("/v1/devices/zigbee", json={"temperature": 20})
         assert refused.status_code == 400
-        assert refused.json() == {"error": "the message has no text or number at last_seen"}
+        cause = "the message has no text or number at last_seen"
+        assert refused.json() == {"error": cause, "reason": "invalid", "cause": cause, "line": None}
 
 
 @pytest.mark.slow

@@ -116,10 +116,6 @@ class Delivery(msgspec.Struct, omit_defaults=True):
         whole.times = b"".join(delivery.stamped_times().tobytes() for delivery in deliveries)
         return whole
 
-    @property
-    def actions(self) -> list[Edit]:  # OLD API
-        return self.edits
-
     def given_times(self) -> Floats:
         return np.frombuffer(self.times, _FLOAT)
 
@@ -254,6 +250,3 @@ def _in_time_order(messages: Sequence[Events]) -> list[Events]:
 def _first_time(message: Events) -> float:
     time = message[0].time if message else None
     return time if isinstance(time, float) else inf
-
-
-Action = Edit  # FORWARD

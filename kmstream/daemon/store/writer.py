@@ -82,10 +82,6 @@ class Writer:
         return self.state.notes.identity
 
     @property
-    def changes(self) -> "Writer":  # OLD API
-        return self
-
-    @property
     def halt(self) -> str | None:
         """Why nothing is being applied, if that is so."""
         return str(self._failure) if self._failure else self._watch.cause

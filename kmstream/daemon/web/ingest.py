@@ -106,7 +106,7 @@ class Ingest:
         except Refusal as refusal:
             self._writer.traffic.add("refused", "http", refusal.reason)
             headers = {"retry-after": "1"} if refusal.passing else None
-            return JSONResponse({"error": str(refusal)}, refusal.status, headers)
+            return JSONResponse(refusal.as_json(), refusal.status, headers)
         finally:
             self._writer.queued_bytes -= reservation.size
         return Response(msgspec.json.encode(answer), media_type="application/json")

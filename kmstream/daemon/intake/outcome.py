@@ -1,1 +1,0 @@
-from kmstream.daemon.intake.delivery import Outcome  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.daemon.intake.events import STATUS, Refusal  # noqa: F401 FORWARD
