@@ -5,9 +5,10 @@ from prometheus_client import generate_latest
 from timing import race, show
 
 import kmstream as km
-from kmstream.advice.standings import Questions
+from kmstream.advice.standings import Questions, Standings
 from kmstream.export.json import to_json
 from kmstream.export.report import report
+from kmstream.export.results import Results
 from kmstream.simulate import Fleet
 
 
@@ -29,8 +30,8 @@ def measure(streams, ticks, groups=0, **rules):
     scrape, writing, as_json, as_page = race(
         lambda: lambda: generate_latest(collector),
         lambda: lambda: generate_latest(Finished(families)),
-        lambda: lambda: to_json(monitor.snapshot(), questions),
-        lambda: lambda: report(monitor.snapshot(), questions),
+        lambda: lambda: to_json(Results(Standings(monitor.snapshot(), questions))),
+        lambda: lambda: report(Results(Standings(monitor.snapshot(), questions))),
     )
     series = sum(len(family.samples) for family in families)
     print(f"16 detectors, {streams:,} streams of {ticks:,} samples, {groups} groups, {rules}")

@@ -168,7 +168,9 @@ def draw(rows, height):
     )
     for curve in figure.select_traces({"name": "KM"}):
         curve.name = "KM (hollow: a lower bound; numbers: changes not detected)"
-        curve.text = [f"{point[1]:.0f}" * (i % 3 == 0) for i, point in enumerate(curve.customdata)]
+        curve.text = [
+            "" if i % 3 else f"{point[1]:.0f}" for i, point in enumerate(curve.customdata)
+        ]
         curve.update(mode="lines+markers+text", textposition="top left", cliponaxis=False)
         curve.marker.color = [
             "white" if point[0] else curve.line.color for point in curve.customdata

@@ -14,7 +14,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, serialize, sigutils, types
+from numba.core import caching, serialize, sigutils
+from numba.core.types.containers import BaseNamedTuple
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -120,7 +121,7 @@ def _contents(code: CodeType, names: dict[str, Any], docstring: str | None) -> l
 
 def _fields(kind: object) -> object:
     """Of a named tuple's class, or of numba's type for one. Machine code knows only their order."""
-    if isinstance(kind, types.BaseNamedTuple):
+    if isinstance(kind, BaseNamedTuple):
         return kind.instance_class, kind.fields, [_fields(part) for part in kind.types]
     return getattr(kind, "_fields", None)
 

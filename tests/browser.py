@@ -22,7 +22,9 @@ def chromium(program, profile):
     options = webdriver.ChromeOptions()
     options.binary_location = program("chromium")
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*_FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * as_root]:
+    if as_root:
+        options.add_argument("--no-sandbox")
+    for flag in [*_FLAGS, f"--user-data-dir={profile}"]:
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     # Away from UTC, so that a time drawn in the browser's zone shows.

@@ -94,7 +94,8 @@ def follow_all(
             clean, delay, changed = None, None, True
             if i not in found_early:
                 delay = Run([], i)
-                delays += [delay] * (skip <= 0)
+                if skip <= 0:
+                    delays.append(delay)
             elif changes == "shift":
                 changed, settling = False, settle
         if i in case.missing:

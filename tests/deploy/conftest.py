@@ -13,7 +13,7 @@ from kmstream.advice import load
 from kmstream.advice.standings import Questions
 from kmstream.daemon import Config, Daemon, Rules, Targets
 from kmstream.daemon.config import Prometheus
-from kmstream.export import review
+from kmstream.export import results
 from tests.deploy.viewer import DEPLOY
 from tests.export.fleets import uneven
 from tests.servers import prometheus, wait_for
@@ -81,8 +81,8 @@ def live(program, free_port, tmp_path_factory):
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.delenv("KMSTREAM_TOKEN", raising=False)
-        patch.setattr(review, "_REST", 0)
-        patch.setattr(review, "_LEAST_REST", 3)
+        patch.setattr(results, "_REST", 0)
+        patch.setattr(results, "_LEAST_REST", 3)
 
         def daemon(name, **config):
             config = Config(listen="127.0.0.1:0", state=folder / name, **config)

@@ -77,7 +77,8 @@ def test_a_panel_has_a_description_and_its_lengths_follow_the_clock(title):
     for target in panel["targets"]:
         name = target.get("legendFormat") or columns[f"Value #{target['refId']}"]
         if "$unit" in target["expr"] and title != "Recommended" and name != "Verdict":
-            name += " estimate" * (panel["type"] == "xychart")  # as splitting it does
+            if panel["type"] == "xychart":
+                name += " estimate"  # as splitting it does
             assert unit_of(title, name.replace("$unit", "seconds")) == "s"
             assert unit_of(title, name.replace("$unit", "samples")) == "short"
 
