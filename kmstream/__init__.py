@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from kmstream import detectors, simulate
     from kmstream.advice import compare, recommend
     from kmstream.detectors import External, Restarting, Threshold, sweep
+    from kmstream.evaluation.backtest import Backtest
     from kmstream.evaluation.evaluate import evaluate
+    from kmstream.evaluation.result import Evaluation
     from kmstream.export import figures
     from kmstream.export.prometheus import Collector, serve_metrics
     from kmstream.fleet.workers import Workers
@@ -29,10 +31,12 @@ if TYPE_CHECKING:
     from kmstream.survival import Estimate, RiskSet
 
 __all__ = [
+    "Backtest",
     "Batch",
     "Collector",
     "Edit",
     "Estimate",
+    "Evaluation",
     "External",
     "Incident",
     "Monitor",
@@ -59,7 +63,9 @@ __all__ = [
 _HOMES = {
     "advice": ["compare", "recommend"],
     "detectors": ["External", "Restarting", "Threshold", "sweep"],
+    "evaluation.backtest": ["Backtest"],
     "evaluation.evaluate": ["evaluate"],
+    "evaluation.result": ["Evaluation"],
     "export.prometheus": ["Collector", "serve_metrics"],
     "fleet.workers": ["Workers"],
     "monitor": [

@@ -1,5 +1,7 @@
-"""The `kmstream` command. A command is one function, in a module with no heavy import on top."""
+"""The `kmstream` command. Its modules import nothing heavy on top, so that help comes at once."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, Any
@@ -7,12 +9,10 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from kmstream.cli import startup
 from kmstream.cli.demo import demo
-from kmstream.cli.evaluate import evaluate
+from kmstream.cli.evaluate import OWN_PROCESS, SectionedCommand, evaluate
 from kmstream.cli.label import label
-from kmstream.cli.merge import merge
-from kmstream.cli.score import score
+from kmstream.cli.scores import merge, score
 from kmstream.cli.serve import serve
 from kmstream.formatting import printable
 from kmstream.inputs.options import as_flags
@@ -47,7 +47,7 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-# Plain help: Rich would triple the start-up time, and read users' text as markup.
+# The help is plain, since Rich would triple the start-up time and read users' text as markup.
 app = typer.Typer(
     cls=_Commands,
     add_completion=False,
@@ -69,15 +69,18 @@ def _kmstream(
 
 
 app.command()(demo)
-app.command()(evaluate)
+app.command(cls=SectionedCommand)(evaluate)
 app.command()(score)
 app.command()(serve)
-app.command()(label)
 app.command()(merge)
+app.add_typer(label, name="label")
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables hold "≥", whatever the locale.
-    startup.own_process()
-    app(prog_name="kmstream")
+    # numba makes many objects and little garbage. Collecting them, as they are made and once more
+    # on leaving, would take a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    app(prog_name="kmstream", obj=OWN_PROCESS)

@@ -5,11 +5,21 @@ import math
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
+
+from kmstream.cli.label import ask
+from kmstream.formatting import length, mean
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from kmstream.monitor import Scores, Snapshot
+
+_UNIT = "seconds"
 
 
 def demo(
@@ -31,51 +41,14 @@ def demo(
     """Watch a simulated fleet and real sensor series: a live table, a live page and /metrics."""
     if feed is not None and listen is not None:
         raise ValueError("--feed sends to a daemon that is running, so it takes no --listen")
-    from kmstream.showcase import fleet
+    from kmstream import showcase
 
     with _stop_signals() as stop:
-        steps = fleet.steps(math.inf if seconds is None else seconds, stop)
+        steps = showcase.steps(math.inf if seconds is None else seconds, stop)
         if feed is None:
             _serve(listen, steps)
         else:
             _feed(feed, steps)
-
-
-def _serve(listen: str | None, steps: Iterator[int]) -> None:
-    from rich.console import Group
-    from rich.live import Live
-
-    from kmstream.cli.scoreboard import fleet_table, real_table
-    from kmstream.export import terminal
-    from kmstream.showcase.plant import Plant, true_arl
-    from kmstream.showcase.stage import stage
-
-    logging.basicConfig(level=logging.ERROR)  # its deliberate mistakes are for the page to show
-    with stage(listen) as (daemon, settings):
-        print(f"Live page {daemon.url}/  Metrics {daemon.url}/metrics")
-        print(f"To try another detector on the past, edit {settings}", flush=True)
-        plant = Plant(daemon.submit)
-        true = {name: true_arl(it) for name, it in daemon.monitor.detectors.items()}
-        with Live(console=terminal.console(), auto_refresh=False) as live:
-            for _ in steps:
-                if plant.catch_up():
-                    now = daemon.monitor.snapshot()
-                    live.update(
-                        Group("", fleet_table(now, true), "", real_table(now)), refresh=True
-                    )
-
-
-def _feed(url: str, steps: Iterator[int]) -> None:
-    import msgspec
-
-    from kmstream.cli.client import ask
-    from kmstream.showcase import fleet
-
-    timed = ask(url, "labels")["unit"] == "seconds"
-    print(f"Sending {fleet.SENSORS} simulated sensors to {url}", flush=True)
-    lines = msgspec.json.Encoder().encode_lines
-    for error in fleet.feed(lambda events: ask(url, "events", lines(events)), steps, timed):
-        print(f"{error}; trying again", file=sys.stderr)
 
 
 @contextmanager
@@ -88,3 +61,73 @@ def _stop_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)
+
+
+def _feed(url: str, steps: Iterator[int]) -> None:
+    import msgspec
+
+    from kmstream import showcase
+
+    timed = ask(url, "labels")["unit"] == "seconds"
+    print(f"Sending {showcase.SENSORS} simulated sensors to {url}", flush=True)
+    lines = msgspec.json.Encoder().encode_lines
+    for error in showcase.feed(lambda events: ask(url, "events", lines(events)), steps, timed):
+        print(f"{error}; trying again", file=sys.stderr)
+
+
+def _serve(listen: str | None, steps: Iterator[int]) -> None:
+    from rich.live import Live
+
+    from kmstream import showcase
+    from kmstream.export import terminal
+
+    logging.basicConfig(level=logging.ERROR)  # The demo's deliberate mistakes are for the page.
+    with showcase.demo_daemon(listen) as (daemon, settings):
+        print(f"Live page {daemon.url}/  Metrics {daemon.url}/metrics")
+        print(f"To try another detector on the past, edit {settings}", flush=True)
+        plant, limits = showcase.Plant(daemon.submit), daemon.monitor.detectors
+        true_arls = {name: showcase.true_arl(limit) for name, limit in limits.items()}
+        with Live(console=terminal.console(), auto_refresh=False) as live:
+            for _ in steps:
+                if plant.catch_up():
+                    live.update(_screen(daemon.monitor.snapshot(), true_arls), refresh=True)
+
+
+def _screen(snapshot: "Snapshot", true_arls: Mapping[str, float]) -> "RenderableType":
+    from rich.console import Group
+
+    from kmstream import showcase
+    from kmstream.monitor import Scores
+
+    groups = [snapshot.groups[group] for group in showcase.LABELLED]
+    fleet = {name: Scores.total([group[name] for group in groups]) for name in snapshot}
+    fleet_cells = {
+        "true ARL": [length(true_arls.get(name), _UNIT) for name in fleet],
+        "KM-ARL": [mean(scores.arl, _UNIT) for scores in fleet.values()],
+        "LB": [length(scores.lb_arl, _UNIT) for scores in fleet.values()],
+    }
+    real = snapshot.groups[showcase.REAL]
+    real_cells = {
+        "MTBFA": [mean(scores.mtbfa, _UNIT) for scores in real.values()],
+        "false": [str(scores.false_alarms) for scores in real.values()],
+        "detected": [f"{scores.detections}/{len(scores.delays)}" for scores in real.values()],
+    }
+    return Group(
+        "",
+        _table(f"Simulated fleet: {snapshot.samples:,} samples in all", fleet, fleet_cells),
+        "[dim]Sensors fail and are replaced, which cuts runs short. KM counts those runs;",
+        "[dim]LB averages only the false alarms that came. ≥ marks a lower bound.",
+        "",
+        _table("Real sensors, in a room and on a runner", real, real_cells),
+    )
+
+
+def _table(
+    title: str, detectors: Mapping[str, "Scores"], cells: dict[str, list[str]]
+) -> "RenderableType":
+    from kmstream.export.tables import Table
+    from kmstream.export.terminal import Fitted
+    from kmstream.monitor.table import TextColumn
+
+    cells = cells | {"KM-ADD": [mean(scores.add, _UNIT) for scores in detectors.values()]}
+    return Fitted(Table(title, list(detectors), [[TextColumn(key, cells[key])] for key in cells]))

@@ -1,181 +1,367 @@
-"""`kmstream label`: marks, lists and withdraws incidents and labels on a running daemon."""
+"""`kmstream label`: marks, lists and withdraws incidents and labels on a running daemon.
+
+It imports none of the daemon, so that it starts quickly.
+"""
 
 import json
+import tempfile
+import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlencode
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
-from kmstream.cli import options
+from kmstream.cli.options import AsJson
 from kmstream.formatting import count, listed, moment, printable, text_table
 from kmstream.inputs.options import option
 
 if TYPE_CHECKING:
-    from kmstream.cli.client import Answer
+    from kmstream.inputs.incidents import IncidentRows, StreamFinder
 
-Action = Literal[
-    "incident", "incidents", "import", "export", "change", "recovery", "withdraw", "list"
+Answer = dict[str, Any]  # a JSON object from the daemon
+
+_LOCAL = "http://127.0.0.1:9750"
+_MOST_WARNINGS = 10
+
+
+class _Actions(TyperGroup):
+    """Lets an action's options stand before its name, as in `label --url URL list`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        takes_value = {
+            flag
+            for action in self.commands.values()
+            for flag, has_value in _flags(action).items()
+            if has_value
+        }
+        flags, arguments, place = [], [], 0
+        while place < len(args) and args[place] != "--":
+            if args[place].startswith("-"):
+                flags.append(args[place].partition("=")[0])
+            else:
+                arguments.append(place)
+            place += 2 if args[place] in takes_value else 1
+        if arguments and args[arguments[0]] in self.commands:
+            args = args.copy()
+            args.insert(0, name := args.pop(arguments[0]))
+            for flag in flags:
+                if flag in takes_value and flag not in _flags(self.commands[name]):
+                    raise ValueError(f"`label {name}` takes no {flag}")
+        return super().parse_args(ctx, args)
+
+
+def _flags(action: Any) -> dict[str, bool]:
+    """The action's options, and whether each takes a value."""
+    given = [parameter for parameter in action.params if parameter.param_type_name == "option"]
+    return {flag: not parameter.is_flag for parameter in given for flag in parameter.opts}
+
+
+label = typer.Typer(
+    cls=_Actions,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Mark, correct, withdraw or list incidents on a running daemon.",
+)
+
+
+def _place(text: str) -> object:
+    return Option(metavar="INDEX|TIME", help=text)
+
+
+def _as_in_evaluate(metavar: str, text: str) -> object:
+    return Option(metavar=metavar, help=f"{text}, as in evaluate.")
+
+
+Stream = Annotated[str, Argument(metavar="STREAM", help="The stream's name.")]
+AnyStream = Annotated[str | None, Argument(metavar="[STREAM]", help="Only this stream's.")]
+At = Annotated[str | None, _place("Its place. By default, the next sample.")]
+Kind = Annotated[str | None, Option(help="The kind of change, such as leak.")]
+Which = Annotated[
+    Literal["latest", "earlier"] | None,
+    Option(help="On the sample clock, of two streams with one name."),
+]
+Url = Annotated[
+    str, Option(envvar="KMSTREAM_URL", help="The daemon. Its token goes in KMSTREAM_TOKEN.")
 ]
 
-_FILE_OPTIONS = "incident_start incident_end incident_stream time_format timezone encoding"
-_OPTIONS: dict[Action, str] = {
-    "incident": "start end kind id which",
-    "incidents": "which",
-    "import": f"{_FILE_OPTIONS} kind since which",
-    "export": "which",
-    "change": "at kind which",
-    "recovery": "at which",
-    "withdraw": "at id which",
-    "list": "",
-}
 
-
-def _place(help: str) -> object:
-    return Option(metavar="INDEX|TIME", help=help)
-
-
-def _of_import(metavar: str, what: str) -> object:
-    return Option(metavar=metavar, help=f"For import: {what}, as in evaluate.")
-
-
-def label(
-    context: typer.Context,
-    action: Annotated[Action, Argument(metavar="ACTION", help=f"One of {', '.join(_OPTIONS)}.")],
-    stream: Annotated[
-        str | None, Argument(help="For import, the file. A listing can do without.")
-    ] = None,
+@label.command()
+def incident(
+    stream: Stream,
     start: Annotated[
-        str | None,
+        str,
         _place(
-            "The incident's first changed sample: an index or, on the time clock, epoch seconds "
+            "Its first changed sample: an index or, on the time clock, epoch seconds "
             "or 2026-05-01T12:00Z."
         ),
-    ] = None,
+    ],
     end: Annotated[str | None, _place("Its first normal sample again, if it is over.")] = None,
-    kind: Annotated[
-        str | None, Option(help="The kind of change, such as leak. For import, its column.")
-    ] = None,
+    kind: Kind = None,
     id: Annotated[
-        str | None, Option(help="The incident to add, correct or withdraw. By default its start.")
+        str | None, Option(help="The incident to add or correct. By default its start.")
     ] = None,
-    at: Annotated[
-        str | None, _place("Of a change or a recovery. By default, the next sample.")
-    ] = None,
-    which: Annotated[
-        Literal["latest", "earlier"] | None,
-        Option(help="On the sample clock, of two streams with one name."),
-    ] = None,
-    incident_start: Annotated[list[str] | None, _of_import("COLUMN", "the starts")] = None,
-    incident_end: Annotated[list[str] | None, _of_import("COLUMN", "the ends")] = None,
-    incident_stream: Annotated[list[str] | None, _of_import("COLUMN", "the streams")] = None,
-    time_format: Annotated[str | None, _of_import("FORMAT", "how times are written")] = None,
-    timezone: Annotated[str | None, _of_import("ZONE", "the zone of times with none")] = None,
-    encoding: Annotated[str | None, _of_import("NAME", "the file's encoding")] = None,
-    since: Annotated[
-        str | None, Option(metavar="TIME", help="For import: leave out those that began earlier.")
-    ] = None,
-    url: Annotated[
-        str, Option(envvar="KMSTREAM_URL", help="The daemon. Its token goes in KMSTREAM_TOKEN.")
-    ] = "http://127.0.0.1:9750",
-    as_json: options.AsJson = False,
+    which: Which = None,
+    url: Url = _LOCAL,
+    as_json: AsJson = False,
 ) -> None:
-    """Mark, correct, withdraw or list incidents on a running daemon.
+    """Add or correct an incident."""
+    fields = {"start": _position(start), "end": _position(end), "kind": kind, "id": id}
+    _send(url, stream=stream, which=which, incident=fields)
+    _show(_incidents(url, stream, which), "incidents", as_json)
 
-    `incident` adds or corrects one, and `incidents` lists them. `import` takes a table of them,
-    and `export` writes one. `change` and `recovery` mark one edge, and `list` shows such labels.
-    """
-    from kmstream.cli.client import ask
 
-    for name in set(" ".join(_OPTIONS.values()).split()) - set(_OPTIONS[action].split()):
-        if context.params[name] not in (None, (), []):
-            raise ValueError(f"`label {action}` takes no {option(name)}")
-    if stream is None and action not in ("list", "incidents", "export"):
-        what, example = ("file", "tickets.csv") if action == "import" else ("stream", "pump-7")
-        raise ValueError(f"name the {what}, as in: kmstream label {action} {example}")
-    labels = f"labels?{urlencode({'stream': stream or ''})}"
-    incidents = "incidents?" + urlencode({"stream": stream or "", "which": which or "latest"})
+@label.command()
+def incidents(
+    stream: AnyStream = None, which: Which = None, url: Url = _LOCAL, as_json: AsJson = False
+) -> None:
+    """List the incidents."""
+    answer = _incidents(url, stream, which)
+    _warn(answer)
+    _show(answer, "incidents", as_json)
 
-    def send(**fields: object) -> None:
-        event = json.dumps({"stream": stream, "which": which, **fields})
-        try:
-            _warn(ask(url, "events", event.encode()))
-        except ValueError as error:
-            raise ValueError(str(error).removeprefix("line 1: ")) from None
 
-    if action == "import":
-        from kmstream.cli.importing import import_incidents
-        from kmstream.inputs.columns import Notation
-        from kmstream.inputs.incidents import IncidentColumns
+@label.command("import")
+def import_table(
+    file: Annotated[str, Argument(metavar="FILE", help="As for evaluate --incidents.")],
+    incident_start: Annotated[list[str] | None, _as_in_evaluate("COLUMN", "The starts")] = None,
+    incident_end: Annotated[list[str] | None, _as_in_evaluate("COLUMN", "The ends")] = None,
+    incident_stream: Annotated[list[str] | None, _as_in_evaluate("COLUMN", "The streams")] = None,
+    kind: Annotated[str | None, _as_in_evaluate("COLUMN", "The kinds of change")] = None,
+    time_format: Annotated[str | None, _as_in_evaluate("FORMAT", "How times are written")] = None,
+    timezone: Annotated[str | None, _as_in_evaluate("ZONE", "The zone of times with none")] = None,
+    encoding: Annotated[str | None, _as_in_evaluate("NAME", "The file's encoding")] = None,
+    since: Annotated[
+        str | None, Option(metavar="TIME", help="Leave out those that began earlier.")
+    ] = None,
+    which: Which = None,
+    url: Url = _LOCAL,
+    as_json: AsJson = False,
+) -> None:
+    """Add a table of incidents: all of them, or none."""
+    from kmstream.inputs.incidents import EVERY_STREAM, IncidentColumns, read_incidents
+    from kmstream.inputs.origins import origin
+    from kmstream.inputs.reader import reading
+    from kmstream.inputs.spellings import Notation
 
-        columns = IncidentColumns(
-            incident_start or (), incident_end or (), incident_stream or (), [kind] if kind else ()
-        )
-        notation = Notation(time_format=time_format, timezone=timezone)
-        answer = import_incidents(url, str(stream), columns, notation, encoding, which, since)
-        _warn(answer)
-        marked = count(answer["events"], "incident")
-        return typer.echo(json.dumps(answer) if as_json else f"Imported {marked}.")
-    if action == "export":
-        return _export(ask(url, incidents))
-    if action == "incident":
-        if start is None:
-            raise ValueError("an incident needs --start")
-        send(incident={"start": _position(start), "end": _position(end), "kind": kind, "id": id})
-    elif action == "withdraw" and id is not None:
-        send(label=action, id=id, at=at)
-    elif action != "incidents":
-        before = ask(url, labels) if action == "withdraw" and which != "earlier" else None
-        if action != "list":
-            send(label=action, at=_position(at), kind=kind)
-        if (found := ask(url, labels)) == before:
-            raise ValueError(f"{stream!r} shows no label at {at}; see `kmstream label list`")
-        waits = action in ("change", "recovery") and at is None
-        empty = "The label waits for the stream's next sample." if waits else "No labels."
-        return typer.echo(json.dumps(found) if as_json else _table(found, "labels") or empty)
-    found = ask(url, incidents)
-    if action == "incidents":
-        _warn(found)
-    return typer.echo(
-        json.dumps(found) if as_json else _table(found, "incidents") or "No incidents."
+    columns = IncidentColumns(
+        incident_start or (), incident_end or (), incident_stream or (), [kind] if kind else ()
     )
+    notation = Notation(time_format=time_format, timezone=timezone)
+    timed = ask(url, "incidents?last=1")["unit"] == "seconds"
+    if since and not timed:
+        raise ValueError(f"{option('since')} needs a daemon on the time clock")
+    first = notation.moment("since", since, time.time_ns() // 1000) if since else None
+    with tempfile.TemporaryDirectory() as scratch, reading(Path(scratch), encoding) as reader:
+        rows = read_incidents(origin(file, file), columns, notation if timed else None, reader)
+        if "stream" not in rows.wanted:
+            raise ValueError(f"{file} needs a column of streams; {option('incident_stream')}")
+        for row, stream in enumerate(rows.streams):
+            if stream in ("", EVERY_STREAM):
+                raise _row_error(rows, row, "stream", "name one stream")
+        answer = _send_rows(url, rows, first, which, timed)
+    _warn(answer)
+    imported = count(answer["events"], "incident")
+    typer.echo(json.dumps(answer) if as_json else f"Imported {imported}.")
+
+
+@label.command()
+def export(
+    stream: AnyStream = None,
+    which: Which = None,
+    url: Url = _LOCAL,
+    as_json: Annotated[bool, Option("--json", help="The output is JSON lines anyway.")] = False,
+) -> None:
+    """Write the incidents as JSON lines, which `import` takes."""
+    # Unlike in CSV, no name can be taken for a spreadsheet's formula.
+    for row in _with_times_as_text(_incidents(url, stream, which), "incidents"):
+        typer.echo(json.dumps(row))
+
+
+@label.command()
+def change(
+    stream: Stream,
+    at: At = None,
+    kind: Kind = None,
+    which: Which = None,
+    url: Url = _LOCAL,
+    as_json: AsJson = False,
+) -> None:
+    """Mark the first changed sample."""
+    _send(url, stream=stream, which=which, label="change", at=_position(at), kind=kind)
+    _show(_labels(url, stream), "labels", as_json, is_waiting=at is None)
+
+
+@label.command()
+def recovery(
+    stream: Stream, at: At = None, which: Which = None, url: Url = _LOCAL, as_json: AsJson = False
+) -> None:
+    """Mark the first normal sample after a change."""
+    _send(url, stream=stream, which=which, label="recovery", at=_position(at))
+    _show(_labels(url, stream), "labels", as_json, is_waiting=at is None)
+
+
+@label.command()
+def withdraw(
+    stream: Stream,
+    id: Annotated[str | None, Option(help="The incident to withdraw.")] = None,
+    at: Annotated[str | None, _place("Of the change or the recovery to withdraw.")] = None,
+    which: Which = None,
+    url: Url = _LOCAL,
+    as_json: AsJson = False,
+) -> None:
+    """Take back an incident, a change or a recovery."""
+    if id is not None:
+        _send(url, stream=stream, which=which, label="withdraw", id=id, at=at)
+        _show(_incidents(url, stream, which), "incidents", as_json)
+        return
+    before = _labels(url, stream)
+    _send(url, stream=stream, which=which, label="withdraw", at=_position(at))
+    after = _labels(url, stream)
+    if after == before and which != "earlier":  # The daemon lists only the latest stream's labels.
+        raise ValueError(f"{stream!r} shows no label at {at}; see `kmstream label list`")
+    _show(after, "labels", as_json)
+
+
+@label.command("list")
+def list_labels(stream: AnyStream = None, url: Url = _LOCAL, as_json: AsJson = False) -> None:
+    """List the changes and recoveries."""
+    _show(_labels(url, stream), "labels", as_json)
+
+
+class Refused(ValueError):
+    """The daemon's refusal. `line` counts from 1 to the bad line of the request, if one is bad."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(answer["error"])
+        self.cause: str = answer.get("cause") or answer["error"]
+        self.line: int | None = answer.get("line")
+
+
+def ask(url: str, path: str, body: bytes | None = None) -> Answer:
+    """The JSON at /v1/`path`. OSError means no answer, and ValueError a refusal."""
+    from kmstream.remote.http import Endpoint, authorization, secret
+
+    if "@" in url:
+        raise ValueError("--url cannot hold a password; put the token in KMSTREAM_TOKEN")
+    base = url if "://" in url else f"http://{url}"
+    try:
+        reply = Endpoint(base, authorization(secret("KMSTREAM_TOKEN"))).request(f"/v1/{path}", body)
+    except OSError as error:
+        raise OSError(f"cannot reach a daemon at {url}: {error}") from None
+    if reply.status == 401:
+        raise ValueError("the daemon needs its token; set KMSTREAM_TOKEN")
+    try:
+        answer: Answer = json.loads(reply.body)
+        if reply.status == 200:
+            return answer
+        refusal = Refused(answer)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise ValueError(f"{url} does not answer as a kmstream daemon") from None
+    raise refusal
+
+
+def _labels(url: str, stream: str | None) -> Answer:
+    return ask(url, "labels?" + urlencode({"stream": stream or ""}))
+
+
+def _incidents(url: str, stream: str | None, which: str | None) -> Answer:
+    return ask(url, "incidents?" + urlencode({"stream": stream or "", "which": which or "latest"}))
+
+
+def _send(url: str, **event: object) -> None:
+    try:
+        _warn(ask(url, "events", json.dumps(event).encode()))
+    except Refused as refusal:
+        raise ValueError(refusal.cause) from None
+
+
+def _send_rows(
+    url: str, rows: "IncidentRows", first: int | None, which: str | None, timed: bool
+) -> Answer:
+    """Sends the incidents that start at `first` or later, in one request."""
+    from kmstream.inputs.incidents import StreamFinder
+
+    finder = StreamFinder(ask(url, "streams")["streams"], are_files=False)
+    streams = {name: _streams_called(name, finder) for name in set(rows.streams)}
+    starts, ends = rows.starts.tolist(), rows.ends.tolist()
+    wanted = [row for row, start in enumerate(starts) if first is None or start >= first]
+    # An incident with no id replaces another with its start, so the longest must come last.
+    wanted.sort(key=lambda row: (not rows.ended[row], ends[row]))
+    if timed:
+        starts, ends = (rows.starts / 1e6).tolist(), (rows.ends / 1e6).tolist()
+    lines, row_of_line = [], []
+    for row in wanted:
+        fields = {
+            "start": starts[row],
+            "end": ends[row] if rows.ended[row] else None,
+            "kind": rows.kinds[row] or None,
+            "id": rows.ids[row] or None,
+            "which": which,
+        }
+        for stream in streams[rows.streams[row]]:
+            lines.append(json.dumps({"stream": stream, **fields}))
+            row_of_line.append(row)
+    try:
+        return ask(url, "incidents", "\n".join(lines).encode())
+    except Refused as refusal:
+        if refusal.line is None:
+            raise
+        row, problem = row_of_line[refusal.line - 1], refusal.cause
+        is_in_order = not rows.ended[row] or starts[row] < ends[row]
+        if timed and is_in_order and starts[row] < time.time():  # Most likely it is too old.
+            problem += f". {option('since')} leaves out older incidents"
+        raise _row_error(rows, row, "start", problem) from None
+
+
+def _row_error(rows: "IncidentRows", row: int, role: str, problem: str) -> ValueError:
+    return rows.table.error(rows.rows[row], rows.wanted[role].name, problem)
+
+
+def _streams_called(name: str, finder: "StreamFinder") -> list[str]:
+    """A name that fits no open stream stays as it is: its own may have ended, or be to come."""
+    with suppress(ValueError):
+        return [finder.streams[number] for number in finder.find(name)] or [name]
+    return [name]
 
 
 def _position(text: str | None) -> int | float | str | None:
-    for number in (int, float) if text and text[-1].isdigit() else ():
-        with suppress(ValueError):
-            return number(str(text))
+    """A number goes to the daemon as a number. Words such as "nan" and "inf" stay text."""
+    if text and text[-1].isdigit():
+        for number in int, float:
+            with suppress(ValueError):
+                return number(text)
     return text
 
 
-def _warn(answer: "Answer") -> None:
+def _warn(answer: Answer) -> None:
     unknown = answer.get("unknown_streams", {})
-    for stream, nearest in list(unknown.items())[:10]:
+    for stream, nearest in list(unknown.items())[:_MOST_WARNINGS]:
         guess = f"; did you mean {listed(map(repr, nearest))}?" if nearest else ""
         warning = f"warning: {stream!r} has had no sample, so its labels wait{guess}"
         typer.echo(printable(warning), err=True)
-    if more := max(len(unknown) - 10, 0):
+    if (more := len(unknown) - _MOST_WARNINGS) > 0:
         typer.echo(f"warning: so do those of {count(more, 'more stream')}", err=True)
 
 
-def _written(found: "Answer", what: str) -> list["Answer"]:
-    """With times as text. An index stays a number."""
-    places = ("at", "start", "end") if found["unit"] == "seconds" else ()
+def _show(answer: Answer, key: str, as_json: bool, is_waiting: bool = False) -> None:
+    """Prints the "labels" or the "incidents" in the answer."""
+    if as_json:
+        typer.echo(json.dumps(answer))
+    elif rows := _with_times_as_text(answer, key):
+        cells = [["" if cell is None else str(cell) for cell in row.values()] for row in rows]
+        typer.echo(text_table([list(rows[0]), *cells], left=len(rows[0])))
+    else:
+        typer.echo("The label waits for the stream's next sample." if is_waiting else f"No {key}.")
+
+
+def _with_times_as_text(answer: Answer, key: str) -> list[Answer]:
+    """An index stays a number."""
+    places = ("at", "start", "end") if answer["unit"] == "seconds" else ()
     return [
-        it | {key: moment(it[key], "seconds") for key in places if it.get(key) is not None}
-        for it in found[what]
+        row | {name: moment(row[name], "seconds") for name in places if row.get(name) is not None}
+        for row in answer[key]
     ]
-
-
-def _table(found: "Answer", what: str) -> str:
-    if not (rows := _written(found, what)):
-        return ""
-    cells = [["" if cell is None else str(cell) for cell in row.values()] for row in rows]
-    return text_table([list(rows[0]), *cells], left=len(rows[0]))
-
-
-def _export(found: "Answer") -> None:
-    """As JSON lines, in which no name can be taken for a spreadsheet's formula."""
-    for incident in _written(found, "incidents"):
-        typer.echo(json.dumps(incident))

@@ -63,7 +63,7 @@ def serve(
     """Run a monitor as a service, with /metrics and a live page."""
     from kmstream.daemon import Daemon
     from kmstream.daemon.config import load
-    from kmstream.daemon.store.failure import DaemonError, ReplayError
+    from kmstream.daemon.store.folder import DaemonError, ReplayError
 
     flags = {
         "detectors": detectors,
@@ -79,13 +79,13 @@ def serve(
         "monitor.label_delay": label_delay,
         "targets.min_arl": min_arl,
     }
-    given = _pairs(settings or []) | {k: value for k, value in flags.items() if value is not None}
+    given = _pairs(settings or []) | {key: flag for key, flag in flags.items() if flag is not None}
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     daemon = Daemon(load(config, given), discard_journal=discard_journal)
     # The writer lets go of the GIL at every disk call, and by default would then wait 5 ms for it
     # behind a scrape.
     sys.setswitchinterval(0.0002)
-    gc.freeze()  # a full collection would pause ingest to walk through all that was imported
+    gc.freeze()  # A full collection would pause ingest to walk through all that was imported.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with daemon:

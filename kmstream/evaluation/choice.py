@@ -1,42 +1,97 @@
-"""The detectors that are given for an evaluation, by name."""
+"""The detectors that are given for an evaluation: their names, and the columns that they name."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from kmstream import detectors
+from kmstream.detectors import Column, External, fingerprint, parse_spec
 from kmstream.detectors.identity import sharing_key
+from kmstream.detectors.steps.chain import Chain, Step
+from kmstream.formatting import listed
+from kmstream.inputs.options import option
 
 # A template is any detector, or a function that makes one.
 Choice: TypeAlias = Mapping[str, object] | Sequence[object] | str | object
+Templates: TypeAlias = Mapping[str, object]
 
 
 def named(choice: Choice) -> dict[str, object]:
-    """From a spec, a template, templates by name, or a list of any of those."""
-    chosen: dict[str, object] = {}
+    """Templates by name, from a spec, a template, templates by name, or a list of any of those."""
+    templates: dict[str, object] = {}
     for given in choice if isinstance(choice, list | tuple) else [choice]:
+        # A spec makes a new object each time, so only its description can tell a repeat.
+        identity = fingerprint if isinstance(given, str) else sharing_key
         for name, template in _templates(given).items():
-            if isinstance(template, detectors.External):
+            if isinstance(template, External):
                 raise ValueError("External raises no alarms; `kmstream score` takes recorded ones")
             # Two templates given without names may be of one class, and be described alike.
-            full_name = detectors.fingerprint(template)
+            full_name = fingerprint(template)
             numbered = (f"{full_name} ({number})" for number in itertools.count(2))
             for free in itertools.chain([name, full_name], numbered):
-                if free not in chosen or _is_repeat(chosen[free], template, given):
-                    chosen[free] = template
+                if free not in templates or identity(templates[free]) == identity(template):
+                    templates[free] = template
                     break
-    return chosen
+    return templates
 
 
-def _is_repeat(earlier: object, template: object, given: object) -> bool:
-    if isinstance(given, str):  # a spec makes a new object each time
-        return detectors.fingerprint(earlier) == detectors.fingerprint(template)
-    return sharing_key(earlier) == sharing_key(template)
-
-
-def _templates(given: object) -> Mapping[str, object]:
+def _templates(given: object) -> Templates:
     if isinstance(given, Mapping):
         return given
-    if not isinstance(given, str):
-        return {getattr(given, "__name__", type(given).__name__): given}
-    return detectors.parse_spec(given)
+    if isinstance(given, str):
+        return parse_spec(given)
+    return {getattr(given, "__name__", type(given).__name__): given}
+
+
+def with_pair(choice: Choice, pair: Sequence[str]) -> tuple[Templates, list[str]]:
+    """The templates, and the names of two to compare. A spec in `pair` joins the templates."""
+    if len(pair) not in (0, 2):
+        raise ValueError(f"{option('compare')} needs two settings, not {len(pair)}")
+    templates = {} if choice is None else named(choice)
+    names = []
+    for text in pair:
+        if text in templates:
+            names.append(text)
+            continue
+        setting = _one_setting(text, templates)
+        wanted = fingerprint(*setting.values())
+        if wanted not in map(fingerprint, templates.values()):
+            templates = named([templates, setting])
+        names.append(next(name for name in templates if fingerprint(templates[name]) == wanted))
+    return templates, names
+
+
+def _one_setting(spec: str, templates: Templates) -> Templates:
+    try:
+        settings = named(spec)
+    except ValueError as error:
+        known = f" ({listed(map(repr, templates))})" if templates else ""
+        problem = f"{spec!r} is no detector's name{known}, and no spec: {error}"
+        raise ValueError(f"{option('compare')}: {problem}") from None
+    if len(settings) > 1:
+        raise ValueError(f"{option('compare')}: {spec!r} is {len(settings)} settings, not one")
+    return settings
+
+
+def for_vectors(templates: Templates, columns: Sequence[str]) -> Templates:
+    """A template may name its columns, as for dicts. In a vector, they must go by their places."""
+    # Settings that share their steps must go on sharing them.
+    placed = functools.cache(lambda steps: steps_for_vectors(steps, columns))
+    converted = dict(templates)
+    for name, template in templates.items():
+        if type(template) is Chain:
+            converted[name] = Chain(placed(template.steps), template.detector)
+    return converted
+
+
+def steps_for_vectors(steps: tuple[Step, ...], columns: Sequence[str]) -> tuple[Step, ...]:
+    """Returns `steps` itself if they name no column."""
+    if not steps or not isinstance(first := steps[0], Column):
+        return steps
+    names = [key for key in first.keys if isinstance(key, str)]
+    if not names:
+        return steps
+    if unknown := [repr(name) for name in names if name not in columns]:
+        raise ValueError(f"Column names {listed(unknown)}, which {option('value')} lacks")
+    places = [columns.index(key) if isinstance(key, str) else key for key in first.keys]
+    return (Column(places), *steps[1:])

@@ -10,8 +10,8 @@ import numpy as np
 
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.compiled import Floats
+from kmstream.inputs.alarms import read_outcomes
 from kmstream.inputs.options import option
-from kmstream.inputs.outcomes import read_outcomes
 from kmstream.inputs.reader import reading
 from kmstream.monitor import Scores, score
 
@@ -19,7 +19,7 @@ from kmstream.monitor import Scores, score
 def score_file(
     path: Path, by: Sequence[str], convention: Literal["kmstream", "paper"]
 ) -> dict[str, Scores]:
-    """For each combination of values in the columns `by`."""
+    """The scores for each combination of values in the columns `by`."""
     parts: dict[str, list[Scores]] = defaultdict(list)
     tables: dict[str, list[Floats]] = defaultdict(list)
     with TemporaryDirectory(prefix="kmstream-") as scratch, reading(Path(scratch)) as reader:
@@ -33,9 +33,9 @@ def score_file(
                 raise ValueError(
                     f"{option('by')} splits {path} into more than {MAX_DETECTORS:,} parts"
                 )
-    scores = {name: Scores.total(each) for name, each in parts.items()}
-    for name, each in tables.items():
-        alarms, changes, lengths = np.hstack(each)
+    scores = {name: Scores.total(batches) for name, batches in parts.items()}
+    for name, batches in tables.items():
+        alarms, changes, lengths = np.hstack(batches)
         scores[name] = score(alarms, changes, lengths, convention)
     if not scores:
         raise ValueError(f"{path} has no rows")

@@ -1,40 +1,42 @@
-"""What an evaluation found, in every form."""
+"""What an evaluation found, as objects, text, JSON and a report."""
 
 import io
 import logging
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmstream import survival
-from kmstream.advice import Comparison, Status, compare
-from kmstream.evaluation.experiment import Experiment
-from kmstream.evaluation.naming import as_given
-from kmstream.evaluation.parts import Split
-from kmstream.evaluation.pick import Pick
-from kmstream.evaluation.replay import Replay
+import numpy as np
+
+from kmstream.advice import Comparison, Questions, Recommendation, Standings, Status, compare
+from kmstream.advice.pick import Holdout, Search, Use
+from kmstream.compiled import Floats
+from kmstream.evaluation import deployment
+from kmstream.evaluation.keywords import FilePath
+from kmstream.evaluation.recording import AlarmLog, Recording, Trial
 from kmstream.export.json import Json, to_json
-from kmstream.export.questions import Bootstraps, Questions, Trouble, troubles
-from kmstream.export.review import review
-from kmstream.export.snapshots import snapshots_of
-from kmstream.export.standings import Standings
-from kmstream.export.summary import Extras
+from kmstream.export.plots.signal import STRETCHES, Signal, thinned
+from kmstream.export.results import Bootstraps, Results, Review, review
+from kmstream.inputs.alarms import PULSE, STANDS
 from kmstream.inputs.options import option
-from kmstream.monitor import Monitor
-from kmstream.runs.trace import Trace
+from kmstream.monitor import Name, Settings, Snapshot
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 log = logging.getLogger(__name__)
 
+# A report draws this many streams, of which the best setting may choose only so many.
+_MOST_STREAMS, _MOST_FOR_THE_BEST = 32, 20
+_MOST_DETECTORS = 64  # With more than this, a report marks only the shortlist's alarms.
+
 
 class Printed(ABC):
-    """Prints as the command does."""
+    """A result that prints as the command does."""
 
     @abstractmethod
     def json(self) -> Json:
@@ -51,142 +53,131 @@ class Printed(ABC):
         from rich.console import Console
 
         text = io.StringIO()
-        Console(file=text, width=100, color_system=None, force_jupyter=False).print(
-            self, crop=False
-        )
+        console = Console(file=text, width=100, color_system=None, force_jupyter=False)
+        console.print(self, crop=False)
         return text.getvalue().rstrip()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Printed):
-    """The result of `km.evaluate`. It prints as the command does.
+    """The result of `km.evaluate`. It prints as the command does, and never changes.
 
-    snapshot: each detector's scores.
-    recommendation: None without `min_arl`.
-    recommendation: None without `min_arl`.
-    recent: the same for the last `window`, if there is one.
-    bootstrap: if asked for, each detector's resampled ARL and ADD.
-    worst: if asked for, each detector's noisiest streams and missed changes.
-    comparison: if asked for, the differences between two detectors.
+    comparison: with `compare`, the differences between two detectors.
     search: what the search found, if no detectors were given.
     holdout: how the pick did on held-out data, if there were any.
+    use: how to run the pick, if a search found it or it was saved.
     """
 
-    def __init__(
-        self,
-        replay: Replay,
-        questions: Questions,
-        progress: Callable[[str, float], None],
-        *,
-        jobs: int | None,
-        bootstrap: bool,
-        worst: bool,
-        drawn: bool,
-        pair: Sequence[str],
-        options: str,
-        experiment: Experiment | None = None,
-    ) -> None:
-        self._replay, self._options = replay, options
-        tick = partial(progress, "Detecting")
-        self._monitor = replay.monitor(tick) if bootstrap or worst or drawn else None
-        if self._monitor is None:
-            self.snapshot, self.recent = replay.snapshots(jobs, tick)
-        else:
-            self.snapshot, self.recent = snapshots_of(self._monitor)
-        self.snapshot = as_given(self.snapshot, replay.detectors).traced(self._trace)
-        self._experiment = experiment or Experiment(Split(replay), questions, replay.settings)
-        self.ask(questions)
-        self.bootstrap = self._resampled(partial(progress, "Resampling")) if bootstrap else None
-        self.worst = self._troubles() if worst else None
-        self.comparison = self.compare(*pair) if pair else None
+    _trial: Trial
+    standings: Standings
+    _pick: str | None
+    _rules: Settings  # as they were given, before `fit_first` added to `skip`
+    _about: str  # the arguments, for the report
+    _lists_worst: bool
+    comparison: Comparison | None = None
+    search: Search | None = None
+    holdout: Holdout | None = None
+    use: Use | None = None
 
-    def ask(self, questions: Questions) -> None:
-        """Judges the same scores by these targets."""
-        self.questions, self.recommendation = questions, questions.recommendation(self.snapshot)
-        self._pick = Pick(self._experiment, self.snapshot, self.recommendation)
-        self.search, self.holdout = self._pick.search, self._pick.holdout
-        vars(self).pop("extras", None)
+    @property
+    def snapshot(self) -> Snapshot:
+        """Each detector's scores."""
+        return self._trial.snapshot
 
-    def compare(self, a: str, b: str) -> Comparison:
-        """`km.compare` of two detectors, by name."""
-        return compare(
-            self.snapshot[a], self.snapshot[b], deadline=self.questions.deadline, names=(a, b)
-        )
+    @property
+    def recent(self) -> Snapshot | None:
+        """The scores of the last `window`, if there is one."""
+        return self._trial.recent
+
+    @property
+    def bootstrap(self) -> Bootstraps | None:
+        """Each detector's resampled ARL and ADD, if they were asked for."""
+        return self._trial.bootstrap
+
+    @property
+    def questions(self) -> Questions:
+        return self.standings.questions
+
+    @property
+    def recommendation(self) -> Recommendation | None:
+        """None if detectors were given without `min_arl`."""
+        return self.standings.recommendation
 
     @property
     def detector(self) -> object:
         """The pick, as a template for a `Monitor`, with all that it has been fitted to."""
-        return self._pick.detector
+        if self._pick is None:
+            raise ValueError(f"there is no pick: {self.recommendation or 'that needs min_arl'}")
+        return self._trial.templates[self._pick]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the pick as settings for `kmstream serve`. It replaces no file."""
-        self._pick.save(path)
-        vars(self).pop("extras", None)  # they now name the file
+    def compare(self, a: str, b: str) -> Comparison:
+        """`km.compare` of two detectors, by name."""
+        deadline = self.questions.deadline
+        return compare(self.snapshot[a], self.snapshot[b], deadline=deadline, names=(a, b))
 
-    @cached_property
-    def extras(self) -> Extras:
-        """What the outputs show beside the scores. The leading detector may have to run again."""
-        of = Standings(self.snapshot, self.questions)
-        # If the labels lag, the pick is one so dull that it alarms after them. A noisier one tells.
-        noisy = [it for it in of.shortlist if of.pick and of.pick.status[it] == Status.TOO_NOISY]
-        found = review(of, of.worth_a_look if self.worst else dict.fromkeys([of.focus, *noisy[:1]]))
-        return self._pick.extras | Extras(
-            bootstrap=self.bootstrap, troubles=self.worst, review=found, comparison=self.comparison
-        )
+    def save(self, path: FilePath) -> Use:
+        """Writes the pick as settings for `kmstream serve`, and returns how to run it from there.
+
+        It replaces no file.
+        """
+        file = deployment.settings_path(path)
+        deployment.save(file, self.detector, self._rules, self.questions)
+        return deployment.use(self.detector, self._rules, self.questions, file)
 
     def json(self) -> Json:
-        return to_json(self.snapshot, self.questions, self.recent, **self.extras)
-
-    def report(self, path: str | os.PathLike[str], deploy: Mapping[str, str] | None = None) -> None:
-        """Writes a self-contained page. The detectors run again if their alarms were not kept."""
-        from kmstream.evaluation.drawing import signals
-        from kmstream.export.report import report
-
-        page, values = page_path(path), self._replay.values
-        of, worst = Standings(self.snapshot, self.questions), self.worst or self._troubles()
-        html = report(
-            self.snapshot,
-            self.questions,
-            self.recent,
-            signal=signals(self._replay, self._remembering(), worst, of.shortlist),
-            title=f"Detectors on {', '.join(values[:3])}{', …' * (len(values) > 3)}",
-            about={"Options": self._options},
-            deploy=deploy,
-            **self.extras | Extras(troubles=worst, review=review(of, of.worth_a_look)),
-        )
-        page.write_text(html, encoding="utf-8")
-        log.info("The report is in %s", page)
+        return to_json(self._results)
 
     def rendered(self, *, full: bool = False) -> "RenderableType":
         from kmstream.export.terminal import render
 
-        return render(self.snapshot, self.questions, self.recent, full=full, **self.extras)
+        return render(self._results, full=full)
 
-    def _remembering(self) -> Monitor:
-        if self._monitor is None:
-            self._monitor = self._replay.monitor(lambda share: None)
-        return self._monitor
+    def _repr_html_(self) -> str:
+        from kmstream.export.report import notebook_html
 
-    def _trace(self, detector: str) -> Trace:
-        """Unless all alarms were kept, that one detector runs again."""
-        replay = self._replay
-        alone = replace(replay, detectors={detector: replay.detectors[detector]})
-        trace = (self._monitor or alone.monitor(lambda share: None)).trace(detector)
-        names = {row: replay.streams[int(it)] for row, it in trace.names.items()}
-        return trace._replace(names=names)
+        return notebook_html(self._results)
 
-    def _troubles(self) -> dict[str, Trouble]:
-        return troubles(self._remembering(), self._replay.streams.__getitem__)
+    def report(self, path: FilePath, deploy: Mapping[str, str] | None = None) -> None:
+        """Writes a self-contained page. The detectors run again if their alarms were not kept."""
+        from kmstream.export.report import report
 
-    def _resampled(self, tick: Callable[[float], None]) -> Bootstraps:
-        monitor, found = self._remembering(), {}
-        for name in monitor.detectors:
-            clean, delays = monitor.runs(name)
-            found[name] = survival.bootstrap(*clean), survival.bootstrap(*delays)
-            tick(len(found) / len(monitor.detectors))
-        return found
+        page, columns = page_path(path), self._trial.recording.columns
+        self._trial.monitor()  # All detectors then run once together, and not one by one.
+        thorough = review(self.standings, self.standings.worth_a_look, worst=True)
+        html = report(
+            replace(self._results, review=thorough),
+            _signals(self._trial, self.standings.shortlist, thorough),
+            title=f"Detectors on {', '.join(columns[:3])}{', …' if len(columns) > 3 else ''}",
+            about={"Options": self._about},
+            deploy=deploy,
+        )
+        page.write_text(html, encoding="utf-8")
+        log.info("The report is in %s", page)
+
+    @cached_property
+    def _results(self) -> Results:
+        """Waits until it is needed, since the detectors that it reviews may have to run again."""
+        standings = self.standings
+        reviewed = standings.worth_a_look
+        if not self._lists_worst:
+            # If the labels lag, the pick may be so dull that it alarms only after them. The alarms
+            # of a noisier setting would show that.
+            too_noisy = standings.having(Status.TOO_NOISY)
+            noisier = [name for name in standings.shortlist if name in too_noisy]
+            reviewed = list(dict.fromkeys([standings.focus, *noisier[:1]]))
+        return Results(
+            standings,
+            self.recent,
+            review(standings, reviewed, worst=self._lists_worst),
+            bootstrap=self.bootstrap,
+            comparison=self.comparison,
+            search=self.search,
+            holdout=self.holdout,
+            use=self.use,
+        )
 
 
-def page_path(path: str | os.PathLike[str]) -> Path:
+def page_path(path: FilePath) -> Path:
     # After `--report *.csv`, with the page's name forgotten, a data file would be overwritten.
     if (page := Path(path)).suffix.lower() not in (".html", ".htm"):
         wanted = "the name of a page to write, such as out.html"
@@ -194,3 +185,69 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     if not page.parent.is_dir():
         raise ValueError(f"{option('report')}: there is no folder {page.parent}")
     return page
+
+
+def _signals(trial: Trial, shortlist: list[str], worst: Review) -> list[Signal]:
+    """A few streams for the report to draw.
+
+    First come those in which the best setting went wrong, then those in which the others did, then
+    labelled ones, and then any.
+    """
+    recording = trial.recording
+    numbers: dict[Name, int] = {name: number for number, name in enumerate(recording.streams)}
+    troubled = _troubled(worst, shortlist[:1])[:_MOST_FOR_THE_BEST]
+    troubled += _troubled(worst, shortlist[1:]) + _troubled(worst, trial.templates)
+    labelled = np.unique(recording.labels.streams).tolist()
+    ranked = dict.fromkeys([*(numbers[name] for name in troubled), *labelled, *numbers.values()])
+    streams = list(ranked)[:_MOST_STREAMS]
+    if recording.log:
+        lines = {stream: _alarm_line(recording.log, stream) for stream in streams}
+    else:
+        lines = _sample_lines(recording, streams)
+    marked = list(trial.templates) if len(trial.templates) <= _MOST_DETECTORS else shortlist
+    return [
+        Signal.of(trial.monitor(), stream, x, y, marked)._replace(
+            stream=recording.streams[stream], value=recording.columns[0], is_thinned=True
+        )
+        for stream, (x, y) in lines.items()
+    ]
+
+
+def _troubled(worst: Review, detectors: Iterable[str]) -> list[Name]:
+    """Each detector's noisiest stream and last miss, then each one's second, and so on."""
+    lists = []
+    for name in detectors:
+        lists.append([noise.stream for noise in worst.noisiest[name]])
+        lists.append([miss.stream for miss in reversed(worst.missed[name])])
+    return [stream for rank in zip_longest(*lists) for stream in rank if stream is not None]
+
+
+def _sample_lines(recording: Recording, streams: list[int]) -> dict[int, Floats]:
+    """Each stream's places and first column. Chunks are thinned one by one, to fit in memory."""
+    pieces: dict[int, list[Floats]] = {stream: [] for stream in streams}
+    done, last = dict.fromkeys(streams, 0), dict.fromkeys(streams, np.empty((2, 0)))
+    for chunk in recording.chunks:
+        chunk = chunk.part(np.isin(chunk.streams, streams))
+        for stream in np.unique(chunk.streams).tolist():
+            _, values, times, _ = chunk.part(chunk.streams == stream)
+            x = times / 1e6 if len(times) else done[stream] + np.arange(len(values))
+            y = values.reshape(len(values), -1)[:, 0]
+            done[stream] += len(values)
+            points = np.hstack([last[stream], [x, y]])  # An outage may lie between two chunks.
+            last[stream] = points[:, -1:].copy()
+            size = int(recording.lengths[stream]) // STRETCHES + 1
+            pieces[stream].append(thinned(points[0], points[1], size, recording.settings.max_gap))
+    return {stream: np.hstack(pieces[stream]) for stream in streams}
+
+
+def _alarm_line(alarm_log: AlarmLog, stream: int) -> Floats:
+    """A log has no signal, so its line is 1 while an alarm stands, and else 0."""
+    raised, cleared = alarm_log.of_stream(stream)
+    cleared = np.select([cleared == PULSE, cleared == STANDS], [raised, alarm_log.until], cleared)
+    # Each edge has two points, so that the line is upright there.
+    start, end = [alarm_log.since[stream]], [alarm_log.until]
+    times = np.concatenate([start, raised, raised, cleared, cleared, end])
+    rises = np.repeat([0, 0, 1, 0, -1, 0], [1, *[len(raised)] * 4, 1])
+    order = np.argsort(times, kind="stable")
+    standing = np.where(np.cumsum(rises[order]) > 0, 1.0, 0.0)
+    return thinned(times[order] / 1e6, standing, len(times) // STRETCHES + 1, None)

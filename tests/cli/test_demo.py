@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from kmstream import showcase
 from kmstream.daemon import Config, Daemon, Rules
 from kmstream.detectors import parse_spec
 from kmstream.monitor import Scores
-from kmstream.showcase import fleet, plant
-from kmstream.showcase.stage import stage
+from kmstream.showcase import demo_daemon
 from tests.servers import Client, wait_for
 
 
@@ -23,8 +23,8 @@ def daemon(folder, port=0, **rules):
 @pytest.fixture(scope="module")
 def staged():
     """The demo's daemon after the demo's past, and its settings file."""
-    with stage("127.0.0.1:0") as (running, settings):
-        assert plant.Plant(running.submit).catch_up()
+    with demo_daemon("127.0.0.1:0") as (running, settings):
+        assert showcase.Plant(running.submit).catch_up()
         yield running, settings
 
 
@@ -37,8 +37,8 @@ def test_the_fleet_has_its_true_arl_and_lb_falls_short(shown):
     groups = shown.monitor.snapshot().groups
     for name, limit in shown.monitor.detectors.items():
         scores, true = (
-            Scores.total([groups[it][name] for it in fleet.LABELLED]),
-            plant.true_arl(limit),
+            Scores.total([groups[group][name] for group in showcase.LABELLED]),
+            showcase.true_arl(limit),
         )
         assert scores.mtbfa.mean == pytest.approx(true, rel=3 / scores.false_alarms**0.5)
         if name == "Limit(high=2.75)":
@@ -51,12 +51,13 @@ def test_its_page_has_real_sensors_faults_to_find_and_a_better_challenger(shown)
         light = client.get("/page/stream?stream=room-light").json()
         assert (len(light["plot"]["data"][0]["y"]), len(light["incidents"])) == (509, 5)
         strongest = client.get("/page/queue?order=strongest").json()["items"]
-        assert {it["group"] for it in strongest[:3]} <= {"unlabelled", "real"}
+        assert {alarm["group"] for alarm in strongest[:3]} <= {"unlabelled", "real"}
         verdicts = wait_for(lambda: client.get("/v1/scores").json().get("challenge"))
         assert "on_delay=1" in verdicts["better"]
         assert "shown to be better" in client.get("/page/overview").json()["words"]["verdicts"]
 
 
+@pytest.mark.slow
 def test_its_page_points_out_mistakes_and_a_detector_is_tried_on_its_past(staged):
     shown, settings = staged
     first, name = settings.read_text(), "CUSUM(mean=0, std=1, threshold=8)"
@@ -66,7 +67,7 @@ def test_its_page_points_out_mistakes_and_a_detector_is_tried_on_its_past(staged
         settings.write_text(first.replace('# "CUSUM', '"CUSUMM'))
         wait_for(lambda: "CUSUMM" in client.get("/page/status").text)
     settings.write_text(first.replace('# "CUSUM', '"CUSUM'))
-    wait_for(lambda: (it := shown.monitor.snapshot().get(name)) and it.detections > 150)
+    wait_for(lambda: (scores := shown.monitor.snapshot().get(name)) and scores.detections > 150)
     settings.write_text(first)
     wait_for(lambda: name not in shown.monitor.detectors)
 
@@ -80,6 +81,7 @@ def test_it_prints_both_tables_and_stops(cli):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_it_serves_until_stopped_and_leaves_nothing(tmp_path, monkeypatch, stop):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     command = [sys.executable, "-m", "kmstream", "demo", "--listen", "127.0.0.1:0"]
@@ -103,6 +105,7 @@ def test_it_serves_until_stopped_and_leaves_nothing(tmp_path, monkeypatch, stop)
 
 
 @pytest.mark.parametrize("rules", [{}, {"clock": "time", "max_gap": 1}])
+@pytest.mark.slow
 def test_it_feeds_a_daemon_on_either_clock(cli, tmp_path, monkeypatch, rules):
     monkeypatch.setenv("KMSTREAM_TOKEN", "a-token-for-this-test")
     with daemon(tmp_path, **rules) as running:
@@ -112,11 +115,12 @@ def test_it_feeds_a_daemon_on_either_clock(cli, tmp_path, monkeypatch, rules):
         monkeypatch.delenv("KMSTREAM_TOKEN")
         assert "KMSTREAM_TOKEN" in cli.error("demo", "--feed", running.url)
     assert (snapshot.streams, snapshot.dropped) == (0, 0)
-    assert snapshot.ended >= 2 * fleet.SENSORS
+    assert snapshot.ended >= 2 * showcase.SENSORS
     assert snapshot["Limit(high=2)"].false_alarms > 0
     assert set(snapshot.groups) == {"north", "south", "unlabelled"}
 
 
+@pytest.mark.slow
 def test_the_feed_outlasts_a_restart_of_the_daemon(tmp_path, free_port):
     port = free_port()
     command = [sys.executable, "-m", "kmstream", "demo", "--feed", f"http://127.0.0.1:{port}"]

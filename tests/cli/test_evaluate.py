@@ -100,6 +100,7 @@ def test_incidents_groups_and_files(cli, fleet):
     assert_scores(only(found["groups"]["b"]), *oracle.expected(cases[1::2]))
 
 
+@pytest.mark.slow
 def test_processes_change_nothing(cli, fleet):
     fleet[0].to_csv("a.csv", index=False)
     columns = "--label=bad", "--stream=pump", "--time=t", "--group=site", "--kind=pump"
@@ -108,6 +109,7 @@ def test_processes_change_nothing(cli, fleet):
     assert len(only(one)["kinds"]) > 1
 
 
+@pytest.mark.slow
 def test_processes_do_not_reseed_a_random_detector(cli):
     x = np.random.default_rng(0).random(300)
     pd.DataFrame({"s": np.arange(300) % 4, "x": x}).to_csv("a.csv")
@@ -236,7 +238,7 @@ def test_letter_case_joins_groups_but_not_streams(cli):
 def test_a_long_signal_is_thinned_with_its_spikes(cli, monkeypatch):
     drawn = []
     monkeypatch.setattr(sql, "MOST_ROWS", 8192)
-    monkeypatch.setattr(report, "report", lambda *_, signal, **__: drawn.extend(signal) or "")
+    monkeypatch.setattr(report, "report", lambda _, signals, **__: drawn.extend(signals) or "")
     x = np.random.default_rng(0).random(100_000)
     x[[54_321, 7]] = 3, np.nan
     pd.DataFrame({"s": ["a", "b"] * 50_000, "x": x, "bad": x > 2}).to_parquet("a.parquet")
@@ -253,7 +255,7 @@ def test_a_long_signal_is_thinned_with_its_spikes(cli, monkeypatch):
 
 def test_two_detectors_of_one_name_are_both_kept(cli):
     Path("a.csv").write_text("x\n1\n2\n")
-    specs = [f"--detector={it}PageHinkley" for it in ("", "", "river.drift.")]
+    specs = [f"--detector={package}PageHinkley" for package in ("", "", "river.drift.")]
     assert len(cli.json("evaluate", "a.csv", "--value=x", *specs)["detectors"]) == 2
 
 
@@ -280,7 +282,7 @@ def test_two_detectors_of_one_name_are_both_kept(cli):
 def test_errors(cli, flags, incidents, message):
     Path("a.csv").write_text("s,t,x,none\na,2024-01-01 00:00,0,\nb,2024-01-01 00:01,0,\n")
     Path("b.csv").write_text(incidents)
-    extra = ["--incidents=b.csv"] * bool(incidents)
+    extra = ["--incidents=b.csv"] if incidents else []
     assert message in cli.error("evaluate", "a.csv", *LOUD, *flags.split(), *extra)
 
 

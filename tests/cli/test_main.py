@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
@@ -18,6 +19,14 @@ def test_help_imports_nothing_heavy():
     assert "--incidents" in done.stdout
     assert "typer" in imported
     assert not imported & {"numpy", "numba", "duckdb", "pyarrow", "rich", "river"}
+
+
+def test_evaluates_options_are_grouped_by_purpose(cli):
+    sections = cli("evaluate", "--help").stdout.split("\n\n")
+    groups = [set(re.findall(r"^  (--[\w-]+)", section, re.MULTILINE)) for section in sections]
+    assert max(map(len, groups)) < 10
+    assert {"--full", "--json", "--report", "--save"} in groups
+    assert {"--detector", "--fit", "--fit-first", "--holdout"} in groups
 
 
 def test_a_missing_file_is_one_line(cli):

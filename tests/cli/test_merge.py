@@ -11,10 +11,12 @@ from prometheus_client import CollectorRegistry
 from typer.testing import CliRunner
 
 import kmstream as km
+from kmstream.advice import Standings
+from kmstream.advice.standings import Questions
 from kmstream.cli import app
 from kmstream.daemon import Config, Daemon, Rules
 from kmstream.export.json import to_json
-from kmstream.export.questions import Questions
+from kmstream.export.results import Results
 from kmstream.fleet import shards
 from kmstream.fleet.gateway import Gateway
 from tests.oracle import Loud
@@ -83,7 +85,7 @@ def server():
 def test_files_add_up_to_one_monitor(saved):
     files = saved("a", monitor_of(0, 1)), saved("b", monitor_of(2))
     files[1].write_text(files[1].read_text(), "utf-16")  # as PowerShell's > saves it
-    expected = to_json(monitor_of(0, 1, 2).snapshot(), Questions(min_arl=5))
+    expected = to_json(Results(Standings(monitor_of(0, 1, 2).snapshot(), Questions(min_arl=5))))
     assert json.loads(merge(*files, "--json", "--min-arl", 5).stdout) == expected
     assert "ARL" in merge(*files).stdout
 
@@ -91,7 +93,7 @@ def test_files_add_up_to_one_monitor(saved):
 def test_daemons_add_up_with_their_windows(daemons, tmp_path):
     urls = daemons[0][0], f"{daemons[1][0]}/v1/snapshot"
     recent = sum(monitor_of(stream, window=120).snapshot(recent=True) for stream in range(2))
-    expected = to_json(monitor_of(0, 1, window=120).snapshot(), recent=recent)
+    expected = to_json(Results(Standings(monitor_of(0, 1, window=120).snapshot()), recent))
     assert json.loads(merge(*urls, "--json", KMSTREAM_TOKEN=TOKEN).stdout) == expected
     assert json.loads(merge(*urls, "--json", "--token-file", tmp_path / "token").stdout) == expected
     assert "HTTP 401: give its token" in refusal(*urls)
@@ -201,6 +203,7 @@ def test_the_endpoint_drops_the_scores_while_a_shard_is_away_or_does_not_fit(sav
     assert scrape() == (1, 1, monitor_of(0, 1, 2).snapshot()["d"].arl.mean)
 
 
+@pytest.mark.slow
 def test_the_endpoint_cuts_off_endless_headers(saved, free_port, tmp_path):
     file, port = saved("a", monitor_of(0)), free_port()
     command = [sys.executable, "-m", "kmstream", "merge", file, "--listen", f"127.0.0.1:{port}"]
@@ -212,6 +215,7 @@ def test_the_endpoint_cuts_off_endless_headers(saved, free_port, tmp_path):
         assert sender.recv(100).startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.slow
 def test_the_command_serves_metrics_behind_the_token(daemons, tmp_path):
     (first, _), (second, stop) = daemons
     command = [sys.executable, "-m", "kmstream", "merge", first, second]

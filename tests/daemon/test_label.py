@@ -19,10 +19,33 @@ def test_mark_list_and_withdraw(serving):
         assert [scores.add.mean for scores in client.snapshot().values()] == [1]
         run(url, "recovery", name)
         listed = json.loads(run(url, "list", "--json").output)["labels"]
-        assert [(it["at"], it["label"]) for it in listed] == [(1, "change"), (3, "recovery")]
+        assert [(row["at"], row["label"]) for row in listed] == [(1, "change"), (3, "recovery")]
         assert run(url, "withdraw", name, "--at", "1").exit_code == 0
         assert [scores.false_alarms for scores in client.snapshot().values()] == [1]
         assert "shows no label at 1" in run(url, "withdraw", name, "--at", "1").output
+
+
+def test_options_may_stand_anywhere_and_be_named_like_an_action(serving):
+    with serving() as client:
+        url = client.daemon.url
+        client.send_events(*[{"stream": "list", "value": 0}] * 3)
+        words = ["label", "--url", url, "--json", "--kind", "export", "change", "--at=1", "list"]
+        (marked,) = json.loads(CliRunner().invoke(app, words).output)["labels"]
+    assert marked == {"stream": "list", "at": 1, "label": "change", "kind": "export"}
+
+
+def test_each_action_has_its_own_help():
+    helps = {
+        action: CliRunner().invoke(app, ["label", action, "--help"]).output
+        for action in ("incident", "import", "list")
+    }
+    assert [action for action in helps if "--start" in helps[action]] == ["incident"]
+    assert [action for action in helps if "--timezone" in helps[action]] == ["import"]
+
+
+def test_a_refusal_of_one_event_names_no_line(serving):
+    with serving() as client:
+        assert "line" not in run(client.daemon.url, "change", "a", "--at", "2026-05-01").output
 
 
 def test_a_listed_time_withdraws_its_label(serving):
@@ -37,7 +60,9 @@ def test_a_listed_time_withdraws_its_label(serving):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["change"], "name the stream"),
+        (["change"], "STREAM"),
+        (["incident", "a"], "--start"),
+        (["--kind=leak", "recovery", "a"], "takes no --kind"),
         (["withdraw", "a"], "needs `at`"),
         (["change", "a", "--at", "2026-05-01"], "not a sample index"),
     ],

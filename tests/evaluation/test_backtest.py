@@ -14,7 +14,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import kmstream as km
-from kmstream.inputs.prometheus import history
+from kmstream.inputs import history
 from tests import servers
 
 ROOT = Path(__file__).parents[2]
@@ -46,7 +46,7 @@ def made_up():
 
 SERIES = made_up()
 EXPRESSIONS = [
-    *(f"heat {it} 6" for it in (">", ">=", "<", "<=", "==", "!=")),
+    *(f"heat {operator} 6" for operator in (">", ">=", "<", "<=", "==", "!=")),
     "2 * 3 < heat",
     "(avg(heat) >= 5)",
     "heat > 4 < 8",
@@ -106,13 +106,16 @@ def promtool_agrees(program, claims):
         {
             "alertname": f"R{number}",
             "eval_time": f"{step}m",
-            "exp_alerts": [{"exp_labels": it} for it in alerts],
+            "exp_alerts": [{"exp_labels": labels} for labels in alerts],
         }
         for number, (_, steps) in enumerate(claims)
         for step, alerts in enumerate(steps)
     ]
     series = [
-        {"series": name, "values": " ".join("_" if it is None else str(it) for it in values)}
+        {
+            "series": name,
+            "values": " ".join("_" if value is None else str(value) for value in values),
+        }
         for name, values in SERIES.items()
     ]
     test = {"interval": "1m", "input_series": series, "alert_rule_test": tests}
@@ -126,12 +129,12 @@ def promtool_agrees(program, claims):
 def test_every_raise_and_clear_is_where_prometheus_has_it(url, program, monkeypatch):
     monkeypatch.setattr(history, "_MOST_STEPS", 100)  # so that alarms stand from page to page
     delays = [{}, {"for": "3m"}, {"for": "90s", "keep_firing_for": "7m30s"}]
-    rules = [{"expr": it} | delays[i % 3] for i, it in enumerate(EXPRESSIONS)]
-    rules += [{"expr": "heat > 6"} | it for it in delays[1:]]
+    rules = [{"expr": expression} | delays[i % 3] for i, expression in enumerate(EXPRESSIONS)]
+    rules += [{"expr": "heat > 6"} | delay for delay in delays[1:]]
     named = [rule | {"alert": f"A{number}"} for number, rule in enumerate(rules)]
     result = km.evaluate(prometheus=url, rules=rule_file(*named), **PERIOD)
     claims = [(rule, firing(result.snapshot[f"A{i}"])) for i, rule in enumerate(rules)]
-    assert all(any(steps) and not all(len(it) > 4 for it in steps) for _, steps in claims)
+    assert all(any(steps) and not all(len(alerts) > 4 for alerts in steps) for _, steps in claims)
     swept = [name for name in result.snapshot if " " in name]
     for name in swept[:: len(swept) // 15]:
         found = re.fullmatch(r"A(\d+) (\S+) (\S+) for (\S+)(?: keep (\S+))?", name)
@@ -162,13 +165,16 @@ def test_a_quiet_series_is_watched_while_the_server_has_it(url, expression, seri
 def test_one_rule_s_trouble_leaves_the_others_scored(url, cli):
     expressions = ["heat > 6", "haet > 6", "heat >", '{__name__=~"heat|load"} + 1 > 0', "load > 6"]
     rules = rule_file(
-        {"record": "r", "expr": "1"}, *({"alert": "A", "expr": it} for it in expressions)
+        {"record": "r", "expr": "1"},
+        *({"alert": "A", "expr": expression} for expression in expressions),
     )
     flags = f"--prometheus={url}", f"--rules={rules}", f"--until={PERIOD['until']}", "--since=4h"
     found = cli.json("evaluate", *flags)
     assert list(found["alerts"]) == ["A", "A #5"]
     reasons = "no series", "parse error", "same labelset"
-    assert all(it in why for it, why in zip(reasons, found["unscored"].values(), strict=True))
+    assert all(
+        reason in why for reason, why in zip(reasons, found["unscored"].values(), strict=True)
+    )
     assert found["detectors"]["A"]["false_alarms"] > 20
     assert found["rules"] == ""
     assert "--incidents" in cli("evaluate", *flags).stdout
@@ -191,7 +197,7 @@ def test_pages_shrink_to_what_the_server_gives():
             raise ValueError("too many samples")
         return []
 
-    assert [it for page, _ in history.pages(read, range(1000)) for it in page] == [*range(1000)]
+    assert [step for page, _ in history.pages(read, range(1000)) for step in page] == [*range(1000)]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +219,13 @@ def test_errors(url, text, keywords, message):
     Path("rules.yml").write_text(text)
     with pytest.raises(ValueError, match=re.escape(message)):
         km.evaluate(prometheus=url, rules="rules.yml", **PERIOD | keywords)
+
+
+def test_a_backtest_shows_in_a_notebook(url):
+    result = backtest(url, "heat > 6")
+    assert isinstance(result, km.Backtest)
+    assert "<h4>A: no advice</h4>" in result._repr_html_()
+    assert "A &gt; 6 for" in result._repr_html_()
 
 
 def test_a_server_that_is_not_there(cli, free_port):
@@ -244,9 +257,11 @@ def test_the_readme_s_command_writes_better_rules(example, cli, program, monkeyp
     )
     command = re.sub(r"http\S+", url, row[1]).split()
     found = cli.json(*command, "--write-rules=tuned.yml")
-    advice = {name: it["advice"] for name, it in found["alerts"].items()}
+    advice = {name: alert["advice"] for name, alert in found["alerts"].items()}
     assert advice == {"PumpHot": "change", "FlowLow": "keep", "PumpsGone": "none"}
-    old, new = (found["detectors"][it] for it in ("PumpHot", found["alerts"]["PumpHot"]["pick"]))
+    old, new = (
+        found["detectors"][name] for name in ("PumpHot", found["alerts"]["PumpHot"]["pick"])
+    )
     assert old["false_alarms"] > 50 > 5 > new["false_alarms"]
     assert new["detections"] == old["detections"] == 12
 
@@ -255,9 +270,9 @@ def test_the_readme_s_command_writes_better_rules(example, cli, program, monkeyp
     assert YAML().load(Path("pasted.yml")) == YAML().load(found["rules"])
     check = [program("promtool"), "check", "rules", "tuned.yml", "pasted.yml"]
     subprocess.run(check, check=True, capture_output=True)
-    before, after = (Path(it).read_text().splitlines() for it in ("rules.yml", "tuned.yml"))
-    assert all(re.match(" +(expr|for|keep_firing_for):", it) for it in {*before} ^ {*after})
+    before, after = (Path(file).read_text().splitlines() for file in ("rules.yml", "tuned.yml"))
+    assert all(re.match(" +(expr|for|keep_firing_for):", line) for line in {*before} ^ {*after})
 
-    again = cli.json(*(it.replace("rules.yml", "tuned.yml") for it in command))
+    again = cli.json(*(word.replace("rules.yml", "tuned.yml") for word in command))
     assert again["detectors"]["PumpHot"]["false_alarms"] == new["false_alarms"]
     assert again["alerts"]["PumpHot"]["advice"] == "keep"

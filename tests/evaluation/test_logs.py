@@ -85,7 +85,11 @@ def test_a_log_scores_as_the_samples_behind_it():
     ours, theirs = logged.snapshot["alarms"], run.snapshot["alarms"]
     assert ours.false_alarms == theirs.false_alarms > 20
     assert (ours.detections, ours.early) == (theirs.detections, theirs.early)
-    for read in (lambda it: it.arl.mean, lambda it: it.add.mean, lambda it: it.time_in_alarm):
+    for read in (
+        lambda scores: scores.arl.mean,
+        lambda scores: scores.add.mean,
+        lambda scores: scores.time_in_alarm,
+    ):
         assert read(ours) == pytest.approx(read(theirs), rel=1e-3)
 
 

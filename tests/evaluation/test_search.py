@@ -46,6 +46,7 @@ def found():
     ("shape", "keep", "timed"),
     [("square", 0, True), ("sine", 0.95, True), ("sawtooth", 0.5, False)],
 )
+@pytest.mark.slow
 def test_nearly_as_quick_as_a_cusum_that_knows_the_model(shape, keep, timed):
     row = study.against_the_truth(shape, keep, 2, fleets=1, timed=timed)
     assert float(row["worst"]) <= float(row["allowed"])
@@ -53,7 +54,11 @@ def test_nearly_as_quick_as_a_cusum_that_knows_the_model(shape, keep, timed):
 
 
 def test_it_says_which_sensor_shows_which_kind(found):
-    shown = [(it.kind, it.column, it.changes) for it in found.search.sensors if it.beats_chance]
+    shown = [
+        (sensor.kind, sensor.column, sensor.changes)
+        for sensor in found.search.sensors
+        if sensor.beats_chance
+    ]
     assert shown == [("leak", "flow", 15), ("wear", "heat", 12)]
     assert found.recommendation.name == found.search.name
     assert found.search.name.startswith("all: ")
@@ -63,8 +68,8 @@ def test_it_says_which_sensor_shows_which_kind(found):
 
 def test_units_and_order_do_not_matter(found):
     frames = {
-        name: it.assign(flow=it.flow * 1e-9, heat=it.heat * 1.8 + 32, volts=it.volts * 1e6 + 2.3e8)
-        for name, it in reversed(plant().items())
+        name: df.assign(flow=df.flow * 1e-9, heat=df.heat * 1.8 + 32, volts=df.volts * 1e6 + 2.3e8)
+        for name, df in reversed(plant().items())
     }
     other = search(frames, ("volts", "flow", "heat"), kind="kind")
     assert other.search == found.search
@@ -75,9 +80,10 @@ def test_units_and_order_do_not_matter(found):
 def test_unrelated_labels_get_no_recommendation():
     result = search(plant(shift=0), kind="kind")
     assert result.recommendation.name is None
-    assert not any(it.beats_chance for it in result.search.sensors)
+    assert not any(sensor.beats_chance for sensor in result.search.sensors)
 
 
+@pytest.mark.slow
 def test_with_no_labels_it_still_gives_the_threshold():
     result = one_column(np.random.default_rng(1).normal(size=1_000_000), min_arl=500)
     true = truth.cusum(result.search.threshold, 0).sum() / 2  # it watches both sides
@@ -119,8 +125,8 @@ def test_a_fleets_target_counts_the_held_out_streams():
 )
 def test_signals_that_are_not_gaussian(normal, changed, trait):
     rng, frames = np.random.default_rng(3), plant()
-    for it in frames.values():
-        it["x"] = np.where(it.fault, changed(rng, len(it)), normal(rng, len(it)))
+    for frame in frames.values():
+        frame["x"] = np.where(frame.fault, changed(rng, len(frame)), normal(rng, len(frame)))
     result = search(frames, "x")
     assert trait in result.search.reason
     assert result.recommendation.name
@@ -128,7 +134,7 @@ def test_signals_that_are_not_gaussian(normal, changed, trait):
 
 
 def test_streams_with_levels_of_their_own_get_a_detector_that_learns():
-    frames = {name: it.assign(flow=it.flow + 50 * int(name[-1])) for name, it in plant().items()}
+    frames = {name: df.assign(flow=df.flow + 50 * int(name[-1])) for name, df in plant().items()}
     result = search(frames, "flow")
     assert result.recommendation.name.startswith("learning")
     assert result.holdout.promise != "failed"
@@ -142,6 +148,8 @@ def test_a_handful_of_samples_gets_a_plain_sweep():
 
 def test_progress_rises_to_the_end():
     shares = []
-    search(plant(), "flow", progress=lambda stage, it: stage == "Searching" and shares.append(it))
+    search(
+        plant(), "flow", progress=lambda stage, share: stage == "Searching" and shares.append(share)
+    )
     assert shares == sorted(shares)
     assert 0 < shares[0] < shares[-1] == 1

@@ -39,11 +39,13 @@ def feed(daemon, timed, value=lambda x: x):
             for name, x in zip("ab", VALUES[n].tolist(), strict=True)
         )
     labels = [("a", "change", 999), ("a", "recovery", 1050), ("b", "change", 2500)]
-    daemon.submit({"stream": name, "label": it, "at": at(n) + timed} for name, it, n in labels)
+    daemon.submit(
+        {"stream": name, "label": label, "at": at(n) + timed} for name, label, n in labels
+    )
 
 
 def rows(snapshot):
-    return [it.row() for it in snapshot.values()]
+    return [scores.row() for scores in snapshot.values()]
 
 
 @pytest.mark.parametrize("keys", [{"monitor.settle": 7}, TIMED])

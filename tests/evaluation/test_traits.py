@@ -3,12 +3,12 @@ import pytest
 
 from benchmarks.advice import autocorrelated
 from benchmarks.search import SHAPES
-from kmstream.evaluation.parts import Normal
-from kmstream.evaluation.search.cycles import period_of
+from kmstream.evaluation.fitting import NormalTime
+from kmstream.evaluation.traits import period_of
 
 
-def found(rows, times=None):
-    return period_of([Normal(row[:, None], times, len(row)) for row in np.atleast_2d(rows)], 0)
+def period_in(rows, times=None):
+    return period_of([NormalTime(row[:, None], times, len(row)) for row in np.atleast_2d(rows)], 0)
 
 
 def noise(length, keep=0.0, streams=1, seed=0):
@@ -20,13 +20,13 @@ def noise(length, keep=0.0, streams=1, seed=0):
 @pytest.mark.parametrize("period", [7, 24, 288, 1001])
 def test_any_shape_on_the_sample_clock(shape, keep, period):
     cycle = SHAPES[shape](np.arange(20 * max(period, 100)) % period / period)
-    assert found(cycle + noise(len(cycle), keep)) == period
+    assert period_in(cycle + noise(len(cycle), keep)) == period
 
 
 @pytest.mark.parametrize("keep", [0, 0.5, 0.95, 0.999])
 @pytest.mark.parametrize("length", [300, 5000])
 def test_noise_has_no_cycle(keep, length):
-    assert sum(found(noise(length, keep, seed=seed)) is not None for seed in range(50)) <= 1
+    assert sum(period_in(noise(length, keep, seed=seed)) is not None for seed in range(50)) <= 1
 
 
 def test_a_day_from_uneven_times_with_faults_and_a_wild_reading():
@@ -34,25 +34,27 @@ def test_a_day_from_uneven_times_with_faults_and_a_wild_reading():
     times = 1.7e9 + np.cumsum(rng.exponential(240, 2500))
     values = SHAPES["sine"](times % 86400 / 86400) + rng.normal(size=len(times))
     values[700:900], values[5] = np.nan, 1e9
-    assert found(values, times) == 86400
+    assert period_in(values, times) == 86400
 
 
 def test_weekends_make_it_a_week():
     times = 3600.0 * np.arange(24 * 7 * 8)
     office = SHAPES["square"](times % 86400 / 86400) * (times // 86400 % 7 < 5)
-    assert found(office + noise(len(times)), times) == 7 * 86400
+    assert period_in(office + noise(len(times)), times) == 7 * 86400
 
 
 def test_streams_need_not_be_in_phase():
     phases = (np.arange(400) + np.arange(0, 50, 5)[:, None]) % 50 / 50
-    assert found(SHAPES["sawtooth"](phases) + noise(400, streams=10)) == 50
+    assert period_in(SHAPES["sawtooth"](phases) + noise(400, streams=10)) == 50
 
 
 def test_a_day_of_samples_each_second():
     times = np.arange(6 * 86400.0)
-    assert found(SHAPES["square"](times % 86400 / 86400) + noise(len(times)), times) == 86400
+    assert period_in(SHAPES["square"](times % 86400 / 86400) + noise(len(times)), times) == 86400
 
 
 def test_two_shifts_that_differ_a_little_are_one_day():
     phases = np.arange(48 * 12) % 48 / 48
-    assert found(10 * SHAPES["sine"](2 * phases) + 3 * (phases < 0.5) + noise(len(phases))) == 48
+    assert (
+        period_in(10 * SHAPES["sine"](2 * phases) + 3 * (phases < 0.5) + noise(len(phases))) == 48
+    )

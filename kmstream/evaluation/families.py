@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
-from kmstream.advice.search import Traits
+from kmstream.advice.pick import Traits
 from kmstream.detectors import (
     CUSUM,
     EWMA,
@@ -19,18 +19,20 @@ from kmstream.detectors import (
     Standardise,
     Whiten,
 )
+from kmstream.detectors.description import label
 from kmstream.detectors.steps.chain import Chain, Step
-from kmstream.detectors.sweeps import changed, label
+from kmstream.detectors.sweeps import changed
 from kmstream.detectors.templates import chosen_parameters
-from kmstream.evaluation.learning import Fitter
-from kmstream.evaluation.search.looking import AUTOCORRELATED, periods
+from kmstream.evaluation.fitting import Fitter
+from kmstream.evaluation.traits import is_autocorrelated, periods
 
-_MOST_ALONE, _MOST_COLUMNS = 160, 900  # families of single columns; columns that get one
+_MOST_ALONE = 160  # families that watch a single column, for all columns together
+_MOST_COLUMNS = 900  # With more columns than this, none is watched alone.
 _MOST_JOINED = 256  # numbers whose covariance is worth learning
 _LEAST_REDUCED = 5  # columns, for their main components to be worth telling from the rest
 _UNIT_FREE = "slack", "weight", "side", "on_delay"
 
-Front = tuple[Step, ...]
+Front = tuple[Step, ...]  # the steps in front of a detector
 
 
 class Family(NamedTuple):
@@ -39,15 +41,16 @@ class Family(NamedTuple):
     title: str
     steps: Front
     detector: object
-    column: str | None  # if it watches only one
+    column: str | None  # None if it watches all columns
 
     def at(self, threshold: float) -> object:
         detector = changed(self.detector, {self._parameter: threshold})
         return Chain(self.steps, detector) if self.steps else detector
 
     def name(self, threshold: float) -> str:
-        own = chosen_parameters(self.detector)
-        shown = {key: own[key] for key in _UNIT_FREE if key in own} | {self._parameter: threshold}
+        chosen = chosen_parameters(self.detector)
+        shown = {key: chosen[key] for key in _UNIT_FREE if key in chosen}
+        shown[self._parameter] = threshold
         return self.title + label(type(self.detector).__name__, shown)
 
     @property
@@ -57,33 +60,37 @@ class Family(NamedTuple):
 
 def families(signals: Sequence[Traits], fitter: Fitter) -> list[Family]:
     """The most general comes first. The more columns there are, the fewer each gets alone."""
-    signals = sorted((it for it in signals if it.levels), key=lambda it: it.column)
-    found = list(_together([it for it in signals if it.levels > 1], fitter))
-    for signal in signals if len(signals) <= _MOST_COLUMNS else ():
-        alone = _Alone(signal, fitter, is_named=len(signals) > 1)
-        found += islice(alone.families(), max(_MOST_ALONE // len(signals), 1))
-    return found
+    signals = [traits for traits in signals if traits.levels]
+    signals.sort(key=lambda traits: traits.column)
+    chosen = list(_together([traits for traits in signals if traits.levels > 1], fitter))
+    if len(signals) <= _MOST_COLUMNS:
+        for traits in signals:
+            alone = _OneColumn(traits, fitter, is_named=len(signals) > 1)
+            chosen += islice(alone.families(), max(_MOST_ALONE // len(signals), 1))
+    return chosen
 
 
-class _Alone:
-    def __init__(self, signal: Traits, fitter: Fitter, is_named: bool) -> None:
-        self._signal, self._fitter = signal, fitter
-        self._column: Front = (Column(signal.column),) * is_named
-        self._prefix = f"{signal.column}: " * is_named
+class _OneColumn:
+    """Makes the families that watch one column. They are fitted, or else learn as they run."""
+
+    def __init__(self, traits: Traits, fitter: Fitter, is_named: bool) -> None:
+        self._traits, self._fitter = traits, fitter
+        self._column: Front = (Column(traits.column),) if is_named else ()
+        self._prefix = f"{traits.column}: " if is_named else ""
 
     def families(self) -> Iterator[Family]:
-        """The most useful first."""
-        signal = self._signal
-        if signal.levels == 1:
+        """The most useful come first."""
+        traits = self._traits
+        if traits.levels == 1:
             yield self._fitted((), EWMA(weight=1))
             return
-        level: Front = (Cycle(self._fitter.length(signal.period)),) if signal.period else ()
-        model = (*level, Whiten()) if abs(signal.autocorrelation) > AUTOCORRELATED else level
+        level: Front = (Cycle(self._fitter.length(traits.period)),) if traits.period else ()
+        model = (*level, Whiten()) if is_autocorrelated(traits) else level
         yield self._fitted(model, CUSUM())
         yield self._fitted((*level, MaxZ()), Limit())
-        yield self._family("learning ", self._column, CUSUM())  # anew after each alarm
+        yield self._family("learning ", self._column, CUSUM())  # It learns anew after each alarm.
         yield self._learning(model, CUSUM())
-        if signal.counts:
+        if traits.counts:
             rate = self._fitter.moments(*self._column)["mean"] or 1e-9
             for words, ratio in ("counts rising ", 2), ("counts falling ", 0.5):
                 yield self._family(words, self._column, CUSUM(rate=rate, new_rate=rate * ratio))
@@ -95,7 +102,7 @@ class _Alone:
         # fitted: one that learns is as quiet as its first guess at the mean was lucky.
         for side in "upper", "lower":
             yield self._fitted(model, CUSUM(slack=1, side=side))
-        patient = Limit(on_delay=self._fitter.length(3 * self._fitter.step))  # for spiky noise
+        patient = Limit(on_delay=self._fitter.length(3 * self._fitter.gap))  # for spiky noise
         for way in ways:
             yield way((*level, MaxZ()), patient)
             if model != level:
@@ -110,26 +117,31 @@ class _Alone:
     def _learning(self, front: Front, detector: object) -> Family:
         if not isinstance(detector, Limit):
             detector = changed(detector, {"mean": 0, "std": 1})
-            front += (Standardise(),) * (Whiten not in map(type, front))
+            if Whiten not in map(type, front):  # Whiten gives standard scores already.
+                front += (Standardise(),)
         return self._family(f"learning {_title(front)}", (*self._column, *front), detector)
 
     def _family(self, title: str, steps: Front, detector: object) -> Family:
-        return Family(self._prefix + title, steps, detector, self._signal.column)
+        return Family(self._prefix + title, steps, detector, self._traits.column)
 
 
 def _together(signals: Sequence[Traits], fitter: Fitter) -> Iterator[Family]:
+    """The families that watch all the columns at once."""
     if len(signals) < 2:
         return
-    columns = Column([it.column for it in signals])
-    level: Front = tuple(Cycle(fitter.length(it)) for it in periods(signals)[:1])
+    columns = Column([traits.column for traits in signals])
+    cycles = periods(signals)
+    level: Front = (Cycle(fitter.length(cycles[0])),) if cycles else ()
     fronts: list[Front] = [(), (Smooth(0.2),)]
-    if any(abs(it.autocorrelation) > AUTOCORRELATED for it in signals):
+    if any(map(is_autocorrelated, signals)):
         fronts += [(Lags(2),), (Whiten(), Smooth(0.2))]
-    scores: list[Step] = [T2(variance=1), MaxZ(), T2(), SPE()]
-    for front, score in product(fronts, scores[: 4 if len(signals) >= _LEAST_REDUCED else 2]):
-        width = len(signals) * (3 if front and isinstance(front[0], Lags) else 1)
-        if width <= _MOST_JOINED or isinstance(score, MaxZ):
-            steps = (*level, *front, score)
+    distances: list[Step] = [T2(variance=1), MaxZ()]
+    if len(signals) >= _LEAST_REDUCED:
+        distances += [T2(), SPE()]
+    for front, distance in product(fronts, distances):
+        width = len(signals) * (3 if Lags in map(type, front) else 1)
+        if width <= _MOST_JOINED or isinstance(distance, MaxZ):
+            steps = (*level, *front, distance)
             yield Family(f"all: {_title(steps)}", fitter.steps(columns, *steps), Limit(), None)
     for front in fronts[:2]:
         steps = (*level, *front, MaxZ())
@@ -137,4 +149,4 @@ def _together(signals: Sequence[Traits], fitter: Fitter) -> Iterator[Family]:
 
 
 def _title(steps: Front) -> str:
-    return "".join(f"{label(type(it).__name__, chosen_parameters(it))} | " for it in steps)
+    return "".join(f"{label(type(step).__name__, chosen_parameters(step))} | " for step in steps)

@@ -1,8 +1,10 @@
 """`km.evaluate` from a program: on data frames, in scripts, and beside the command."""
 
+import dataclasses
 import gc
 import inspect
 import json
+import pydoc
 import subprocess
 import sys
 import tempfile
@@ -23,7 +25,7 @@ from typer.testing import CliRunner
 
 import kmstream as km
 from kmstream import cli
-from kmstream.evaluation import replay
+from kmstream.evaluation import recording
 from tests import oracle
 
 LOUD = {"loud": oracle.Loud}
@@ -56,34 +58,36 @@ def test_a_frame_of_the_skab_files_equals_the_command(shared):
     files, value = sorted(shared.glob("data/skab/valve1/*.csv")), "Volume Flow RateRMS"
     flags = f"--value={value}", "--label=anomaly", "--time=datetime", "--min-arl=400", "--json"
     printed = CliRunner().invoke(cli.app, ["evaluate", *map(str, files), *flags]).stdout
-    frame = pd.concat(pd.read_csv(it, sep=";").assign(pump=str(it)) for it in files)
+    frame = pd.concat(pd.read_csv(file, sep=";").assign(pump=str(file)) for file in files)
     keywords = {"value": value, "label": "anomaly", "time": "datetime", "min_arl": 400}
     for data in (frame, pl.from_pandas(frame), pa.table(frame)):
         result = km.evaluate(data, stream="pump", **keywords)
         assert json.loads(json.dumps(result.json())) == json.loads(printed)
     assert result.recommendation.name == json.loads(printed)["recommendation"]["name"]
-    assert sum(it.detections for it in result.snapshot.values()) > 100
+    assert sum(scores.detections for scores in result.snapshot.values()) > 100
 
 
 def test_the_keywords_are_the_options():
-    keywords, options = (inspect.signature(it).parameters for it in (km.evaluate, cli.evaluate))
-    assert keywords.keys() - {"progress"} == options.keys() - {"as_json", "full"}
+    keywords, options = (
+        inspect.signature(function).parameters for function in (km.evaluate, cli.evaluate)
+    )
+    assert keywords.keys() - {"progress"} == options.keys() - {"context", "as_json", "full"}
 
 
 @pytest.mark.parametrize(
     "form",
     [
-        lambda it: it,
-        lambda it: it.set_index(["pump", "t"]),
-        lambda it: it.astype({"pump": "category", "x": "Float32", "bad": "boolean"}),
-        lambda it: it.assign(t=it.t.dt.tz_localize("Asia/Tokyo"), x=it.x.astype("Int8")),
-        lambda it: it.assign(t=it.t.dt.tz_localize("UTC").dt.as_unit("ns")),  # as pandas 2 has them
-        lambda it: it.assign(t=it.t - it.t.min()),
-        lambda it: it.assign(x=["0", 1, 0.0, 0, 0, 0, True, 0, 1, None] * 2, junk=[object()] * 20),
-        lambda it: pl.from_pandas(it).cast({"pump": pl.Enum(["b", "a"])}),
-        lambda it: pl.from_pandas(it).cast({"pump": pl.Categorical}).lazy(),
-        lambda it: pa.concat_tables([pa.table(it[:7]), pa.table(it[7:])]),
-        lambda it: [it[:7], pl.from_pandas(it[7:])],
+        lambda df: df,
+        lambda df: df.set_index(["pump", "t"]),
+        lambda df: df.astype({"pump": "category", "x": "Float32", "bad": "boolean"}),
+        lambda df: df.assign(t=df.t.dt.tz_localize("Asia/Tokyo"), x=df.x.astype("Int8")),
+        lambda df: df.assign(t=df.t.dt.tz_localize("UTC").dt.as_unit("ns")),  # as pandas 2 has them
+        lambda df: df.assign(t=df.t - df.t.min()),
+        lambda df: df.assign(x=["0", 1, 0.0, 0, 0, 0, True, 0, 1, None] * 2, junk=[object()] * 20),
+        lambda df: pl.from_pandas(df).cast({"pump": pl.Enum(["b", "a"])}),
+        lambda df: pl.from_pandas(df).cast({"pump": pl.Categorical}).lazy(),
+        lambda df: pa.concat_tables([pa.table(df[:7]), pa.table(df[7:])]),
+        lambda df: [df[:7], pl.from_pandas(df[7:])],
     ],
 )
 def test_frames_of_every_make(frame, form):
@@ -118,6 +122,46 @@ def test_the_result_prints_and_reports(frame):
     assert "stream=&#x27;pump&#x27;" in Path("later.html").read_text("utf-8")
 
 
+def test_the_result_is_frozen_and_shows_in_a_notebook(frame):
+    result = km.evaluate(frame, {"<b>": oracle.Loud}, value="x", label="bad", stream="pump")
+    assert isinstance(result, km.Evaluation)
+    assert "<table" in result._repr_html_()
+    assert "&lt;b&gt;" in result._repr_html_()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.holdout = None
+
+
+def test_scores_outlive_their_result(frame):
+    scores = km.evaluate(frame, LOUD, value="x", stream="pump").snapshot["loud"]
+    gc.collect()
+    assert len(scores.trace().alarms.at) == 6
+
+
+def test_help_lists_the_keywords():
+    assert "min_arl: 'Length | None' = None" in pydoc.plain(pydoc.render_doc(km.evaluate))
+
+
+TYPED = """
+from typing import assert_type
+import kmstream as km
+
+assert_type(km.evaluate("a.csv", "CUSUM", value="x", min_arl="30d"), km.Evaluation)
+assert_type(km.evaluate(alarms="log.csv"), km.Evaluation)
+assert_type(km.evaluate(prometheus="url", rules="rules.yml", since="30d"), km.Backtest)
+km.evaluate("a.csv", valeu="x")  # type: ignore[call-overload]
+km.evaluate("a.csv", value="x", runs="last")  # type: ignore[call-overload]
+"""
+
+
+@pytest.mark.slow
+def test_mypy_knows_the_keywords_and_each_result(tmp_path, monkeypatch):
+    mypy = pytest.importorskip("mypy.api")
+    (program := tmp_path / "typed.py").write_text(TYPED)
+    monkeypatch.chdir(Path(km.__file__).parents[1])
+    printed, _, status = mypy.run(["--follow-imports=silent", str(program)])
+    assert status == 0, printed
+
+
 def test_no_samples_stay_on_disk(frame, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(ValueError, match="no column") as kept:
@@ -139,12 +183,14 @@ print(km.evaluate(table, High, value="x", stream="s", jobs=2).snapshot["High"].f
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard():
     Path("script.py").write_text(PROGRAM)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("started\n2\n", "")
 
 
+@pytest.mark.slow
 def test_a_notebook():
     notebook = v4.new_notebook(cells=[v4.new_code_cell(PROGRAM)])
     (cell,) = nbclient.execute(notebook, kernel_name="python3").cells
@@ -152,7 +198,7 @@ def test_a_notebook():
 
 
 def test_a_detector_that_cannot_be_pickled_stays_in_this_process(frame, monkeypatch):
-    monkeypatch.setattr(replay, "_START_UP", 1e-9)
+    monkeypatch.setattr(recording, "_START_UP", 1e-9)
     lock = threading.Lock()
     detectors = {"loud": lambda: lock and oracle.Loud()}
     result = km.evaluate(frame, detectors, value="x", label="bad", stream="pump")
@@ -168,6 +214,7 @@ def test_a_detector_that_cannot_be_pickled_stays_in_this_process(frame, monkeypa
         ({"value": []}, "value=… must name a column"),
         ({"decimal": ","}, "must be 'point' or 'comma'"),
         ({"time": "t", "time_format": "iso"}, "time_format=… must be"),
+        ({"min_arls": None}, "unexpected keyword argument 'min_arls'"),
         ({"jobs": 0}, "jobs=… must be at least 1"),
         ({"data": []}, "give the data"),
         ({"data": np.zeros(3)}, "data must be a path or a pandas, polars or Arrow table"),

@@ -10,7 +10,7 @@ from tests.evaluation.test_search import plant, search
 
 
 def louder(frames, times=3):
-    return {name: it.assign(flow=it.flow * times) for name, it in frames.items()}
+    return {name: frame.assign(flow=frame.flow * times) for name, frame in frames.items()}
 
 
 def test_held_out_streams_play_no_part_and_a_failure_is_said_first():
@@ -22,8 +22,8 @@ def test_held_out_streams_play_no_part_and_a_failure_is_said_first():
     assert kept.holdout.data == "1 stream (pump2)"
     assert str(failed).startswith("Failed on held-out data")
     assert failed.json()["holdout"]["promise"] == "failed"
-    alone = search({"pump2": frames["pump2"]}, "flow", detectors={"it": kept.detector}).snapshot[
-        "it"
+    alone = search({"pump2": frames["pump2"]}, "flow", detectors={"pick": kept.detector}).snapshot[
+        "pick"
     ]
     assert (alone.false_alarms, alone.detections) == (
         kept.holdout.false_alarms,
@@ -41,7 +41,7 @@ def test_one_stream_holds_out_its_later_time(clock):
     )
     assert dict(result.snapshot) == dict(other.snapshot)
     assert other.holdout.promise == "failed"
-    whole = search(frame, "flow", detectors={"it": result.detector}, **clock).snapshot["it"]
+    whole = search(frame, "flow", detectors={"pick": result.detector}, **clock).snapshot["pick"]
     first, held = result.snapshot[result.search.name], result.holdout
     assert (len(first.delays), held.changes) == (6, 3)
     assert first.false_alarms + held.false_alarms == whole.false_alarms
@@ -72,13 +72,13 @@ def test_fit_gives_a_chart_its_mean_and_std_and_is_not_scored(tmp_path):
     plant(streams=1)["pump0"].to_csv(tmp_path / "pump.csv")
     result = search(
         str(tmp_path / "*.csv"),
-        detectors={"it": Column("flow") | CUSUM(threshold=2)},
+        detectors={"mine": Column("flow") | CUSUM(threshold=2)},
         fit=tmp_path / "normal.csv",
         min_arl=10,
     )
     assert (result.detector.detector.mean, result.detector.detector.std) == (1, 2)
     assert result.snapshot.samples == 6000
-    assert result.snapshot.setups["it"].spec.startswith("Column:key=flow |")
+    assert result.snapshot.setups["mine"].spec.startswith("Column:key=flow |")
 
 
 def test_fit_first_learns_from_normal_samples_only_and_scores_the_rest():

@@ -14,8 +14,8 @@ from tests.evaluation.test_search import plant, search
 
 
 def alarms(scores):
-    found = scores.trace()
-    return sorted(zip(map(found.names.get, found.alarms.stream), found.alarms.at, strict=True))
+    trace = scores.trace()
+    return sorted(zip(map(trace.names.get, trace.alarms.stream), trace.alarms.at, strict=True))
 
 
 def served(config, events):
@@ -28,17 +28,19 @@ def served(config, events):
 
 def check(result, file, rows):
     """`rows` are the samples that the search chose on: stream, value and time."""
-    result.save(file)
+    before, use = result.json(), result.save(file)
+    assert result.json() == before
     pick = result.snapshot[result.search.name]
-    monitor = eval(result.json()["use"]["python"], {"km": km})
+    monitor = eval(use.python, {"km": km})
     for stream, value, time in rows:
         monitor.update(stream, value, time)
     (unlabelled,) = monitor.snapshot().values()
     assert alarms(unlabelled) == alarms(pick) != []
-    events = [{"stream": it, "value": value, "time": time} for it, value, time in rows]
+    events = [{"stream": stream, "value": value, "time": time} for stream, value, time in rows]
     assert served(load(file, {"listen": "127.0.0.1:0"}), events).clean == unlabelled.clean
 
 
+@pytest.mark.slow
 def test_many_sensors_as_dicts(tmp_path):
     frames = plant(length=3000)
     rows = [
@@ -51,7 +53,9 @@ def test_many_sensors_as_dicts(tmp_path):
 
 def test_a_cycle_on_the_time_clock(tmp_path):
     data = study.fleet(np.random.default_rng(0), "square", 0.5, 3, 3, 15, 700)[0]
-    rows = [(str(it["pump"]), it["x"], it["time"]) for it in data.to_pylist() if it["pump"] < 2]
+    rows = [
+        (str(row["pump"]), row["x"], row["time"]) for row in data.to_pylist() if row["pump"] < 2
+    ]
     check(study.evaluate(data, min_arl="1d"), tmp_path / "daily.toml", rows)
 
 
@@ -71,7 +75,7 @@ def test_a_short_pick_needs_no_file(cli):
     command = cli.json(*given)["use"]["command"]
     assert f"  {command}\n" in cli(*given).stdout
     _, _, _, spec, *sets = shlex.split(command)
-    config = load(None, {"detectors": spec, **dict(it.split("=") for it in sets[1::2])})
+    config = load(None, {"detectors": spec, **dict(pair.split("=") for pair in sets[1::2])})
     assert (config.monitor.settings().settle, float(config.targets.min_arl)) == (5, 300)
     assert len(km.detectors.parse_spec(config.detectors)) == 1
 
@@ -87,6 +91,7 @@ def test_save_replaces_nothing(cli, tmp_path, name, error):
     assert (tmp_path / "mine.toml").read_text() == "x\n1\n"
 
 
+@pytest.mark.slow
 def test_the_plant_from_its_files_to_the_daemon(cli, shared, tmp_path):
     files = shared / "data/tep"
     found = cli.json(
@@ -97,7 +102,8 @@ def test_the_plant_from_its_files_to_the_daemon(cli, shared, tmp_path):
     assert found["search"]["name"].startswith("all: ")
     run = np.genfromtxt(files / "run04.csv", delimiter=",", names=True)[:170]
     events = [
-        {"stream": "a", "value": dict(zip(run.dtype.names, it, strict=True))} for it in run.tolist()
+        {"stream": "a", "value": dict(zip(run.dtype.names, row, strict=True))}
+        for row in run.tolist()
     ]
     events.append({"stream": "a", "label": "change", "at": 160})
     assert served(load(tmp_path / "plant.toml", {"listen": "127.0.0.1:0"}), events).lb_add <= 2

@@ -1,1 +1,0 @@
-"""Alerting rules run again on their history, as they stand and with other settings."""

@@ -1,0 +1,152 @@
+"""The normal time in a recording, and templates that are fitted to it and then learn no more."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+
+from kmstream.compiled import Bools, Floats, Ints
+from kmstream.detectors.builtin.chart import Chart
+from kmstream.detectors.identity import sharing_key
+from kmstream.detectors.steps.chain import Chain, Step, Steps
+from kmstream.detectors.sweeps import changed
+from kmstream.detectors.templates import parameters
+from kmstream.evaluation.choice import steps_for_vectors
+from kmstream.evaluation.recording import Recording
+from kmstream.formatting import written
+from kmstream.inputs.samples import NORMAL, Chunk
+
+_MOST_NUMBERS, _LEAST_ROWS, _MOST_STREAMS = 4_000_000, 20_000, 1000  # to learn from
+
+
+class NormalTime(NamedTuple):
+    """The start of one stream, with a column for each value, and NaN where it was not normal."""
+
+    values: Floats
+    times: Floats | None  # epoch seconds
+    length: int  # of the whole stream
+
+    @property
+    def present(self) -> Bools:
+        return ~np.isnan(self.values[:, 0])
+
+    def first(self, length: float) -> "NormalTime":
+        """`length` is in samples or seconds."""
+        at = np.arange(len(self.values)) if self.times is None else self.times
+        return self._head(int(at.searchsorted(at[0] + length)))
+
+    def first_third(self) -> "NormalTime":
+        """A third of the whole stream's normal samples, or as many of them as are here."""
+        seen = np.cumsum(self.present)
+        return self._head(int(seen.searchsorted(seen[-1] * self.length / len(seen) / 3)) + 1)
+
+    def _head(self, rows: int) -> "NormalTime":
+        times = None if self.times is None else self.times[:rows]
+        return NormalTime(self.values[:rows], times, self.length)
+
+
+def normal_time(recording: Recording) -> list[NormalTime]:
+    """The starts of the longest streams, with as many samples as are worth learning from."""
+    room = max(_MOST_NUMBERS // len(recording.columns), _LEAST_ROWS)
+    longest = np.lexsort((np.array(recording.streams), -recording.lengths))[:_MOST_STREAMS]
+    rows = recording.lengths[longest].clip(max=room // min(len(longest), 4))
+    wanted = np.zeros_like(recording.lengths)
+    wanted[longest] = np.where(np.cumsum(rows) - rows < room, rows, 0)
+
+    chunks, seen = [], np.zeros_like(wanted)
+    for chunk in recording.chunks:
+        chunks.append(chunk.part(sample_indices(chunk.streams, seen) < wanted[chunk.streams]))
+        if (seen >= wanted).all():
+            break
+    samples = Chunk(*map(np.concatenate, zip(*chunks, strict=True)))
+    order = np.argsort(samples.streams, kind="stable")
+    starts = np.cumsum(wanted) - wanted
+    return [
+        _normal_only(recording, stream, samples.part(order[starts[stream] :][: wanted[stream]]))
+        for stream in longest[wanted[longest] > 0].tolist()
+    ]
+
+
+def _normal_only(recording: Recording, stream: int, chunk: Chunk) -> NormalTime:
+    settings, labels = recording.settings, recording.labels.part(recording.labels.streams == stream)
+    at = chunk.times if settings.timed else np.arange(len(chunk.streams))
+    scale = 1e6 if settings.timed else 1
+    is_normal = chunk.present & (at >= at[0] + settings.skip * scale)
+    is_changed = np.append(False, labels.states != NORMAL)
+    for shift in 0, settings.lead, -settings.settle:
+        is_normal &= ~is_changed[labels.at.searchsorted(at + round(shift * scale), "right")]
+    values = np.where(is_normal[:, None], chunk.values.reshape(len(at), -1), np.nan)
+    return NormalTime(values, at / 1e6 if settings.timed else None, recording.lengths.item(stream))
+
+
+def sample_indices(streams: Ints, seen: Ints) -> Ints:
+    """Each sample's index in its stream. `seen` counts each stream's samples, and is updated."""
+    counts, indices = np.bincount(streams, minlength=len(seen)), np.empty_like(streams)
+    indices[np.argsort(streams, kind="stable")] = np.arange(len(streams))
+    indices += (seen - np.cumsum(counts) + counts)[streams]
+    seen += counts
+    return indices
+
+
+def sample_count(streams: Sequence[NormalTime]) -> int:
+    return sum(int(np.count_nonzero(stream.present)) for stream in streams)
+
+
+def usual_gap(streams: Sequence[NormalTime]) -> float | None:
+    """The median seconds between samples, to two digits. None if time never advances."""
+    times = [stream.times for stream in streams if stream.times is not None]
+    gaps = np.concatenate([[], *map(np.diff, times)])
+    return float(f"{np.median(gaps[gaps > 0]):.2g}") if gaps.any() else None
+
+
+class Fitter:
+    """Equal steps are fitted once, so that the settings behind them go on sharing them."""
+
+    def __init__(self, streams: Sequence[NormalTime], recording: Recording) -> None:
+        self._values = [stream.values for stream in streams]
+        self._times = [stream.times for stream in streams if stream.times is not None] or None
+        self._columns, self._max_gap = recording.columns, recording.settings.max_gap
+        self.gap = usual_gap(streams) or 1
+        self._steps: dict[Hashable, tuple[Step, ...]] = {}
+        self._moments: dict[Hashable, dict[str, float]] = {}
+
+    def length(self, size: float) -> float | str:
+        """A length as a template takes it on this clock."""
+        return written(size) if self._times else size
+
+    def steps(self, *steps: Step) -> tuple[Step, ...]:
+        """The fitted steps. A first one that names columns goes on naming them."""
+        if (key := sharing_key(steps)) not in self._steps:
+            placed = steps_for_vectors(steps, self._columns)
+            fitted = Steps(placed).fit(self._values, self._times, self._max_gap).parts
+            self._steps[key] = fitted if placed is steps else (steps[0], *fitted[1:])
+        return self._steps[key]
+
+    def template(self, template: object) -> object:
+        """Fits the template's steps, and a chart's mean and std if they were not given."""
+        steps, detector = tuple[Step, ...](), template
+        if type(template) is Chain:
+            steps, detector = self.steps(*template.steps), template.detector
+        given = (isinstance(detector, Chart) and parameters(detector)) or {}
+        unknown = [name for name in ("mean", "std") if given.get(name, 0) is None]
+        if unknown and given.get("rate") is None and given.get("llr") is None:
+            moments = self.moments(*steps)
+            detector = changed(detector, {name: moments[name] for name in unknown})
+        return Chain(steps, detector) if steps else detector
+
+    def moments(self, *fitted: Step) -> dict[str, float]:
+        """The mean and std of these steps' output."""
+        if (key := sharing_key(fitted)) not in self._moments:
+            steps = Steps(steps_for_vectors(fitted, self._columns))
+            streams = zip_longest(self._values, self._times or ())
+            by_stream = [steps.apply(values, times, self._max_gap) for values, times in streams]
+            outputs: Floats = np.concatenate(by_stream).ravel()
+            outputs = outputs[~np.isnan(outputs)]
+            if len(outputs) < 2:
+                raise ValueError("the data to fit on are too short: the steps give no output")
+            mean = outputs.mean() if np.ptp(outputs) else outputs[0]  # A constant must stay exact.
+            std = max(np.sqrt(np.mean((outputs - mean) ** 2)), sys.float_info.min**0.5)
+            self._moments[key] = {"mean": float(mean), "std": float(std)}
+        return self._moments[key]

@@ -1,1 +1,0 @@
-"""The search for a detector: look at the data, list the families that fit, solve each threshold."""
