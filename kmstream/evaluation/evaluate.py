@@ -107,7 +107,7 @@ def evaluate(
             result = backtest(rules, settings, questions, keywords, about, scratch)
         else:
             if state:
-                recording = reading.from_state(state, settings, keywords, scratch)
+                recording = reading.from_state(state, bool(templates), settings, keywords, scratch)
             elif "query" in arguments:
                 recording = reading.from_query(arguments["query"], settings, keywords, scratch)
             elif "alarms" in arguments:

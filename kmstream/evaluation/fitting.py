@@ -56,7 +56,7 @@ def normal_time(recording: Recording) -> list[NormalTime]:
     wanted[longest] = np.where(np.cumsum(rows) - rows < room, rows, 0)
 
     chunks, seen = [], np.zeros_like(wanted)
-    for chunk in recording.chunks:
+    for chunk in recording.number_chunks():
         chunks.append(chunk.part(sample_indices(chunk.streams, seen) < wanted[chunk.streams]))
         if (seen >= wanted).all():
             break

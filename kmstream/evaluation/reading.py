@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,9 +26,9 @@ from kmstream.inputs.names import Keywords, twins
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Data, Origin, origin, origins
 from kmstream.inputs.reader import Reader, reading
-from kmstream.inputs.samples import Columns, Samples
+from kmstream.inputs.samples import Chunk, Columns, Samples, Spool
 from kmstream.inputs.spellings import Notation
-from kmstream.inputs.state import SavedState
+from kmstream.inputs.state import OFFSET, SavedState
 from kmstream.inputs.survey import Survey
 from kmstream.monitor import Settings
 
@@ -74,13 +75,53 @@ def from_tables(
 
 
 def from_state(
-    state: SavedState, settings: Settings, keywords: EvaluateKeywords, scratch: Scratch
+    state: SavedState,
+    has_detectors: bool,
+    settings: Settings,
+    keywords: EvaluateKeywords,
+    scratch: Scratch,
 ) -> Recording:
-    file = scratch.new_folder() / "kept.parquet"
-    columns, incidents = state.write(file)
-    columns = replace(columns, values=texts(keywords.get("value")) or columns.values)
+    """Given detectors get dicts as they did live, unless `value` chooses among the keys."""
+    folder, values = scratch.new_folder(), texts(keywords.get("value"))
+    as_dicts = has_detectors and not values and state.holds_dicts
+    columns, incidents = state.write(folder / "kept.parquet", whole=as_dicts)
+    tables = origins(folder / "kept.parquet", "data")
     keywords = {"incidents": incidents, **keywords, "max_gap": settings.max_gap}
-    return _read(origins(file, "data"), [], columns, settings, keywords, scratch)
+    if not as_dicts:
+        columns = replace(columns, values=values or columns.values)
+        recording = _read(tables, [], columns, settings, keywords, scratch)
+        return replace(recording, live_names=state.names)
+
+    # Only numbers can be read and put in order, so each dict goes that way as its offset.
+    offsets, no_codes = replace(columns, values=[OFFSET]), keywords | {"missing": None}
+    recording = _read(tables, [], offsets, settings, no_codes, scratch)
+    codes = _codes(texts(keywords.get("missing")))
+    chunks = (_with_dicts(chunk, state, codes) for chunk in recording.chunks)
+    return replace(
+        recording,
+        columns=columns.values or ["value"],
+        chunks=Spool(folder / "dicts").write(chunks),
+        holds_dicts=True,
+        live_names=state.names,
+    )
+
+
+def _codes(missing: Sequence[str]) -> set[str | float]:
+    """The readings that mean no reading, each as text and, if it is one, as a number."""
+    codes: set[str | float] = set(missing)
+    for text in missing:
+        with suppress(ValueError):
+            codes.add(float(text))
+    return codes
+
+
+def _with_dicts(chunk: Chunk, state: SavedState, codes: set[str | float]) -> Chunk:
+    samples = np.empty(len(chunk.values), object)
+    for row, sample in enumerate(state.samples_at(chunk.values)):
+        if codes and isinstance(sample, dict):
+            sample = {key: None if value in codes else value for key, value in sample.items()}
+        samples[row] = sample
+    return chunk._replace(values=samples)
 
 
 def from_query(

@@ -5,7 +5,7 @@ import pickle
 import shutil
 import sys
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream import survival
+from kmstream import kept, survival
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors import CUSUM, EWMA, Limit, PageHinkley, Score, ShiryaevRoberts
 from kmstream.detectors.setups import setup_of
@@ -28,7 +28,7 @@ from kmstream.export.results import snapshots_of
 from kmstream.inputs.alarms import PULSE, STANDS, LoggedAlarms
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import CHANGED, NORMAL, Chunk, Labels
-from kmstream.monitor import Monitor, Settings, Snapshot, tracker_of
+from kmstream.monitor import Monitor, Name, Settings, Snapshot, tracker_of
 from kmstream.runs.trace import Trace
 
 LOG_DETECTOR = "alarms"  # the name under which a log's alarms are scored
@@ -94,12 +94,24 @@ class Recording:
     last_chunk: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
     groups: Sequence[str] = ()
     group_of: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # -1 for no group
+    holds_dicts: bool = False  # A daemon's samples may be dicts, with `columns` as their keys.
+    live_names: Mapping[str, Name] = field(default_factory=dict)  # where `streams` differ from them
     log: AlarmLog | None = None
     fit: "Recording | None" = None  # normal data that came with it, only to learn from
     holdout: "Recording | None" = None  # data that came with it, only to check the pick on
 
     def with_rules(self, **rules: float) -> Self:
         return replace(self, settings=replace(self.settings, **rules))  # type: ignore[arg-type]
+
+    def number_chunks(self) -> Iterator[Chunk]:
+        """The chunks with any dicts as vectors, for fitting and drawing."""
+        for chunk in self.chunks:
+            if self.holds_dicts:
+                readings = kept.by_name(chunk.values.tolist())
+                blank = np.full(len(chunk.values), np.nan)
+                vectors = np.column_stack([readings.get(key, blank) for key in self.columns])
+                chunk = chunk._replace(values=vectors)
+            yield chunk
 
     def positions(self, at: Ints) -> NDArray[np.int64 | np.datetime64]:
         """Indices or epoch microseconds, as a monitor takes them."""
@@ -112,9 +124,11 @@ def run(
     """Feeds a new monitor with the recording, or with only the streams that `shard` marks."""
     if shard is None:
         shard = np.ones(len(recording.streams), bool)
-    monitor = Monitor(for_vectors(templates, recording.columns), **recording.settings.keywords())
+    if not recording.holds_dicts:
+        templates = for_vectors(templates, recording.columns)
+    monitor = Monitor(templates, **recording.settings.keywords())
     # A random detector must be seeded by the stream's name, as it would be live.
-    names = recording.streams
+    names = [recording.live_names.get(name, name) for name in recording.streams]
     tracker_of(monitor).seed_by(lambda streams: [names[int(stream)] for stream in streams])
     if recording.log:
         _feed_alarms(monitor, recording, recording.log, np.flatnonzero(shard), tick)

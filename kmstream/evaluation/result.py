@@ -226,7 +226,7 @@ def _sample_lines(recording: Recording, streams: list[int]) -> dict[int, Floats]
     """Each stream's places and first column. Chunks are thinned one by one, to fit in memory."""
     pieces: dict[int, list[Floats]] = {stream: [] for stream in streams}
     done, last = dict.fromkeys(streams, 0), dict.fromkeys(streams, np.empty((2, 0)))
-    for chunk in recording.chunks:
+    for chunk in recording.number_chunks():
         chunk = chunk.part(np.isin(chunk.streams, streams))
         for stream in np.unique(chunk.streams).tolist():
             _, values, times, _ = chunk.part(chunk.streams == stream)

@@ -265,9 +265,8 @@ def daemon_and_its_state(scenario, folder):
             served.send(events)
             served.undergo(interruption)
         yield held_by(served.monitor, scenario.detectors)
-    if scenario.fits_a_table:
-        result = km.evaluate(served.state, scenario.sampling, jobs=1)
-        yield Arrival(result.snapshot, scenario.sampling)
+    result = km.evaluate(served.state, scenario.sampling, jobs=1)
+    yield Arrival(result.snapshot, scenario.sampling)
 
 
 @road(quick=FEW)

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from river import drift
 
 import kmstream as km
 from kmstream import checkpoint
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from kmstream.detectors import CUSUM, Column, Limit
 from tests.servers import wait_for
 
 SPEC = "Limit:high=1.5,2.5"
@@ -82,6 +84,57 @@ def test_a_key_of_records_is_chosen_and_a_name_may_be_used_twice(tmp_path):
             daemon.submit([*samples, {"stream": "a", "end": True}])
     snapshot = km.evaluate(tmp_path, {"high": km.Threshold(abs, 1)}, value="flow").snapshot
     assert (snapshot["high"].false_alarms, snapshot.ended) == (3, 2)
+
+
+def pumps(timed):
+    """The battery is mostly blank, the flow is now and then, and `mode` is text."""
+    for index, (flow, battery) in enumerate(VALUES[:600].tolist()):
+        readings = {
+            "battery": battery if index % 3 == 0 else None,
+            "flow": flow * 4,
+            "mode": "idle" if index % 5 == 0 else "run",
+        }
+        blanked = {key: None if x != x else x for key, x in readings.items()}
+        event = {"stream": "ab"[index % 2], "value": None if index % 50 == 7 else blanked}
+        yield event | ({"time": START + index} if timed else {})
+
+
+ON_DICTS = {
+    "lambda": km.Threshold(lambda x: x["flow"], 5),
+    "column": Column("flow") | Limit(high=5),
+    "text": km.Threshold(lambda x: x["flow"] if x["mode"] == "run" else 0, 5),
+}
+
+
+@pytest.mark.parametrize(("keys", "rules"), [({}, {}), (TIMED, {}), (TIMED, {"window": 100})])
+def test_detectors_get_the_dicts_that_the_daemon_gave_them(tmp_path, keys, rules):
+    with daemon_in(tmp_path, keys, ON_DICTS) as daemon:
+        daemon.submit(pumps(keys is TIMED))
+        live = daemon.monitor.snapshot()
+    result = km.evaluate(tmp_path, ON_DICTS, report=tmp_path / "report.html", **rules)
+    assert (rows(result.snapshot), result.snapshot.missing) == (rows(live), 12)
+    assert live["column"].false_alarms > live["text"].false_alarms > 20
+
+
+def test_dicts_may_be_fitted_on_and_have_a_code_for_no_reading(tmp_path):
+    high = {"high": Column("flow") | Limit(high=5)}
+    with daemon_in(tmp_path, {}, high) as daemon:
+        flows = [1, 3] * 10 + [9999, 2, 9, 2]
+        daemon.submit({"stream": "a", "value": {"flow": x, "battery": None}} for x in flows)
+    assert km.evaluate(tmp_path, high).snapshot["high"].false_alarms == 2
+    assert km.evaluate(tmp_path, high, missing=[9999, 0]).snapshot["high"].false_alarms == 1
+    fitted = km.evaluate(tmp_path, {"chart": Column("flow") | CUSUM()}, fit_first=20)
+    assert "mean=2:std=1" in fitted.snapshot.setups["chart"].spec.replace(".0", "")
+
+
+def test_a_stream_whose_name_was_used_twice_is_seeded_by_that_name(tmp_path):
+    dice = {"dice": drift.DummyDriftDetector("random", t_0=20, w=10, dynamic_cloning=False)}
+    with daemon_in(tmp_path, {}, dice) as daemon:
+        for _ in range(2):
+            daemon.submit([*[{"stream": "a", "value": 0}] * 500, {"stream": "a", "end": True}])
+        live = daemon.monitor.snapshot()
+    assert live["dice"].false_alarms > 20
+    assert rows(km.evaluate(tmp_path, dice).snapshot) == rows(live)
 
 
 def test_what_cannot_be_is_named(tmp_path):
