@@ -1,5 +1,6 @@
 """Joins detectors, runs and estimates: monitors and their snapshots."""
 
+from kmstream import pickles
 from kmstream.monitor.backfill import Backfiller
 from kmstream.monitor.batch import Applied, Batch, RowError
 from kmstream.monitor.edits import Edit
@@ -47,3 +48,5 @@ __all__ = [
     "score",
     "tracker_of",
 ]
+
+pickles.alias_moved_modules(__name__)

@@ -87,8 +87,6 @@ class Monitor:
             "skip": skip,
         }
         self._tracker = Tracker(storage.empty(detectors, Settings(**rules)))
-        if type(self)._opening is not Monitor._opening:  # OLD API
-            self._tracker.seed_by(self._seeds)
 
     @property
     def settings(self) -> Settings:
@@ -382,26 +380,8 @@ class Monitor:
     def __reduce__(self) -> tuple[object, ...]:
         return self.restore, (self.checkpoint(),)
 
-    # OLD API: all from here to the end of the class.
-
-    def _opening(self, rows: Any, names: list[Name]) -> None:
-        self._seed_names = names
-
-    def _seeds(self, names: list[Name]) -> list[Name]:
-        self._opening(None, names)
-        return self._seed_names
-
-    position: Any = property(lambda self: self._tracker.position)
-    cohorts: Any = property(lambda self: self._tracker.cohorts)
-    labels: Any = property(lambda self: self._tracker.labels)
-    has_verdicts: Any = property(lambda self: self._tracker.has_verdicts)
-    serials: Any = property(lambda self: self._tracker.serials)
-    check_batch: Any = property(lambda self: self._tracker.check_batch)
-    groups: Any = property(lambda self: self._tracker.groups)
-    kinds: Any = property(lambda self: self._tracker.kinds)
-    stream_count: Any = property(lambda self: self._tracker.stream_count)
-    frozen: Any = property(lambda self: self._tracker.frozen)
-    taken: Any = property(lambda self: self._tracker.sample_count)
+    cohorts: Any = property(lambda self: self._tracker.cohorts)  # OLD API
+    position: Any = property(lambda self: self._tracker.position)  # OLD API
 
 
 def tracker_of(monitor: Monitor) -> Tracker:

@@ -106,7 +106,8 @@ def test_sifting_passes_over_just_the_bad_messages(clock, story):
     story, expected = stamped(story), []
     for number, rows in enumerate(story):
         oracle, refused = one_by_one(oracle, rows)
-        expected += [number] * (refused is not None)
+        if refused is not None:
+            expected.append(number)
     edit_stops = np.cumsum(
         [sum(isinstance(row, Edit) for row in rows) for rows in story], dtype=int
     )
