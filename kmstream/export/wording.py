@@ -54,7 +54,8 @@ def findings(results: Results) -> Iterator[Finding]:
 def _in_use(results: Results) -> Iterator[Finding]:
     standings, better = results.standings, results.better
     reason = results.review.challenge.reason if results.review.challenge else ""
-    if better is not None and better in standings.detectors:  # a review may be older than it
+    # The review may lag, and so name a detector that has since been removed.
+    if better is not None and better in standings.detectors:
         yield Finding(f"Better than the one in use: {better}", gist(standings, better), reason)
     if name := standings.in_use:
         yield Finding(f"In use: {name}", gist(standings, name), "" if better else reason)
