@@ -7,7 +7,6 @@ from typing import cast
 
 from kmstream.advice import Recommendation, Standings
 from kmstream.export.results import Results
-from kmstream.export.summary import old_call  # OLD API
 from kmstream.export.tables import ASSESSED
 from kmstream.monitor.table import COUNTS, SCORES, TOTALS, Answers, Entry, asked, read
 from kmstream.survival import Estimate, Interval
@@ -18,7 +17,6 @@ Json = dict[str, object]
 _LAID_OUT = "standings", "recent", "review", "bootstrap", "noisiest", "missed"
 
 
-@old_call  # OLD API
 def to_json(results: Results) -> Json:
     """
     >>> from kmstream import score

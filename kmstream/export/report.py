@@ -17,7 +17,6 @@ from kmstream.export import wording
 from kmstream.export.plots.scores import baselines, survival, tradeoff
 from kmstream.export.plots.signal import Signal, signal_marks, signal_plot
 from kmstream.export.results import Results
-from kmstream.export.summary import old_call  # OLD API
 from kmstream.export.tables import Table, brief_tables, full_tables, worst_streams
 from kmstream.export.wording import Deployment, Finding
 from kmstream.formatting import count
@@ -32,7 +31,6 @@ _POLICY = (
 _PARTS = "facts", "verdicts", "paste", "remarks", "scores", "notes", "tables", "about"
 
 
-@old_call  # OLD API
 def report(
     results: Results,
     signals: Sequence[Signal] = (),

@@ -1,7 +1,7 @@
 """The tables that the terminal, the report and the live page show, with their cells as text."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kmstream.advice import Comparison, Load, Standings, StreamLoad
 from kmstream.advice.pick import Sensor
@@ -42,7 +42,7 @@ Block = list[TextColumn]  # a narrow terminal breaks a table only between two bl
 class Table(NamedTuple):
     title: str
     names: list[str]  # of the rows
-    blocks: list[Any]  # OLD API: list[Block]
+    blocks: list[Block]
     key: str = "detector"  # what the rows are
     folded: bool = False  # a page shows only its title at first
     prose: bool = False  # its cells are phrases, and not numbers

@@ -12,7 +12,6 @@ from rich.text import Text
 
 from kmstream.export import wording
 from kmstream.export.results import Results
-from kmstream.export.summary import old_call, old_table  # OLD API
 from kmstream.export.tables import Block, Table, brief_tables, full_tables
 from kmstream.formatting import NOTHING, printable
 
@@ -22,7 +21,6 @@ _LONG_NAME = 36
 _GAP = "  "
 
 
-@old_call  # OLD API
 def render(results: Results, *, full: bool = False) -> RenderableType:
     """Unless `full`, it shows only a few settings, in 100 columns."""
     parts: list[RenderableType] = []
@@ -73,7 +71,7 @@ class Fitted:
     table: Table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        table = old_table(self.table)  # OLD API
+        table = self.table
         names = [printable(name) for name in [table.key, *table.names]]
         blocks = [_aligned(block) for block in table.blocks]
         room = options.max_width - max(cell_len(line) for block in blocks for line in block)

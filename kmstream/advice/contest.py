@@ -1,1 +1,0 @@
-from kmstream.advice.assessment import is_standing  # noqa: F401 FORWARD

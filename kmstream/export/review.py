@@ -1,1 +1,0 @@
-from kmstream.export.results import review  # noqa: F401 FORWARD
