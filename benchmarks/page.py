@@ -10,7 +10,8 @@ import numpy as np
 from timing import show
 
 from kmstream.daemon import Config, Daemon
-from kmstream.daemon.review.survey import survey
+from kmstream.daemon.web.review import survey
+from kmstream.monitor import tracker_of
 
 DETECTORS = "Limit:high=2.5,2.6,2.7,2.8,2.9,3,3.2,3.4"
 ASKED = {
@@ -57,7 +58,7 @@ def measure(streams, ticks):
             for name, path in ASKED.items():
                 print(f"  {name}: {cost(lambda path=path: get(path))}")
             print(
-                f"  a pass over all history: {cost(lambda: survey(daemon.monitor.cohorts(), 30))}"
+                f"  a pass over all history: {cost(lambda: survey(tracker_of(daemon.monitor).cohorts(), 30))}"
             )
 
 

@@ -15,6 +15,7 @@ from river import drift
 from timing import show
 
 import kmstream as km
+from kmstream.monitor import tracker_of
 
 RNG = np.random.default_rng(8)
 SINGLES = 20_000  # samples that are timed one at a time
@@ -90,7 +91,7 @@ def measure(streams, values, detectors, rules, path):
 
     def label_late():
         for stream in late:
-            at = max(monitor.position(stream) - (0.003 if rules else 3), 0)
+            at = max(tracker_of(monitor).position(stream) - (0.003 if rules else 3), 0)
             monitor.mark_change(stream, at)
             monitor.unmark(stream, at)
 

@@ -380,9 +380,6 @@ class Monitor:
     def __reduce__(self) -> tuple[object, ...]:
         return self.restore, (self.checkpoint(),)
 
-    cohorts: Any = property(lambda self: self._tracker.cohorts)  # OLD API
-    position: Any = property(lambda self: self._tracker.position)  # OLD API
-
 
 def tracker_of(monitor: Monitor) -> Tracker:
     """Opens a monitor to the other packages of kmstream."""

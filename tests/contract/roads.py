@@ -18,7 +18,7 @@ import kmstream as km
 from kmstream.advice.standings import Questions
 from kmstream.daemon import config
 from kmstream.detectors.specs import spec_or_nothing
-from kmstream.evaluation import ready
+from kmstream.evaluation import deployment
 from kmstream.monitor import Batch, Edit, Settings
 from tests.contract.answers import found_alarms
 from tests.contract.kinds import PAGER
@@ -288,7 +288,7 @@ def saved_picks(scenario, folder):
     for name, template in scenario.sampling.items():
         if spec_or_nothing(template):
             file = folder / f"{len(picks)}.toml"
-            ready.save(file, template, Settings(**scenario.rules), Questions())
+            deployment.save(file, template, Settings(**scenario.rules), Questions())
             settings = config.load(file)
             (picks[name],) = km.detectors.parse_specs(settings.detectors).values()
     assert settings.monitor.settings() == Settings(**scenario.rules)

@@ -13,6 +13,7 @@ import pytest
 import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from kmstream.monitor import tracker_of
 from tests.monitor.formats import story2
 from tests.monitor.formats.playing import play, table_of
 from tests.monitor.formats.story import LATE, RULES, START, detectors, events
@@ -82,12 +83,11 @@ def test_a_state_folder_replays_its_journal(tmp_path):
 def test_a_spark_shard_carries_on_as_the_release_did():
     """The two files are the two columns of a shard's value in Spark's state store."""
     pytest.importorskip("pyspark")
-    from kmstream.spark import live
     from kmstream.spark.job import Job
     from kmstream.spark.shard import Shard
 
-    layout = live.layout_of(Job(detectors(), 1, RULES), "string")
-    live.check_layout((FOLDER / "spark-1-layout.json").read_text(), layout)
+    layout = job.layout_of(Job(detectors(), 1, RULES), "string")
+    job.check_layout((FOLDER / "spark-1-layout.json").read_text(), layout)
     shard = Shard.loads((FOLDER / "spark-1-shard.lz4").read_bytes(), detectors())
     assert shard.report().snapshots[0] == stored("fleet-1-before")
     shard.take(table_of([*events(300, 400), *LATE]), (START + 399) * 10**6)
@@ -118,7 +118,7 @@ def check_incidents_and_verdict(monitor):
     leaks = [(f"pump-{n}", START + 100 + 10 * n, "leak", f"INC-{n}") for n in range(3)]
     found = [(one.stream, one.start, one.kind, one.id) for one in monitor.incidents()]
     assert found == [*leaks, ("pump-0", START + 350, None, "INC-9")]
-    (cohort,) = monitor.cohorts("pump-1")
+    (cohort,) = tracker_of(monitor).cohorts("pump-1")
     assert [spans.T.tolist() for spans in cohort.reviewed.values()] == [[list(story2.VERDICT)]]
 
 
@@ -220,12 +220,12 @@ def test_a_saved_pick_raises_the_alarms_that_it_did(tmp_path):
 @same_python
 def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
     pytest.importorskip("pyspark")
-    from kmstream.spark import live
+    from kmstream.spark import job
     from kmstream.spark.job import Job
     from kmstream.spark.shard import Shard
 
-    layout = live.layout_of(Job(story2.detectors(), 1, story2.RULES), "string")
-    live.check_layout((FOLDER / "spark-2-layout.json").read_text(), layout)
+    layout = job.layout_of(Job(story2.detectors(), 1, story2.RULES), "string")
+    job.check_layout((FOLDER / "spark-2-layout.json").read_text(), layout)
     shard = Shard.loads((FOLDER / "spark-2-shard.lz4").read_bytes(), story2.detectors())
     assert shard.report().snapshots[0] == stored("spark-2-before")
     shard.take(table_of(story2.events(300, 400)), (START + 399) * 10**6)
