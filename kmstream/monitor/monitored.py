@@ -31,8 +31,8 @@ from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits, storage
 from kmstream.runs.clock import Place
+from kmstream.runs.inbox import admit_older
 from kmstream.runs.ledger import Ledger
-from kmstream.runs.misdated import admit_older
 from kmstream.runs.settings import RuleKeywords, Settings
 from kmstream.runs.trace import Trace, trace
 from kmstream.signals import ALARM, CLEAR, RAISE
@@ -276,7 +276,8 @@ def pass_over(detector: Detector) -> None:
 
 def feed(detector: Detector, x: object, time: float | None) -> bool:
     """Gives a detector a sample. Returns False if it wanted a reading that the sample lacks."""
-    x = guarded(x)
+    if not isinstance(x, (int, float)):  # This is much quicker than asking whether it is a dict.
+        x = guarded(x)
     try:
         if time is None:
             detector.update(x)

@@ -86,10 +86,6 @@ def length_ticks(length: float, timed: bool) -> int:
 span_ticks = length_ticks  # FORWARD
 
 
-def parse_length(value: object, clock: str) -> float:  # OLD API
-    return _length(value, clock == "time")
-
-
 def _is_length(value: object, timed: bool) -> bool:
     try:
         _length(value, timed)

@@ -40,10 +40,6 @@ class TracedAlarms(NamedTuple):
     cleared: Floats  # `at` for a pulse, and NaN while the alarm stands
     stood: Floats  # for how long the alarm has stood so far, in faults too
 
-    @property
-    def verdict(self) -> Ints:  # OLD API
-        return self.effect
-
 
 class TracedChanges(NamedTuple):
     """The changes whose delay the detector watched."""
@@ -92,10 +88,6 @@ class Trace(NamedTuple):
     changes: TracedChanges
     clean: TracedRuns
     standing: TracedRuns  # normal time under an alarm
-
-    @property
-    def missed(self) -> Bools:  # OLD API
-        return self.changes.missed
 
     def noisiest(self, top: int = 10) -> list[Noise]:
         """The streams with the most false alarms. Of two that tie, the less watched is noisier."""
