@@ -57,9 +57,8 @@ def measure(streams, ticks):
             print(f"{streams:,} streams of {ticks:,} samples, {get('facts')['awaiting']:,} items")
             for name, path in ASKED.items():
                 print(f"  {name}: {cost(lambda path=path: get(path))}")
-            print(
-                f"  a pass over all history: {cost(lambda: survey(tracker_of(daemon.monitor).cohorts(), 30))}"
-            )
+            cohorts = tracker_of(daemon.monitor).cohorts
+            print(f"  a pass over all history: {cost(lambda read=cohorts: survey(read(), 30))}")
 
 
 if __name__ == "__main__":

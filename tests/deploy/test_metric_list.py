@@ -37,7 +37,7 @@ def test_the_list_is_what_a_collector_exports():
         km.Collector(paged_early()),
     ]
     for collector in collectors:
-        wait_for(lambda collector=collector: any(collector.reviewer.latest()))
+        wait_for(lambda collector=collector: any(collector.results.now().review))
     exported = {
         sample.name
         for collector in collectors

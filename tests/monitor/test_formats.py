@@ -83,6 +83,7 @@ def test_a_state_folder_replays_its_journal(tmp_path):
 def test_a_spark_shard_carries_on_as_the_release_did():
     """The two files are the two columns of a shard's value in Spark's state store."""
     pytest.importorskip("pyspark")
+    from kmstream.spark import job
     from kmstream.spark.job import Job
     from kmstream.spark.shard import Shard
 
@@ -220,6 +221,7 @@ def test_a_saved_pick_raises_the_alarms_that_it_did(tmp_path):
 @same_python
 def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
     pytest.importorskip("pyspark")
+    from kmstream.spark import job
     from kmstream.spark import job
     from kmstream.spark.job import Job
     from kmstream.spark.shard import Shard
