@@ -78,9 +78,6 @@ class Questions:
             raise ValueError("min_arl must be above 0")
         return given
 
-    def recommendation(self, detectors: Detectors) -> "Recommendation | None":  # OLD API
-        return None if self.min_arl is None else Standings(detectors, self).recommendation
-
 
 NO_QUESTIONS = Questions()
 

@@ -15,8 +15,7 @@ from starlette.routing import Route
 from kmstream.advice.standings import Questions, Standings
 from kmstream.daemon.config import Config
 from kmstream.daemon.store.writer import Traffic
-from kmstream.daemon.web.guard import Guard, is_loopback
-from kmstream.daemon.web.server import bind, server_for
+from kmstream.daemon.web.server import Guard, bind, is_loopback, server_for
 from kmstream.export.prometheus import metrics
 from kmstream.export.results import Results
 from kmstream.fleet.shards import Poll, Shards

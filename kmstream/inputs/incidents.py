@@ -24,7 +24,7 @@ from kmstream.inputs.samples import CHANGED, NORMAL, Labels
 from kmstream.inputs.spellings import NO_TIME, OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.runs.clock import NEVER
-from kmstream.runs.overlap import recoveries
+from kmstream.runs.incidents import recoveries
 
 log = logging.getLogger(__name__)
 

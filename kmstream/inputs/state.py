@@ -23,7 +23,7 @@ from kmstream.inputs.names import plain
 from kmstream.inputs.samples import Columns
 from kmstream.monitor import Name, storage
 from kmstream.runs import queries
-from kmstream.runs.incidents import episodes, first_normal
+from kmstream.runs.incidents import first_normal, incidents_in
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +118,7 @@ class SavedState:
         zero = 0 if self.settings.timed else start  # Indices count from the first sample written.
         return start, [
             {"start": change - zero, "end": None if end is None else end - zero, "kind": kind}
-            for change, end, kind in episodes(labels)
+            for change, end, kind in incidents_in(labels)
             if start <= change <= last
         ]
 

@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 from kmstream.compiled import Ints
 from kmstream.detectors.templates import Template
 from kmstream.monitor import Batch, Edit, Monitor, tracker_of
-from kmstream.monitor.batch import ALARMS, Verb, sift
+from kmstream.monitor.batch import sift
+from kmstream.monitor.edits import ALARMS, Verb
 from kmstream.monitor.rows import Name
 from kmstream.monitor.samples import Values
 from kmstream.spark.frames import EXAMPLES, UNREADABLE, Report, is_sample

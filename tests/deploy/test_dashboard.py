@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 import kmstream as km
-from kmstream.advice import assess, challenge, load
+from kmstream.advice import Standings, assess, challenge, load
 from tests.deploy.conftest import GROUPS, ODD
 from tests.deploy.viewer import PANELS, Viewer, unit_of
 
@@ -120,7 +120,7 @@ def test_targets_and_pending_labels(view):
 def test_tradeoff(view):
     whole = view.snapshot.groups[view.group] if view.group else view.snapshot
     settings = {name: setting for name, setting in assess(whole).items() if name in view.names}
-    pick, points = view.questions.recommendation(view.snapshot), {}
+    pick, points = Standings(view.snapshot, view.questions).recommendation, {}
     beyond = 2 * max(setting.arl or setting.floor for setting in settings.values())
     for name, setting in settings.items():
         marks = {

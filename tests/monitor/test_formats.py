@@ -222,7 +222,6 @@ def test_a_saved_pick_raises_the_alarms_that_it_did(tmp_path):
 def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
     pytest.importorskip("pyspark")
     from kmstream.spark import job
-    from kmstream.spark import job
     from kmstream.spark.job import Job
     from kmstream.spark.shard import Shard
 
