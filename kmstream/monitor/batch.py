@@ -366,6 +366,3 @@ def sift(
             yield start, refusal
             start += 1
         samples, edits = sample_stop, edit_stop
-
-
-from kmstream.monitor.edits import ALARMS, Verb  # noqa: E402, F401 FORWARD

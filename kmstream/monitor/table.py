@@ -184,9 +184,6 @@ class TextColumn(NamedTuple):
     marks: frozenset[Mark] = frozenset()  # those that stand in any of its cells
 
 
-Column = TextColumn  # FORWARD
-
-
 def cell(form: Form, value: Value, unit: str) -> str:
     if isinstance(value, Extrapolated):  # Its lower limit is left out, as the ARL has a floor.
         mean = formatting.length(value.mean, unit)

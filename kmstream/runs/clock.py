@@ -83,9 +83,6 @@ def length_ticks(length: float, timed: bool) -> int:
     return min(ticks, NEVER)
 
 
-span_ticks = length_ticks  # FORWARD
-
-
 def _is_length(value: object, timed: bool) -> bool:
     try:
         _length(value, timed)

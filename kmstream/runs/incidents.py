@@ -57,9 +57,6 @@ def incidents_in(
     return incidents[::-1]
 
 
-episodes = incidents_in  # FORWARD
-
-
 def first_normal(labels: Iterable[tuple[At, bool, str | None]], at: At) -> At | None:
     """Gives the first place from `at` on that is in no fault begun before `at`, if there is one.
 

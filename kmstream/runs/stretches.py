@@ -301,7 +301,3 @@ def find_reach(history: History, rules: RunRules, row: int, key: int, stretches:
             stretch[UNTIL] = age
         else:
             stretch[UNTIL] = min(NEVER if rules.lead else last + 1, stream["counted"])
-
-
-differences = write_differences  # FORWARD
-reach = find_reach  # FORWARD

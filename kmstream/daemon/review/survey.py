@@ -1,1 +1,0 @@
-from kmstream.daemon.web.review import survey  # noqa: F401 FORWARD

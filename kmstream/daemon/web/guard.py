@@ -1,1 +1,0 @@
-from kmstream.daemon.web.server import Guard, is_loopback  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.evaluation.deployment import save  # noqa: F401 FORWARD

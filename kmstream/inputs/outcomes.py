@@ -1,1 +1,0 @@
-from kmstream.inputs.alarms import read_outcomes  # noqa: F401 FORWARD

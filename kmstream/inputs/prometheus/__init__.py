@@ -1,1 +1,0 @@
-from kmstream.inputs import history  # noqa: F401 FORWARD

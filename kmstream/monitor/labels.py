@@ -1,1 +1,0 @@
-from kmstream.monitor.streams import Which  # noqa: F401 FORWARD

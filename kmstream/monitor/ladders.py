@@ -1,2 +1,0 @@
-from kmstream.monitor.scores import RISK as RISK  # FORWARD
-from kmstream.monitor.scores import Rung as Rung  # FORWARD

@@ -1,1 +1,0 @@
-from kmstream.remote.prometheus import without_repeats  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.runs.inbox import admit_older  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.runs.incidents import recoveries  # noqa: F401 FORWARD

@@ -1,2 +1,0 @@
-from kmstream.runs.tally import STEPS as STEPS  # FORWARD
-from kmstream.runs.tally import RecentWindow as RecentWindow  # FORWARD

@@ -1,1 +1,0 @@
-from kmstream.runs.attendance import FIXED, check_change  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.showcase import LABELLED, SENSORS, feed, steps  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.showcase import Plant, true_arl  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.showcase import REAL as GROUP  # noqa: F401 FORWARD

@@ -1,1 +1,0 @@
-from kmstream.showcase import demo_daemon as stage  # noqa: F401 FORWARD

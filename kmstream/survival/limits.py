@@ -1,1 +1,0 @@
-from kmstream.survival.area import ALPHA  # noqa: F401 FORWARD
