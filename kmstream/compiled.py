@@ -89,6 +89,7 @@ def edition(function: Callable[..., Any]) -> str:
             pieces.append(repr((value, getattr(value, "_field_defaults", None), _fields(value))))
         elif isinstance(written := _as_written(value), FunctionType) and id(written) not in seen:
             seen.add(id(written))
+            add([written.__module__, written.__qualname__])  # cached code imports its callees
             add([written.__defaults__, getattr(written, "compiled_with", None)])
             add([cell.cell_contents for cell in written.__closure__ or ()])
             add(_contents(written.__code__, written.__globals__, written.__doc__))

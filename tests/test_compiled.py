@@ -93,6 +93,7 @@ def spread(pair):  # a comment
         ("# a comment", "# another\n", None),
         ("Says what it does.", "Says why.", None),
         ("value", "number", None),
+        ("scaled", "stretched", 10),
         ("2, np", "3, np", 14),
         ("[1, 2]", "[1, 5]", 13),
         ("SCALE * value", "SCALE - value", 0),
