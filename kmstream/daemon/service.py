@@ -34,9 +34,7 @@ log = logging.getLogger(__name__)
 _LIVE_KEYS = "detectors", "external", "targets", "monitor"  # These can change without a restart.
 _SOURCE_SECONDS = 5  # A source has this long to stop. What it has not stored, it will read again.
 _LOOK_SECONDS, _RETRY_SECONDS = 0.5, 5.0  # for the settings file
-_ENCODER = msgspec.json.Encoder(
-    enc_hook=lambda value: value.tolist()
-)  # It takes numpy's types too.
+_ENCODER = msgspec.json.Encoder(enc_hook=lambda value: value.tolist())  # for numpy's types
 
 
 class Daemon:
