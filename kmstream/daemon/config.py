@@ -54,7 +54,7 @@ class Rules(_table_like(Settings, get_type_hints(RuleKeywords))):  # type: ignor
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
-            if isinstance(value, str) and name not in LENGTH_RULES:
+            if isinstance(value, str) and name not in (*LENGTH_RULES, "running"):
                 setattr(self, name, value.lower())
         self.settings()
 

@@ -41,6 +41,8 @@ class Monitor:
     settle: this much after a return to normal counts for nothing.
     lead: this much before a change is not clean, and an alarm in it detects the change.
     skip: this much at the start of each stream counts for nothing.
+    running: a condition such as "rpm>100". Only while it holds on its sensor's last reading is a
+        stream watched, and do detectors get samples. `skip` then applies after each start.
     history: how far late labels reach: so many labels, ended streams, and alarms of each detector.
     window: what `snapshot(recent=True)` covers: seconds, or samples over all streams.
     label_delay: count only what is older than this, because its labels may be yet to come.
@@ -72,6 +74,7 @@ class Monitor:
         label_delay: Length | None = None,
         lead: Length = 0,
         skip: Length = 0,
+        running: str | None = None,
     ) -> None:
         rules: dict[str, Any] = {
             "clock": clock,
@@ -85,6 +88,7 @@ class Monitor:
             "label_delay": label_delay,
             "lead": lead,
             "skip": skip,
+            "running": running,
         }
         self._tracker = Tracker(storage.empty(detectors, Settings(**rules)))
 

@@ -1,6 +1,7 @@
 """The settings that decide how alarms and labels become runs."""
 
 import operator
+import re
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, Self, TypedDict, Unpack, cast
 
@@ -9,6 +10,65 @@ from kmstream.runs.clock import Length, whole_length
 _CHOICES = {"clock": ("sample", "time"), "changes": ("fault", "shift"), "runs": ("all", "first")}
 _OPTIONAL_LENGTHS = ("max_gap", "max_delay", "window", "label_delay")
 LENGTH_RULES = (*_OPTIONAL_LENGTHS, "settle", "lead", "skip")
+
+_COMPARISONS = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_WORD = r"""("[^"]*"|'[^']*'|[^=<>]*?)"""
+_CONDITION = re.compile(rf"{_WORD}\s*(!=|<=|>=|=|<|>)\s*{_WORD}")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A column, a comparison, and a text or a number. Either side may be in quotes.
+
+    >>> fast = Condition.parse("rpm > 1e2")
+    >>> fast.holds(150), fast.holds(100), Condition.parse("mode='no load'").holds("no load")
+    (True, False, True)
+    """
+
+    column: str
+    comparison: str
+    value: float | str  # The words true and false are the numbers 1 and 0.
+
+    @classmethod
+    def parse(cls, text: object, name: str = "a condition") -> Self:
+        """An error starts with the option's `name`."""
+        match = _CONDITION.fullmatch(text.strip()) if isinstance(text, str) else None
+        if not match or not all(match.groups()):
+            raise ValueError(
+                f"{name} is a column, one of = != < <= > >=, and a text or a number, as in "
+                f"rpm>100; not {text!r:.80}"
+            )
+        column, comparison, written = match.groups()
+        number = _number_in(written)
+        if number is None and comparison not in ("=", "!="):
+            raise ValueError(f"{name} needs a number after {comparison}, not {written!r:.80}")
+        return cls(_unquoted(column), comparison, _unquoted(written) if number is None else number)
+
+    def holds(self, reading: Any) -> Any:
+        """Judges one reading, or an array of numbers. A text never equals a number."""
+        if isinstance(reading, str) and not isinstance(self.value, str):
+            reading = _number_in(reading.strip())
+            if reading is None:
+                return self.comparison == "!="
+        return _COMPARISONS[self.comparison](reading, self.value)
+
+
+def _number_in(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text.lower()) else _TRUTHS.get(text.lower())
+
+
+def _unquoted(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return text[1:-1] if is_quoted else text
 
 
 class RuleKeywords(TypedDict, total=False):
@@ -25,6 +85,7 @@ class RuleKeywords(TypedDict, total=False):
     label_delay: Length | None
     lead: Length
     skip: Length
+    running: str | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +103,7 @@ class Settings:
     label_delay: float | None = None
     lead: float = 0
     skip: float = 0
+    running: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -62,6 +124,8 @@ class Settings:
         object.__setattr__(self, "history", operator.index(self.history))
         if not 1 <= self.history <= 10**15:
             raise ValueError(f"history must be from 1 to 10^15, not {self.history}")
+        if self.running is not None:
+            Condition.parse(self.running, "running")
 
     @classmethod
     def from_keywords(cls, **rules: Unpack[RuleKeywords]) -> Self:
@@ -79,6 +143,11 @@ class Settings:
     @property
     def unit(self) -> str:
         return "seconds" if self.timed else "samples"
+
+    @property
+    def condition(self) -> Condition | None:
+        """What must hold for a stream to be running."""
+        return None if self.running is None else Condition.parse(self.running)
 
     def length(self, name: str, value: Length) -> float:
         """Reads the option `name` as seconds, or as a whole number of samples."""
