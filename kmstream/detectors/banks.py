@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,10 @@ from kmstream.detectors.identity import fingerprint, sharing_key
 from kmstream.detectors.readings import guarded, require_one_number, width_of
 from kmstream.detectors.registry import is_registered
 from kmstream.detectors.steps.chain import Chain, CompiledStep, PythonStep, Step
-from kmstream.detectors.steps.simple import Score
+from kmstream.detectors.steps.simple import Column, Score
 from kmstream.detectors.templates import Template, is_factory
 from kmstream.detectors.timing import Clock
-from kmstream.detectors.wrappers import External, Threshold
+from kmstream.detectors.wrappers import External, Restarting, Threshold
 
 _NO_TICKS = np.zeros(0, np.int64)
 _MOST_STATE = 1 << 22  # numbers for one stream
@@ -205,6 +205,21 @@ def runs_python(template: Template) -> bool:
     """Whether a monitor runs any part of the template as Python, and not as compiled code."""
     steps, detector = Route.of(template)
     return not (isinstance(template, External) or all(map(_is_compiled, [*steps, detector])))
+
+
+def sensors_read(template: Template) -> tuple[Hashable, ...] | Literal["all"] | None:
+    """The names or places of the sensors that it reads, or None if only its own code knows."""
+    if isinstance(template, External):
+        return ()
+    if type(template) is Restarting:
+        return sensors_read(template.template)
+    route = Route.of(template)
+    first = route.steps[0] if route.steps else route.detector
+    if isinstance(first, Column):
+        return tuple(first.keys)
+    if isinstance(first, Score | Threshold):
+        return "all" if hasattr(first.scorer, "score_one") else None
+    return "all" if route.is_numeric else None
 
 
 def _is_compiled(part: object) -> bool:

@@ -1,29 +1,116 @@
-"""How detectors read samples.
+"""The readings of a stream's sensors, and when a sensor is silent.
 
-Built-in detectors read a number, a vector or a dict as a row of floats. A dict has no reading under
-a key that is absent, or holds None, NaN or ±inf. Python code that asks for such a key gets a
-KeyError, and that detector passes over the sample.
+A sample is a number, a vector or a dict, and each part of it is a sensor. None, NaN, ±inf or an
+absent key is no reading of that sensor. Built-in detectors read a sample as a row of floats, with
+a dict's keys in sorted order.
 """
 
+from __future__ import annotations
+
 import zlib
-from collections.abc import Hashable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Hashable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from decimal import Decimal
-from math import isfinite
+from math import inf, isfinite
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kmstream.capacity import MAX_FEATURES
+from kmstream.detectors.engine.recursion import exact
 
 if TYPE_CHECKING:
-    from kmstream.compiled import Floats
+    from numpy.typing import ArrayLike
+
+    from kmstream.compiled import Floats, Ints
 
 _NUMBER = Real | Decimal | np.bool_ | None
 _WIDTHS = 2**24  # no sample that is let through has this many numbers
 
 
-def as_rows(samples: Any) -> "Floats":
+class Readings:
+    """Dict samples in columns: `values` has a row for each sample, and a column for each sensor.
+
+    >>> readings = Readings(["flow", "head"], [[1, 2], [3, None]])
+    >>> len(readings), readings[1:].dicts()
+    (2, [{'flow': 3.0, 'head': None}])
+    """
+
+    def __init__(self, sensors: Sequence[Hashable], values: ArrayLike) -> None:
+        self.sensors = tuple(sensors)
+        self.values: Floats = np.ascontiguousarray(values, np.float64)
+        if self.values.shape[1:] != (len(self.sensors),) or not self.sensors:
+            raise ValueError("values must have a row for each sample and a column for each sensor")
+        if len(set(self.sensors)) < len(self.sensors):
+            raise ValueError(f"two sensors have the same name in {self.sensors!r:.80}")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, samples: slice | Ints) -> Readings:
+        return Readings(self.sensors, self.values[samples])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array(self.values, dtype, copy=copy)
+
+    def dicts(self) -> list[dict[Hashable, float | None]]:
+        cells = self.values.astype(object)
+        cells[~np.isfinite(self.values)] = None
+        return [dict(zip(self.sensors, row, strict=True)) for row in cells.tolist()]
+
+
+# A sensor's pace is PACE floats, which are zeros until its first reading. They are the tick after
+# its last reading, its usual gap, its last silence, and the ticks from that to the last reading.
+_AFTER_HIGH, _AFTER_LOW, USUAL_GAP, _SILENCE, _SINCE_SILENCE, PACE = range(6)
+_HALF = 2**32  # a float cannot hold a tick, so it is kept in two halves
+_MISSED_GAPS = 10
+
+
+@exact
+def last_reading(pace: Floats) -> int:
+    """The tick of the sensor's last reading, or -1 if it has had none."""
+    return int(pace[_AFTER_HIGH]) * _HALF + int(pace[_AFTER_LOW]) - 1
+
+
+@exact
+def note_reading(pace: Floats, tick: int) -> None:
+    """Learns the usual gap, as a running mean in which a short gap has as little weight as length.
+
+    So a burst hardly moves it. A silence does not move it at all, unless another follows almost at
+    once: then the sensor has slowed down, or it sends in bursts.
+    """
+    last, usual = last_reading(pace), pace[USUAL_GAP]
+    pace[_AFTER_HIGH], pace[_AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
+    gap = float(tick - last)
+    if last < 0 or gap <= 0:
+        return
+    if gap > _MISSED_GAPS * usual:
+        shorter = min(gap, pace[_SILENCE])
+        if 4 * pace[_SINCE_SILENCE] <= shorter:
+            pace[USUAL_GAP] = max(shorter, usual)
+        pace[_SILENCE], pace[_SINCE_SILENCE] = gap, 0.0
+        return
+    pace[_SINCE_SILENCE] += gap
+    if gap != usual:
+        pace[USUAL_GAP] += (min(gap, 2 * usual) - usual) * min(gap / usual, 1.0) / 8
+
+
+@exact
+def silent_after(pace: Floats, max_gap: int) -> float:
+    """For how many ticks the sensor may go unread. `max_gap` is in ticks, and 0 if there is none."""
+    usual = pace[USUAL_GAP] if pace[USUAL_GAP] else pace[_SILENCE]  # that is its only gap so far
+    longest = max(_MISSED_GAPS * usual, float(max_gap))
+    return longest if longest else inf
+
+
+@exact
+def is_silent(pace: Floats, tick: int, max_gap: int) -> bool:
+    """Whether it has missed ten of its usual gaps, and `max_gap`. One that was never read has."""
+    last = last_reading(pace)
+    return last < 0 or tick - last > silent_after(pace, max_gap)
+
+
+def as_rows(samples: Any) -> Floats:
     """Numbers, vectors or dicts as a contiguous array with one row a sample."""
     try:
         array = np.asarray(samples)
@@ -119,7 +206,7 @@ class Incomplete(dict[Hashable, Any]):
     def items(self) -> ItemsView[Hashable, Any]:  # type: ignore[override]
         return ItemsView(self)
 
-    def copy(self) -> "Incomplete":
+    def copy(self) -> Incomplete:
         return Incomplete(super().items())
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -89,8 +89,12 @@ class Learner(Protocol):
 class Transform(NamedTuple):
     """A step: `formula(x, tick, elapsed, state, parameters, out)`, with the sizes of two arrays.
 
-    `x` and `out` are vectors, and a formula that leaves `out` alone has no output. After an outage
-    `elapsed` is inf. If the step `uses_time`, it is otherwise the ticks since the last sample.
+    `x` and `out` are vectors. `out` comes full of NaN, and a column that stays so has no output.
+    After an outage `elapsed` is inf. If the step `uses_time`, it is otherwise the ticks since the
+    last sample.
+
+    If the step `joins`, a sensor that is silent or has yet to be read is NaN. Otherwise a sensor
+    with no reading in this sample is NaN, or inf if it is silent and its past is to be forgotten.
     """
 
     formula: Callable[..., None]

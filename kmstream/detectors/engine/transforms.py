@@ -49,21 +49,20 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
                 goes_on = after > 0 and 0 <= tick + 1 - after <= longest_gap
                 elapsed = float(tick + 1 - after) if goes_on else np.inf
                 stream[AFTER_HIGH], stream[AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
-            out[0] = np.nan
+            for k in range(len(out)):
+                out[k] = np.nan
             if not lines or stream[HAS_MODEL]:
                 given = stream[HEAD + size : buffer] if lines else parameters
                 formula(x, tick, elapsed, stream[HEAD : HEAD + size], given, out)
-            is_silent = False
             for k in range(len(out)):
-                is_silent |= out[k] != out[k]
-            for k in range(len(out)):
-                out[k] = np.nan if is_silent else min(max(out[k], -_LARGEST), _LARGEST)
+                out[k] = np.nan if out[k] != out[k] else min(max(out[k], -_LARGEST), _LARGEST)
             if lines:
                 if 0 <= stream[FILLED] < lines:
                     line = stream[buffer + int(stream[FILLED]) * (2 + features + len(out)) :]
                     line[0], line[1] = tick // _HALF, tick % _HALF
                     for k in range(features + len(out)):
-                        line[2 + k] = x[k] if k < features else out[k - features]
+                        number = x[k] if k < features else out[k - features]
+                        line[2 + k] = np.nan if number == np.inf else number
                 stream[FILLED] += 1
                 if stream[FILLED] >= lines:
                     return i + 1

@@ -153,6 +153,10 @@ class Step(Composable):
 class CompiledStep(Step):
     """A step on numbers, whose formula is compiled."""
 
+    # A step that joins sensors gets the last reading of each. One that does not takes each column
+    # on its own. `Transform` says what either gets for a sensor with no reading.
+    joins: ClassVar[bool] = True
+
     @abc.abstractmethod
     def transform(self, features: int, clock: Clock) -> Transform:
         """Its formula and sizes on samples of that many numbers. Raises if it takes none."""
