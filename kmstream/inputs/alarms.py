@@ -18,8 +18,9 @@ from kmstream.inputs.names import Keywords, Names, folded
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
 from kmstream.inputs.reader import Cells, Reader, Wanted
-from kmstream.inputs.spellings import NO_TIME, OPTIONAL_NAMES, Notation
+from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
+from kmstream.inputs.zones import NO_TIME
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,11 @@ _USUAL_NAMES = {
 # The order matters: "alarm cleared" is a clear, and "alarm acknowledged" is no new alarm.
 _WORDS = {
     _CLEAR: "clear cleared rtn return returned normal ok inactive resolved off out false 0",
-    _OTHER: "ack acked acknowledge acknowledged",
-    _RAISE: "alarm alm active raise raised firing triggered on in true 1",
+    _OTHER: "ack acked acknowledge acknowledged pending recovering",
+    _RAISE: "alarm alm alerting active raise raised firing triggered on in true 1",
 }
 _FILLERS = "to of unack unacked unacknowledged"
+_NEARLY_ALWAYS, _ENOUGH_ALARMS = 0.8, 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def read_log(
 
     def numbered(cells: Cells) -> Ints:
         read, zeros = cells.columns, np.zeros(len(cells.rows), np.int64)
-        ends = read.get("end", zeros + PULSE)
+        ends = spellings.without_zeros(read.get("end", zeros + PULSE), read["time"])
         cells.refuse((ends > PULSE) & (ends < read["time"]), "end", "it clears before it is raised")
         streams = stream_names.number(read["stream"]) if "stream" in read else zeros
         names = alarm_names.number(read["name"]) if "name" in read else zeros
@@ -96,11 +98,14 @@ def read_log(
         parts.append(part[:, ::-1] if is_newest_first else part)
     times, ends, streams, names, meanings = np.hstack(parts)
     if not len(times):
+        reader.check_rows_left()
         raise ValueError(f"{origins[0].name} has no rows")
     order = np.lexsort([times, names, streams])
     if "state" in wanted:
         order = order[meanings[order] != _OTHER]
         alarms = _paired(streams[order], names[order], times[order], meanings[order] == _RAISE)
+        if {"0", "1"} <= set(map(_state, states)) and not (columns.raised or columns.cleared):
+            _check_ones_raise(alarms, streams, names, times, origins[0].name)
     else:
         alarms = LoggedAlarms(streams[order], times[order], ends[order])
     first, last = int(times.min()), int(max(times.max(), ends.max()))
@@ -130,7 +135,7 @@ def _wanted(table: InputTable, columns: LogColumns, notation: Notation) -> dict[
     contents = {
         "time": spellings.times(notation.time_format, notation.timezone),
         "stream": spellings.NAMES,
-        "end": spellings.times(notation.time_format, notation.timezone, optional=True),
+        "end": spellings.ends(notation),
         "state": OPTIONAL_NAMES,
         "name": OPTIONAL_NAMES,
     }
@@ -151,19 +156,52 @@ def _meanings(cells: Cells, states: Keywords, columns: LogColumns) -> Ints:
     return meanings
 
 
-def _meaning(state: str, columns: LogColumns) -> int:
-    if folded(state) in map(folded, columns.raised):
-        return _RAISE
-    if folded(state) in map(folded, columns.cleared):
-        return _CLEAR
-    if columns.raised and columns.cleared:
+def _state(text: str) -> str:
+    return folded(text).removesuffix(".0")
+
+
+def _meaning(text: str, columns: LogColumns) -> int:
+    """A state means the same with a reason in brackets, as in "Normal (MissingSeries)"."""
+    forms = _state(text), re.sub(r"\s*[(\[].*[)\]]$", "", _state(text))
+    raised, cleared = set(map(_state, columns.raised)), set(map(_state, columns.cleared))
+    for state in forms:
+        if state in raised:
+            return _RAISE
+        if state in cleared:
+            return _CLEAR
+    if raised and cleared:
         return _OTHER
-    words = set(re.findall(r"[^\W_]+", folded(state).removesuffix(".0")))
-    if words.issubset(" ".join([*_WORDS.values(), _FILLERS]).split()):
-        for meaning, usual in _WORDS.items():
-            if words.intersection(usual.split()):
-                return meaning
+    if forms[1] in ("0", "1") and ("0" in raised or "1" in cleared):
+        return _UNKNOWN  # One digit has lost its usual meaning, so the other has too.
+    for state in forms:
+        words = set(re.findall(r"[^\W_]+", state))
+        if words.issubset(" ".join([*_WORDS.values(), _FILLERS]).split()):
+            for meaning, usual in _WORDS.items():
+                if words.intersection(usual.split()):
+                    return meaning
     return _UNKNOWN
+
+
+def _check_ones_raise(
+    alarms: LoggedAlarms, streams: Ints, names: Ints, times: Ints, title: str
+) -> None:
+    """Some logs write 0 for a raise and 1 for a clear. Read as usual, their alarms nearly always
+    stand. The arrays have an entry for each row.
+    """
+    # The outermost rows are left out, as a wrong date among them would outweigh all the rest.
+    first, last = np.quantile(times, [0.05, 0.95], method="nearest")
+    if len(alarms.raised) < _ENOUGH_ALARMS or first == last:
+        return
+    ends = np.where(alarms.cleared == STANDS, last, alarms.cleared)
+    stood = np.maximum(ends.clip(first, last) - alarms.raised.clip(first, last), 0)
+    count = len(np.unique(streams * (names.max() + 2) + names))
+    share = (stood / (last - first)).sum() / count
+    if share > _NEARLY_ALWAYS:
+        raise ValueError(
+            f"{title}: if 1 raises and 0 clears, its alarms stand {share:.0%} of the time. Give "
+            f"{option('raised', '0')} and {option('cleared', '1')} if it is the other way round, "
+            f"or else {option('raised', '1')} and {option('cleared', '0')}"
+        )
 
 
 def _paired(streams: Ints, names: Ints, times: Ints, raises: Bools) -> LoggedAlarms:

@@ -18,7 +18,8 @@ from kmstream.inputs.tables import HEAD_LINES, ParsedTable, Row, Workspace
 _SPACES = " "  # As a separator, this stands for any run of white space.
 _MOST_DIRECT_COLUMNS = 2048  # DuckDB takes memory for each column, also for those not read.
 
-_NUMERIC = re.compile(r"\s*[-+]?[.,]?\d(?!/[a-z]+\s*$)").match  # a number or a time, not "1/min"
+# This finds a number or a time, but not a unit such as "1/min".
+_NUMERIC = re.compile(r"\s*[-+\u2212]?[.,]?\d(?!/[a-z]+\s*$)").match
 _ONE_OR_TWO_NUMBERS = re.compile(r"\s*(-?\d+(,\d+)?)?\s*").fullmatch
 
 

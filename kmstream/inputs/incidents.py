@@ -21,8 +21,9 @@ from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
 from kmstream.inputs.reader import Reader, TableRows, Wanted
 from kmstream.inputs.samples import CHANGED, NORMAL, Labels
-from kmstream.inputs.spellings import NO_TIME, OPTIONAL_NAMES, Notation
+from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
+from kmstream.inputs.zones import NO_TIME
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import recoveries
 
@@ -95,6 +96,8 @@ def read_incidents(
     ends, ended = np.full(len(rows), -1), np.zeros(len(rows), bool)
     if "end" in wanted:
         ends = _concatenated(cells.columns["end"] for cells in batches)
+        if notation:
+            ends = spellings.without_zeros(ends, starts)
         ended = ends != (NO_TIME if notation else -1)
     if list(columns.end) == ["timeEnd"]:  # Grafana may leave out the end of a moment.
         ends, ended = np.where(ended, ends, starts), np.ones_like(ended)
@@ -126,7 +129,7 @@ def _wanted(
 ) -> dict[str, Wanted]:
     if notation:
         start = spellings.times(notation.time_format, notation.timezone)
-        end = spellings.times(notation.time_format, notation.timezone, optional=True)
+        end = spellings.ends(notation)
     else:
         index = f"a sample index (for times, give {option('time')})"
         start = spellings.whole_numbers(index, 0)

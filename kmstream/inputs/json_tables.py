@@ -11,7 +11,9 @@ from kmstream.inputs.tables import HEAD_LINES, LONGEST_LINE, ParsedTable, Row, W
 
 _LARGEST_DOCUMENT = 2**28
 _MOST_KEYS = 10_000
-_NEXT_PAGE_KEYS = "more", "has_more", "nextPageToken"  # An API says by these that it has more.
+# An API says by one of these keys, at any depth, that it has more.
+_NEXT_PAGE_KEYS = "more", "has_more", "next", "next_page", "nextPage", "nextPageToken", "nextLink"
+_PAGE_SIZE_KEYS = "maxResults", "limit", "per_page"
 
 Record = dict[str, object]
 
@@ -92,7 +94,7 @@ class JsonTable(ParsedTable):
         members = _flat(document) if isinstance(document, dict) else {}
         lists = [member for member in members.values() if member and _is_record_list(member)]
         if len(lists) == 1:
-            if any(map(members.get, _NEXT_PAGE_KEYS)):
+            if _is_one_page(members, len(lists[0])):
                 raise ValueError(
                     f"{self.title} is one page of a longer list; put the objects of all the pages "
                     "in one list, or one on each line"
@@ -101,6 +103,15 @@ class JsonTable(ParsedTable):
         if starts_with_record:
             return None
         raise ValueError(f"{self.title} is neither JSON lines nor JSON with one list of objects")
+
+
+def _is_one_page(members: Record, count: int) -> bool:
+    """Tells whether an API's answer says that it has more records than the `count` that it gave."""
+    said = {key.rpartition(".")[2]: value for key, value in members.items()}
+    total = said.get("total")
+    if isinstance(total, int) and total > count and not said.keys().isdisjoint(_PAGE_SIZE_KEYS):
+        return True
+    return said.get("isLast") is False or any(map(said.get, _NEXT_PAGE_KEYS))
 
 
 def _is_record_list(value: object) -> TypeGuard[list[Record]]:

@@ -4,14 +4,18 @@ import glob
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 from urllib.parse import parse_qsl, urlencode
 
-if TYPE_CHECKING:
-    from narwhals.typing import IntoFrame
+import numpy as np
 
-PathOrFrame: TypeAlias = "str | os.PathLike[str] | IntoFrame"
+if TYPE_CHECKING:
+    from narwhals.typing import IntoFrame, IntoSeries
+
+InMemory: TypeAlias = "IntoFrame | IntoSeries | np.ndarray[Any, Any] | Sequence[float]"
+PathOrFrame: TypeAlias = "str | os.PathLike[str] | InMemory"
 Data: TypeAlias = (
     "PathOrFrame | Sequence[PathOrFrame] | Iterator[PathOrFrame] | Mapping[str, PathOrFrame]"
 )
@@ -24,7 +28,7 @@ class Origin(NamedTuple):
     """A file, a URL or a data frame. If no column names streams, `name` names its one stream."""
 
     name: str
-    content: "Path | str | IntoFrame"
+    content: "Path | str | InMemory"
 
     @property
     def identity(self) -> Path | str:
@@ -41,17 +45,37 @@ def origin(given: PathOrFrame, title: str) -> Origin:
     return Origin(title, given)
 
 
+def is_bare(data: object) -> bool:
+    """Tells whether the data are only readings: a Series, an array or a list of numbers, or
+    several of those. Such data need no option to say which column holds the readings.
+    """
+    if isinstance(data, Mapping):
+        return bool(data) and all(map(is_bare, data.values()))
+    if isinstance(data, list | tuple):
+        return _is_numbers(data) or (bool(data) and all(map(is_bare, data)))
+    if isinstance(data, str | os.PathLike) or data is None:
+        return False
+    import narwhals as nw
+
+    return isinstance(data, np.ndarray) or nw.dependencies.is_into_series(data)
+
+
+def _is_numbers(data: object) -> bool:
+    return isinstance(data, list | tuple) and any(isinstance(member, Real) for member in data)
+
+
 def origins(data: Data, title: str) -> list[Origin]:
     """Returns an origin for each table, with patterns such as "pumps/*.csv" expanded."""
     if isinstance(data, Mapping):
         if any(isinstance(table, list) for table in data.values()):
             raise TypeError(f"{title} is a dict of columns; make it a data frame")
         tables = [Origin(str(name), origin(table, title).content) for name, table in data.items()]
-    elif isinstance(data, Sequence | Iterator) and not isinstance(data, str):
-        given = (origin(table, f"{title}[{i}]") for i, table in enumerate(data))
+    elif isinstance(data, Sequence | Iterator) and not (isinstance(data, str) or _is_numbers(data)):
+        members = enumerate(cast("Sequence[PathOrFrame]", data))
+        given = (origin(table, f"{title}[{i}]") for i, table in members)
         tables = [table for pattern in given for table in _expanded(pattern)]
     else:
-        tables = _expanded(origin(data, title))
+        tables = _expanded(origin(cast("PathOrFrame", data), title))
     if not tables:
         raise ValueError(f"{title} holds no file or table")
     unique: dict[Path | str, Origin] = {}

@@ -8,7 +8,9 @@ import csv
 import io
 import itertools
 import logging
+import pickle
 import re
+import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,20 +22,26 @@ import numpy as np
 import pyarrow as pa
 
 from kmstream.compiled import Bools, Ints
-from kmstream.inputs import sql
+from kmstream.inputs import spellings, sql
 from kmstream.inputs.grids import Csv, Workbook
 from kmstream.inputs.json_tables import JsonTable
+from kmstream.inputs.names import Names
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin, download_annotations
-from kmstream.inputs.spellings import BLANK, NO_TIME, Content, Spelling
+from kmstream.inputs.spellings import BLANK, Content, Notation, Spelling
 from kmstream.inputs.tables import CellError, Frame, InputTable, Joined, Parquet, Workspace
+from kmstream.inputs.zones import NO_TIME, Zone, settled
+from kmstream.runs.settings import Condition
 
 log = logging.getLogger(__name__)
 
 _MOST_JOINED = 256
 # A row's status is one of these, or else the index of its first column that cannot be read.
-_FINE, _BLANK, _TOTAL = -1, -2, -3
+_FINE, _BLANK, _TOTAL, _LEFT_OUT = -1, -2, -3, -4
 _TOTALS = "('Total', 'TOTAL', 'total', 'Totals', 'Sum', 'SUM', 'Grand Total')"
+# In a row that cannot be read, any of these words shows the cause.
+_SUMMARY = r"(?i)\s*(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean)\b.*"
+_SERIES_ROLES = "stream", "sensor", "name"  # Rows that agree in these were logged in order.
 
 
 class Wanted(NamedTuple):
@@ -96,18 +104,33 @@ def open_table(origin: Origin, wanted: Sequence[str], workspace: Workspace) -> I
 
 
 class Reader:
-    """Reads tables that belong together, and so must agree in their units and time zones."""
+    """Reads tables that belong together, and so must agree in their units and time zones.
 
-    def __init__(self, scratch: Path, encoding: str | None = None) -> None:
+    Each condition of `where` leaves out rows in every table that has its column.
+    """
+
+    def __init__(
+        self,
+        scratch: Path,
+        encoding: str | None = None,
+        where: Sequence[Condition] = (),
+        notation: Notation | None = None,
+    ) -> None:
+        self.where, self._notation = where, notation or Notation()
+        if (hour := self._notation.repeated_hour) not in (None, "first", "second"):
+            raise ValueError(f"{option('repeated_hour')} must be 'first' or 'second', not {hour!r}")
         try:
             io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
         except LookupError:
             raise ValueError(f"{option('encoding', encoding)} names no encoding") from None
         self.scratch, self.connection = scratch, sql.connect(scratch)
         self._workspace = Workspace(self.connection, scratch, encoding)
-        self._first_times: dict[bool, str] = {}  # the first column with a zone, and without
+        self._first_times: dict[bool, str] = {}  # who first had times with a zone, and without
         self._units: dict[str, tuple[str, str]] = {}  # each column's first unit, and its table
         self._notes: set[str] = set()
+        self._columns_seen: dict[str, None] = {}
+        self._filtered: dict[Condition, str] = {}  # the first table with each condition's column
+        self._met: set[Condition] = set()  # Some table that has their columns has kept a row.
 
     def open(self, origin: Origin, wanted: Sequence[str]) -> InputTable:
         """`wanted` are the names that show which line is the header."""
@@ -127,9 +150,39 @@ class Reader:
     ) -> Iterator[Cells]:
         """Blank rows are skipped, unless `keep_blank` asks for them as rows of empty cells."""
         with self.explained(table.title):
-            scan = _Scan(table, wanted)
-            yield from scan.cells(keep_blank)
+            conditions = self._conditions_on(table)
+            self._columns_seen |= dict.fromkeys(table.names if self.where else ())
+            self._filtered = dict.fromkeys(conditions, table.title) | self._filtered
+            scan = _Scan(table, wanted, conditions, self._notation)
+            for cells in _LocalTimes(scan, self._notation).placed(scan.cells(keep_blank)):
+                self._met.update(conditions)
+                yield cells
         self._check_agreement(scan)
+
+    def filters(self, table: InputTable) -> bool:
+        return bool(self._conditions_on(table))
+
+    def _conditions_on(self, table: InputTable) -> list[Condition]:
+        return [condition for condition in self.where if table.has(condition.column)]
+
+    def check_rows_left(self) -> None:
+        """Refuses conditions that have left no row in any table that has their columns."""
+        if unmet := [condition for condition in self._filtered if condition not in self._met]:
+            given = " and ".join(map(_as_given, unmet))
+            raise ValueError(f"no row of {self._filtered[unmet[0]]} meets {given}")
+
+    def check_where(self) -> None:
+        """Call this once all tables are read, since any of them may have a condition's column."""
+        for condition in self.where:
+            if condition not in self._filtered:
+                known = ", ".join(repr(name[:40]) for name in list(self._columns_seen)[:60])
+                problem = f"no table has the column {condition.column!r}"
+                raise ValueError(f"{_as_given(condition)}: {problem}; they have {known or 'none'}")
+        self.check_rows_left()
+
+    def expect_zones(self, source: str) -> None:
+        """Says that the tables go with this source's absolute times, so local ones are refused."""
+        self._first_times.setdefault(True, source)
 
     def read_many(
         self, tables: Iterable[InputTable], wanted: Mapping[str, Wanted], keep_blank: bool
@@ -148,7 +201,7 @@ class Reader:
     ) -> tuple[InputTable, list[Cells]] | None:
         """Returns None on any error, since each table may be right in a spelling of its own."""
         with suppress(ValueError), self.explained(group[0].title):
-            joined = Joined(group, _indices_to_read(group[0], wanted))
+            joined = Joined(group, _indices_to_read(group[0], wanted, self.where))
             return joined, list(self.read(joined, wanted, keep_blank))
         return None
 
@@ -188,16 +241,29 @@ class Reader:
 
 
 @contextmanager
-def reading(scratch: Path, encoding: str | None = None) -> Iterator[Reader]:
+def reading(
+    scratch: Path,
+    encoding: str | None = None,
+    where: Sequence[Condition] = (),
+    notation: Notation | None = None,
+) -> Iterator[Reader]:
     """Opens a reader that may write in the folder `scratch`."""
-    reader = Reader(scratch, encoding)
+    reader = Reader(scratch, encoding, where, notation)
     with reader.connection:
         yield reader
 
 
-def _indices_to_read(table: InputTable, wanted: Mapping[str, Wanted]) -> list[int]:
+def _as_given(condition: Condition) -> str:
+    value = condition.value if isinstance(condition.value, str) else f"{condition.value:.15g}"
+    return option("where", f"{condition.column}{condition.comparison}{value}")
+
+
+def _indices_to_read(
+    table: InputTable, wanted: Mapping[str, Wanted], where: Sequence[Condition] = ()
+) -> list[int]:
     """The first column is always read. It shows a row of totals, and whether a row is blank."""
-    names = (name for column in wanted.values() for name in column.names)
+    names = [name for column in wanted.values() for name in column.names]
+    names += [condition.column for condition in where if table.has(condition.column)]
     return sorted({0, *map(table.require, names)})
 
 
@@ -226,9 +292,12 @@ class _ScannedColumn:
         excused = self.fill(self.content.empty) if self.content.default else "false"
         return f"CASE WHEN {value} IS NOT NULL THEN false ELSE NOT {excused} END"
 
-    def respell(self, row: int) -> None:
-        """Finds a spelling that reads the whole column, as the one in use failed at this row."""
-        at_row = f"FROM (FROM ({self._table.select(self._indices)}) LIMIT 1 OFFSET {row})"
+    def respell(self, row: int, kept_rows: str) -> None:
+        """Finds a spelling that reads the whole column, as the one in use failed at this row.
+
+        `kept_rows` is a query for the rows that count, with their indices as `row`.
+        """
+        at_row = f"FROM (FROM ({kept_rows}) WHERE row = {row} LIMIT 1)"
         cell = self._fetch(f"SELECT {self._cell}::VARCHAR {at_row}")[0] or ""
         others = [*self.spellings[1:], *self.content.with_unit_of(cell)]
         tries = "".join(f", {self.fill(other.sql)}" for other in others)
@@ -238,7 +307,7 @@ class _ScannedColumn:
             self.spellings = fitting  # Most files are settled here, with no second pass.
             return
         failures = [
-            self._first_where(self.fill(f"NOT {BLANK} AND ") + self.is_unreadable(value))
+            self._first_where(kept_rows, self.fill(f"NOT {BLANK} AND ") + self.is_unreadable(value))
             for value in (self.fill(other.sql) for other in fitting)
         ]
         whole = [other for other, failure in zip(fitting, failures, strict=True) if not failure]
@@ -250,23 +319,21 @@ class _ScannedColumn:
             if fitting or self.spellings[0].unit:
                 problem += " written like the rest of the column"
             raise self._table.error(row, self.name, problem + self.content.advice(cell[:60]))
-        self._refuse_ambiguity(whole)
+        self._refuse_ambiguity(whole, kept_rows)
         self.spellings = whole[:1]
 
-    def _refuse_ambiguity(self, spellings: list[Spelling]) -> None:
-        first, name = spellings[0], self.content.option
-        for other in spellings[1:]:
-            if difference := self._first_where(self.fill(f"{first.sql} != {other.sql}")):
+    def _refuse_ambiguity(self, whole: list[Spelling], kept_rows: str) -> None:
+        first, name = whole[0], self.content.option
+        for other in whole[1:]:
+            if difference := self._first_where(kept_rows, self.fill(f"{first.sql} != {other.sql}")):
                 row, cell = difference
                 choices = f"{option(name, first.choice)} or {option(name, other.choice)}"
                 raise self._table.error(row, self.name, f"{cell!r} is ambiguous; give {choices}")
 
-    def _first_where(self, condition: str) -> tuple[Any, ...]:
+    def _first_where(self, kept_rows: str, condition: str) -> tuple[Any, ...]:
         """Returns the index and text of the first cell that meets the condition, or nothing."""
-        cells = self._table.select(self._indices)
-        numbered = f"SELECT row_number() OVER () - 1 AS row, * FROM ({cells})"
         return self._fetch(
-            f"SELECT row, {self._cell}::VARCHAR FROM ({numbered}) WHERE {condition} LIMIT 1"
+            f"SELECT row, {self._cell}::VARCHAR FROM ({kept_rows}) WHERE {condition} LIMIT 1"
         )
 
     def _fetch(self, query: str) -> tuple[Any, ...]:
@@ -276,9 +343,22 @@ class _ScannedColumn:
 class _Scan:
     """One reading of one table."""
 
-    def __init__(self, table: InputTable, wanted: Mapping[str, Wanted]) -> None:
-        self.table, self._wanted = table, wanted
+    def __init__(
+        self,
+        table: InputTable,
+        wanted: Mapping[str, Wanted],
+        where: Sequence[Condition],
+        notation: Notation,
+    ) -> None:
+        self.table, self.wanted, self._where = table, wanted, where
         self.columns = [_ScannedColumn(table, column) for column in wanted.values()]
+        # A column that is compared by size must be read as numbers, and so has a spelling too.
+        numbers = spellings.numbers(notation.decimal, notation.missing)
+        self._compared = {
+            condition: _ScannedColumn(table, Wanted([condition.column], numbers))
+            for condition in where
+            if condition.comparison not in ("=", "!=")
+        }
         self._done = 0  # the number of rows that have been handed on
 
     def cells(self, keep_blank: bool) -> Iterator[Cells]:
@@ -289,20 +369,21 @@ class _Scan:
             self._done += len(batch)
             if statuses.min() < _FINE:
                 totals = [*totals, *rows[statuses == _TOTAL][:2]][:2]
-                if not keep_blank:
-                    kept = np.flatnonzero(statuses != _BLANK)
-                    batch, rows = batch.take(kept), rows[kept]
+                kept = (statuses != _LEFT_OUT) & ((statuses != _BLANK) | keep_blank)
+                batch, rows = batch.take(np.flatnonzero(kept)), rows[kept]
             if not len(rows):
                 continue
             last_row, arrays = rows[-1], list(map(sql.to_numpy, batch.columns[:-1]))
             for column, array in zip(self.columns, arrays, strict=True):
                 column.has_times |= column.content.native == "time" and array.max() > NO_TIME
-            columns = dict(zip(self._wanted, arrays, strict=True))
-            yield Cells(self.table, self._wanted, rows, columns)
+            yield Cells(self.table, self.wanted, rows, dict(zip(self.wanted, arrays, strict=True)))
         # "Total" may be a stream's name, unless it comes once and last. That cannot be told in
         # joined tables, so those are sent back to be read one by one.
         if totals == [last_row] or (totals and self.table.parts > 1):
-            raise self.table.error(totals[0], self.table.names[0], "remove this row of totals")
+            raise self._totals_error(totals[0])
+
+    def _totals_error(self, row: int) -> CellError:
+        return self.table.error(row, self.table.names[0], "remove this row of totals")
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         while True:
@@ -311,10 +392,24 @@ class _Scan:
                 if not bad_cell:
                     return
                 column, row = bad_cell
-                column.respell(row)
-            except (CellError, duckdb.Error, pa.ArrowException, OSError) as error:
-                if not self.table.adapt(error.row if isinstance(error, CellError) else None):
+                column.respell(row, self._kept_rows())
+            except CellError as error:
+                if not self.table.adapt(error.row):
+                    if self._is_summary(error.row):
+                        raise self._totals_error(error.row) from None
                     raise
+            except (duckdb.Error, pa.ArrowException, OSError):
+                if not self.table.adapt(None):
+                    raise
+
+    def _is_summary(self, row: int) -> bool:
+        """Tells whether the row starts with a word such as "Total" that no other row has."""
+        query = f"""
+            SELECT min(row) FROM ({self._kept_rows()})
+            WHERE regexp_full_match(c0::VARCHAR, '{_SUMMARY}') GROUP BY c0 HAVING count(*) = 1"""
+        with suppress(duckdb.Error):  # A later fault in the file must not hide this row's.
+            return (row,) in self.table.workspace.connection.sql(query).fetchall()
+        return False
 
     def _batches_until_bad_cell(
         self,
@@ -329,11 +424,32 @@ class _Scan:
             statuses = sql.to_numpy(batch.column("status"))
             if statuses.max() >= 0:
                 bad = int(np.argmax(statuses >= 0))
-                return self.columns[statuses[bad]], start + bad
+                return [*self.columns, *self._compared.values()][statuses[bad]], start + bad
             yield from held
             held, start = [batch], start + len(batch)
         yield from held
         return None
+
+    def _cells(self) -> str:
+        return self.table.select(_indices_to_read(self.table, self.wanted, self._where))
+
+    def _kept_rows(self) -> str:
+        numbered = f"SELECT row_number() OVER () - 1 AS row, * FROM ({self._cells()})"
+        return f"FROM ({numbered}) WHERE NOT {self._is_left_out()}"
+
+    def _is_left_out(self) -> str:
+        """A cell that cannot be compared leaves its row in, where it is then reported."""
+        tests = []
+        for condition in self._where:
+            if column := self._compared.get(condition):
+                number = column.fill(column.spellings[0].sql)
+                holds = f"{number} {condition.comparison} '{condition.value}'::DOUBLE"
+                is_empty = column.fill(column.content.empty)
+                tests.append(f"({is_empty} OR coalesce(NOT {holds}, false))")
+            else:
+                cell = f"c{self.table.require(condition.column)}"
+                tests.append(f"NOT {spellings.equality(condition).format(cell=cell)}")
+        return f"({' OR '.join(tests) or 'false'})"
 
     def _query(self) -> str:
         """Selects each column's value, and then the row's status."""
@@ -344,11 +460,92 @@ class _Scan:
             filled.append(f"coalesce(v{i}, {default})" if default else f"v{i}")
             present.append(f"v{i} IS NOT NULL")
             failures.append(f"WHEN {column.is_unreadable(f'v{i}')} THEN {i}")
-        indices = _indices_to_read(self.table, self._wanted)
+        filters = [f"WHEN {self._is_left_out()} THEN {_LEFT_OUT}"]
+        for i, column in enumerate(self._compared.values(), len(self.columns)):
+            filters.append(f"WHEN {column.fill(column.spellings[0].sql)} IS NULL THEN {i}")
+        indices = _indices_to_read(self.table, self.wanted)
         is_blank = " AND ".join(BLANK.format(cell=f"c{i}") for i in indices)
         is_total = f"c0 IN {_TOTALS}" if self.table.sql_type(0) == "VARCHAR" else "false"
         return f"""
             SELECT {", ".join(filled)},
-                CASE WHEN {" AND ".join(present)} THEN if({is_total}, {_TOTAL}, {_FINE})
+                CASE {" ".join(filters)}
+                     WHEN {" AND ".join(present)} THEN if({is_total}, {_TOTAL}, {_FINE})
                      WHEN {is_blank} THEN {_BLANK} {" ".join(failures)} ELSE {_FINE} END AS status
-            FROM (SELECT *, {", ".join(values)} FROM ({self.table.select(indices)}))"""
+            FROM (SELECT *, {", ".join(values)} FROM ({self._cells()}))"""
+
+
+class _LocalTimes:
+    """Places one scan's wall times in their zone.
+
+    From the first time in a repeated hour, batches wait on disk, since any later row may be the
+    one that shows which of the two hours it means.
+    """
+
+    def __init__(self, scan: _Scan, notation: Notation) -> None:
+        self._scan, self._choice = scan, notation.repeated_hour
+        self._names = {role: Names() for role in _SERIES_ROLES if role in scan.wanted}
+        self._near: list[Ints] = []  # Each column of these is a row's index, series and wall times.
+
+    def placed(self, batches: Iterator[Cells]) -> Iterator[Cells]:
+        for cells in batches:
+            if self._place(cells):
+                yield from self._placed_later(cells, batches)
+            else:
+                yield cells
+
+    def _zones(self) -> dict[str, Zone]:
+        columns = zip(self._scan.wanted, self._scan.columns, strict=True)
+        return {role: zone for role, column in columns if (zone := column.spellings[0].zone)}
+
+    def _place(self, cells: Cells) -> bool:
+        """Gives each time its first meaning, and tells whether any has a second."""
+        zones, has_repeats = self._zones(), False
+        if not zones:
+            return False
+        walls, near = [cells.columns[role] for role in zones], np.zeros(len(cells.rows), bool)
+        for role, zone in zones.items():
+            first, second = zone.place(cells.columns[role])
+            repeated = first != second
+            near |= zone.near_repeats(cells.columns[role], repeated)
+            cells.columns[role], has_repeats = first, has_repeats or bool(repeated.any())
+        if len(rows := np.flatnonzero(near)):
+            parts = [cells.rows[rows]]
+            for role, names in self._names.items():
+                parts.append(names.number(cells.columns[role].take(rows)))
+            self._near.append(np.array([*parts, *(wall[rows] for wall in walls)]))
+        return has_repeats
+
+    def _placed_later(self, cells: Cells, batches: Iterator[Cells]) -> Iterator[Cells]:
+        table, wanted = self._scan.table, self._scan.wanted
+        with tempfile.TemporaryFile(dir=table.workspace.scratch) as file:
+            pickle.dump((cells.rows, cells.columns), file, protocol=5)
+            for later in batches:
+                self._place(later)
+                pickle.dump((later.rows, later.columns), file, protocol=5)
+            near_rows, near_times = self._settled()
+            file.seek(0)
+            while file.peek(1):
+                rows, columns = pickle.load(file)
+                within = (near_rows >= rows[0]) & (near_rows <= rows[-1])
+                for role, times in near_times.items():
+                    columns[role][np.searchsorted(rows, near_rows[within])] = times[within]
+                yield Cells(table, wanted, rows, columns)
+
+    def _settled(self) -> tuple[Ints, dict[str, Ints]]:
+        """Returns the rows near a repeated hour, and their times by role."""
+        table, zones, near = self._scan.table, self._zones(), np.hstack(self._near)
+        rows, walls = near[0], near[-len(zones) :].T.copy()
+        series = parts = table.part_of(rows)
+        for names in near[1 : -len(zones)]:
+            series = np.unique(series * (names.max() + 2) + names, return_inverse=True)[1]
+        earliest, latest = settled(next(iter(zones.values())), walls, series, parts)
+        if not self._choice:
+            problem = (
+                "this time comes twice as the clocks go back, and the order of the rows does not "
+                f"tell which is meant; give {option('repeated_hour', 'first')} or "
+                f"{option('repeated_hour', 'second')}, or export the times with their offsets"
+            )
+            for role, in_doubt in zip(zones, (earliest != latest).T, strict=True):
+                TableRows(table, self._scan.wanted, rows).refuse(in_doubt, role, problem)
+        times = latest if self._choice == "second" else earliest
+        return rows, dict(zip(zones, times.T, strict=True))

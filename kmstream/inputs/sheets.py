@@ -115,9 +115,12 @@ def _copy_sheets(path: Path, only: str | None, head: int, first: int, folder: Pa
 
     _bound_this_process(path)
     with calamine.load_workbook(path) as book:
-        names = [name for name in book.sheet_names if only in (None, name)]
-        if not names:
-            sys.stdout.write(f"{path} has no sheet {only!r}; it has {book.sheet_names}")
+        # Add-ins keep their own data on very hidden sheets, which no menu of Excel shows.
+        very_hidden = calamine.SheetVisibleEnum.VeryHidden
+        known = [sheet.name for sheet in book.sheets_metadata if sheet.visible != very_hidden]
+        names = [only] if only in book.sheet_names else known or book.sheet_names
+        if only not in (None, *names):
+            sys.stdout.write(f"{path} has no sheet {only!r}; it has {known}")
             sys.exit(_REFUSED)
         (folder / "names").write_bytes(pickle.dumps(names))
         for number, name in enumerate(names[first:], first):

@@ -8,27 +8,32 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Literal
-from zoneinfo import ZoneInfo
 
+import numpy as np
+
+from kmstream.compiled import Ints
 from kmstream.inputs.options import option
 from kmstream.inputs.sql import literal
+from kmstream.inputs.zones import NO_TIME, Zone, zone_named
 from kmstream.runs.clock import is_length_of_time, read_length, written_time
+from kmstream.runs.settings import Condition
 
 Moment = str | datetime | timedelta
 
 NO_READING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none")
-NO_TIME = -(2**62)
 
 # All SQL here is a template, in which the reader puts a column's name for {cell}.
 _TEXT = "CAST({cell} AS VARCHAR)"
 _WORD = f"lower(trim({_TEXT}))"
 _DOUBLE = "try_cast({cell} AS DOUBLE)"
+_SIGNED = f"replace({_TEXT}, '\u2212', '-')"  # Typeset numbers have a minus of their own.
 BLANK = f"({{cell}} IS NULL OR trim({_TEXT}) = '')"
 
 _ZONED_TYPES = "TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS", "INTERVAL"
 _WITH_UNIT = re.compile(
-    r"([$€£])?\s*[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*((?:[^\W\d]|[°%€])[^\s\\]*)?"
+    r"([$€£])?\s*[-+\u2212]?[\d.,]*\d(?:[eE][-+]?\d+)?\s*((?:[^\W\d]|[°%€])[^\s\\]*)?"
 )
 
 
@@ -41,6 +46,7 @@ class Notation:
     timezone: str | None = None
     missing: Sequence[str] = ()  # cells that mean no reading
     normal: Sequence[str] = ()  # labels that mean normal
+    repeated_hour: str | None = None  # "first" or "second", where the rows' order cannot tell
 
     def moment(self, keyword: str, given: Moment, now: int) -> int:
         """Reads an option as epoch microseconds. It is a time, or a length before `now`."""
@@ -53,10 +59,7 @@ class Notation:
         if not isinstance(at, datetime):  # A bare number could be a time or a length.
             example = "such as 2024-03-01 or '2024-03-01 08:00', or a length such as 30d"
             raise ValueError(f"{option(keyword)} needs a time {example}, not {given!r}")
-        try:
-            zone = at.tzinfo or (ZoneInfo(self.timezone) if self.timezone else UTC)
-        except KeyError:
-            raise ValueError(f"{option('timezone', self.timezone)} names no zone") from None
+        zone = at.tzinfo or (zone_named(self.timezone).rules if self.timezone else UTC)
         return round(at.replace(tzinfo=zone).timestamp() * 1e6)
 
 
@@ -65,6 +68,7 @@ class Spelling:
     sql: str  # This reads a cell, or gives NULL.
     choice: str = ""  # An option picks the spelling by this, where a file could mean another.
     zoned: bool = False  # If so, its times are absolute and not local.
+    zone: Zone | None = None  # If there is one, the SQL gives wall times, which it must place.
     unit: str = ""  # This stands beside each of its numbers.
 
 
@@ -81,7 +85,7 @@ def _empty(missing: Sequence[str] = ()) -> str:
 
 
 def _matches(pattern: str) -> str:
-    return f"regexp_full_match({_TEXT}, {_quoted(pattern)})"
+    return f"regexp_full_match({_SIGNED}, {_quoted(pattern)})"
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Content:
         if self.native != "number" or not match or not any(match.groups()):
             return []
         before, after = match.groups("")
-        number = r"([-+]?[\d.,]+(?:[eE][-+]?\d+)?)"
+        number = r"([-+\x{2212}]?[\d.,]+(?:[eE][-+]?\d+)?)"
         pattern = rf"^\s*{re.escape(before)}\s*{number}[\s\pZ]*\Q{after}\E\s*$"
         bare = f"nullif(regexp_extract({_TEXT}, {_quoted(pattern)}, 1), '')"
         return [
@@ -123,18 +127,18 @@ class Content:
 def _decimal_comma(decimals: str) -> Spelling:
     """`decimals` is the pattern that must follow thousands that are parted by points."""
     fits = _matches(r"[^.]*|\s*[-+]?[1-9]\d{0,2}(\.\d{3})+" + decimals + r"\s*")
-    pointed = f"translate({_TEXT}, ',.\u00a0\u202f', '.')"
+    pointed = f"translate({_SIGNED}, ',.\u00a0\u202f', '.')"
     return Spelling(f"CASE WHEN {fits} THEN try_cast({pointed} AS DOUBLE) END", "comma")
 
 
 # True and false are numbers too, since binary detectors take them.
 _DECIMAL_POINT = Spelling(
-    f"coalesce({_DOUBLE}, CASE {_WORD} WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"
+    f"coalesce({_DOUBLE}, CASE {_WORD} WHEN 'true' THEN 1 WHEN 'false' THEN 0 "
+    f"ELSE try_cast({_SIGNED} AS DOUBLE) END)"
 )
 _GROUPED = _matches(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*")
 _THOUSANDS_COMMAS = Spelling(
-    f"try_cast(CASE WHEN {_GROUPED} THEN replace({_TEXT}, ',', '') ELSE {_TEXT} END AS DOUBLE)",
-    "point",
+    f"try_cast(if({_GROUPED}, replace({_SIGNED}, ',', ''), {_SIGNED}) AS DOUBLE)", "point"
 )
 # This refuses a bare 1.234, which beside decimal commas could be 1234 or a stray decimal point.
 _DECIMAL_COMMA = _decimal_comma(r",\d*")
@@ -158,6 +162,16 @@ def _number_advice(cell: str) -> str:
         return f"; if its point parts thousands, give {option('decimal', 'comma')}"
     is_word = cell.strip() and not any(map(str.isdigit, cell.replace("/0", "")))  # as #DIV/0! is
     return f"; if it means no reading, give {option('missing', cell)}" if is_word else ""
+
+
+def equality(condition: Condition) -> str:
+    """Returns SQL for a condition with = or !=. Any cell can be judged, and none gives NULL."""
+    if isinstance(condition.value, str):
+        is_equal = _among([condition.value]).replace("{cell}", f"coalesce({_TEXT}, '')")
+    else:
+        number = f"coalesce({_DECIMAL_POINT.sql}, {_DECIMAL_COMMA.sql})".replace("{cell}", _TEXT)
+        is_equal = f"{number} IS NOT DISTINCT FROM '{condition.value}'::DOUBLE"
+    return f"({is_equal})" if condition.comparison == "=" else f"(NOT ({is_equal}))"
 
 
 def whole_numbers(expected: str, least: int, *, optional: bool = False) -> Content:
@@ -216,33 +230,106 @@ _HAS_ZONE = (
     f"ELSE regexp_matches({_TEXT}, ':[0-9.]+ ?[-+A-Za-z]') END)"
 )
 
+# Only these endings mean one thing everywhere. DuckDB would take BST for Bangladesh's time.
+_HAS_OFFSET = (
+    f"(CASE WHEN {_TEXT} LIKE '%Z' THEN true "
+    f"ELSE regexp_matches({_TEXT}, '(?i):[0-9.]+ ?([-+]|Z *$|UTC|GMT|[a-z]+/)') END)"
+)
+_ABBREVIATED = r"(:\d\d(?:[.,]\d+)?(?: ?[AP]M)?) ?([A-Z]{3,5})( |$)"
+# Where there is no end, programs write the zero of their type of time.
+_ZERO_TIMES = "0", "0000-00-00 00:00:00", "0001-01-01T00:00:00Z", "0001-01-01T00:00:00.000Z"
+_DAY = 86_400 * 10**6
 
-def times(form: str | None = None, zone: str | None = None, *, optional: bool = False) -> Content:
-    """Times are read as epoch microseconds. `form` and `zone` settle what a file leaves open."""
+
+def times(form: str | None = None, timezone: str | None = None) -> Content:
+    """Times are read as epoch microseconds. The arguments settle what a file leaves open."""
     if form not in (None, *_FORMS) and "%" not in str(form):
         known = f"{', '.join(_FORMS)} or a strptime pattern"
         raise ValueError(f"{option('time_format')} must be {known}, not {form!r}")
-    example = option("time_format", "%d.%m.%Y %H:%M")
+    zone = zone_named(timezone) if timezone else None
+    written = list(_written_times(form, zone))
+    offset = _abbreviation_offset(zone)
+    local = (spelling for spelling in written if spelling.zone or not spelling.zoned)
+    abbreviated = (_abbreviated(spelling, offset) for spelling in local)
     return Content(
         "a time",
-        (*_written_times(form, zone), *_counted_times(form, zone)),
-        f"{NO_TIME}::BIGINT" if optional else None,
+        (*written, *abbreviated, *_counted_times(form, zone)),
         native="time",
         option="time_format",
-        advice=lambda cell: f"; give its pattern, as in {example}" if cell.strip() else "",
+        advice=partial(_time_advice, zone),
     )
 
 
-def _written_times(form: str | None, zone: str | None) -> Iterator[Spelling]:
-    if form and "%" in form:
+def ends(notation: Notation) -> Content:
+    """Times that may be absent, and are then NO_TIME. `without_zeros` must follow."""
+    content, empty = times(notation.time_format, notation.timezone), _empty(notation.missing)
+    spellings = content.spellings
+    if notation.missing:  # A code such as -1 could be read as a time.
+        spellings = tuple(
+            replace(spelling, sql=f"CASE WHEN NOT {empty} THEN {spelling.sql} END")
+            for spelling in spellings
+        )
+
+    def advice(cell: str) -> str:
+        if any(map(str.isdigit, cell)):
+            return content.advice(cell)
+        return f"; if it means that there is no end, give {option('missing', cell)}"
+
+    empty, default = _empty([*notation.missing, *_ZERO_TIMES]), f"{NO_TIME}::BIGINT"
+    return replace(content, spellings=spellings, default=default, empty=empty, advice=advice)
+
+
+def without_zeros(ends: Ints, starts: Ints) -> Ints:
+    """An end at the start of 1970, in any zone, of what began years later is no end."""
+    return np.where((abs(ends) < _DAY) & (starts > 1000 * _DAY), NO_TIME, ends)
+
+
+def _time_advice(zone: Zone | None, cell: str) -> str:
+    match = re.search(_ABBREVIATED, cell)
+    if match and match[2] not in ("UTC", "GMT"):
+        if not zone:
+            example = option("timezone", "America/Chicago")
+            return f"; what {match[2]} means depends on the place, so name that, as in {example}"
+        if match[2] not in (era.abbreviation for era in zone.eras):
+            return f"; {option('timezone', zone.rules.key)} has no {match[2]}"
+    example = option("time_format", "%d.%m.%Y %H:%M")
+    return f"; give its pattern, as in {example}" if cell.strip() else ""
+
+
+def _abbreviation_offset(zone: Zone | None) -> str:
+    """Returns SQL for the offset that a cell's abbreviation has in the zone, at the time {wall}."""
+    meanings = {"UTC": "0", "GMT": "0"}
+    offsets: dict[str, int] = {}
+    for start, offset, name in zone.eras if zone else ():
+        if name not in offsets:
+            meanings[name] = str(offset)
+        elif offset != offsets[name]:  # Moscow's MSK has changed its meaning more than once.
+            meanings[name] = f"if({{wall}} >= {start + offset}, {offset}, {meanings[name]})"
+        offsets[name] = offset
+    cases = " ".join(f"WHEN '{name}' THEN {meaning}" for name, meaning in meanings.items())
+    return f"CASE regexp_extract({_TEXT}, {_quoted(_ABBREVIATED)}, 2) {cases} END"
+
+
+def _abbreviated(local: Spelling, offset: str) -> Spelling:
+    """Returns the spelling of the same times with an abbreviation, such as CEST, after them."""
+    bare = f"regexp_replace({_TEXT}, {_quoted(_ABBREVIATED)}, '\\1\\3')"
+    wall = local.sql.replace("{cell}", bare)
+    return Spelling(f"({wall} - {offset.replace('{wall}', wall)})", local.choice, zoned=True)
+
+
+def _written_times(form: str | None, zone: Zone | None) -> Iterator[Spelling]:
+    if form and "%z" in form:
         moment = f"try_strptime(trim({_TEXT}), {_quoted(form)})"
-        if "%z" in form.lower():
-            yield Spelling(_microseconds(moment), form, zoned=True)
-        else:
-            yield _local(moment, zone, form)
+        yield Spelling(_microseconds(moment), form, zoned=True)
+    elif form and "%" in form:
+        if "%Z" in form:
+            moment = _microseconds(f"try_strptime(trim({_TEXT}), {_quoted(form)})")
+            yield Spelling(f"CASE WHEN {_HAS_OFFSET} THEN {moment} END", form, zoned=True)
+        moment = f"try_strptime(trim({_TEXT}), {_quoted(re.sub(' ?%Z', '', form))})"
+        yield _local(moment, zone, form)
     yield _local("try_cast({cell} AS TIMESTAMP)", zone, "", f"NOT {_HAS_ZONE}")
     with_zone = _microseconds(f"try_cast({_TEXT} AS TIMESTAMPTZ)")
-    yield Spelling(f"CASE WHEN {_HAS_ZONE} THEN {with_zone} END", zoned=True)
+    yield Spelling(f"CASE WHEN {_HAS_OFFSET} THEN {with_zone} END", zoned=True)
     for order, dates in _DATES.items():
         if form in (None, order) or order == "ymd":
             yield _local(_date_and_hour(dates), zone, order)
@@ -252,7 +339,7 @@ def _written_times(form: str | None, zone: str | None) -> Iterator[Spelling]:
         yield _local(digits, zone, "ymd", _matches(r"(19|20)\d{6}(\d{6})?"))
 
 
-def _counted_times(form: str | None, zone: str | None) -> Iterator[Spelling]:
+def _counted_times(form: str | None, zone: Zone | None) -> Iterator[Spelling]:
     """Yields the spellings of times that are numbers: epoch times, and a spreadsheet's days."""
     # Whole numbers fit both ways to write decimals, and the first of two that agree is taken.
     for number in (_DOUBLE, _DECIMAL_COMMA.sql):
@@ -275,9 +362,9 @@ def _date_and_hour(dates: Sequence[str]) -> str:
     return f"try_strptime(trim({_TEXT}), {[date + hour for date in dates for hour in _HOURS]})"
 
 
-def _local(moment: str, zone: str | None, choice: str, fits: str = "true") -> Spelling:
-    placed = f"timezone({literal(zone)}, {moment})" if zone else moment
-    return Spelling(f"CASE WHEN {fits} THEN {_microseconds(placed)} END", choice, zone is not None)
+def _local(moment: str, zone: Zone | None, choice: str, fits: str = "true") -> Spelling:
+    sql = f"CASE WHEN {fits} THEN {_microseconds(moment)} END"
+    return Spelling(sql, choice, zoned=zone is not None, zone=zone)
 
 
 def _microseconds(moment: str) -> str:

@@ -4,18 +4,21 @@ A Parquet file has types, and DuckDB reads it. A data frame is in memory. A `Par
 or a workbook, which Python must parse wherever DuckDB cannot.
 """
 
+import base64
 import io
 import itertools
+import json
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from kmstream.compiled import Ints
 from kmstream.inputs.names import folded, is_pattern, plain
@@ -127,18 +130,26 @@ class Parquet(InputTable):
         self.title, self.workspace, self._path = str(path), workspace, path
         self.is_small = path.stat().st_size <= _SMALL_FILE_BYTES
         with pq.ParquetFile(path) as file:  # This is ten times as quick as asking DuckDB.
-            self.names = file.schema_arrow.names
+            self._schema, self._instants = file.schema_arrow, _int96_instants(file)
+        self.names = self._schema.names
 
     def arrow(self, columns: Sequence[int]) -> pa.Table:
         with pq.ParquetFile(self._path, pre_buffer=False) as file:
             table = file.read(use_threads=False)
-        return table.select(columns).rename_columns([f"c{i}" for i in columns])
+        arrays = {i: _periods_as_times(table.column(i), self._schema.field(i)) for i in columns}
+        for i in self._instants.intersection(columns):
+            arrays[i] = arrays[i].cast(pa.timestamp("us", "UTC"), safe=False)
+        return pa.table({f"c{i}": array for i, array in arrays.items()})
 
     def select(self, columns: Sequence[int]) -> str:
+        if any(_period_length(self._schema.field(i)) for i in columns):
+            return super().select(columns)
         return f"SELECT {', '.join(f'#{i + 1} AS c{i}' for i in columns)} {_from(self._path)}"
 
     def sql_type(self, column: int) -> str:
-        return str(self._types[column])
+        if _period_length(self._schema.field(column)):
+            return "TIMESTAMP"
+        return "TIMESTAMP WITH TIME ZONE" if column in self._instants else str(self._types[column])
 
     @cached_property
     def _types(self) -> Sequence[object]:
@@ -148,23 +159,65 @@ class Parquet(InputTable):
         return f"{self.title}, row {row + 1}"
 
 
+def _int96_instants(file: pq.ParquetFile) -> set[int]:
+    """Finds the INT96 columns that hold UTC, though that type has no way to say so.
+
+    Spark and Hive write UTC. Impala writes wall times, and Arrow notes which of the two it had.
+    """
+    names = {column.path for column in file.schema if column.physical_type == "INT96"}
+    if not names or (file.metadata.created_by or "").startswith("impala"):
+        return set()
+    if noted := (file.metadata.metadata or {}).get(b"ARROW:schema"):
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted)))
+        names &= {field.name for field in schema if getattr(field.type, "tz", None)}
+    return {i for i, name in enumerate(file.schema_arrow.names) if name in names}
+
+
+def _period_length(field: pa.Field) -> str | None:
+    """Returns the frequency of a column of pandas periods. It has a type once pandas is loaded."""
+    notes = field.metadata or {}
+    if notes.get(b"ARROW:extension:name") == b"pandas.period":
+        return str(json.loads(notes[b"ARROW:extension:metadata"])["freq"])
+    return getattr(field.type, "freq", None)
+
+
+def _periods_as_times(array: pa.Array, field: pa.Field) -> pa.Array:
+    """A pandas period is stored as a count of periods, which would pass for a count of seconds."""
+    length = _period_length(field)
+    if not length:
+        return array
+    try:
+        import pandas as pd
+    except ImportError:
+        raise ValueError(f"the column {field.name!r} holds periods, which need pandas") from None
+    counts = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)  # This is pandas' NaT.
+    return pa.array(pd.PeriodIndex.from_ordinals(np.asarray(counts), freq=length).to_timestamp())
+
+
 def _from(parquet: Path) -> str:
     return f"FROM read_parquet({location(parquet)}, hive_partitioning = false)"
 
 
 class Frame(InputTable):
-    """A pandas, polars or Arrow table. A pandas index counts as columns where one is wanted."""
+    """A pandas, polars or Arrow table or series, or an array.
+
+    A pandas index counts as columns where one is wanted.
+    """
 
     def __init__(
         self, title: str, native: object, wanted: Sequence[str], workspace: Workspace
     ) -> None:
         import narwhals as nw
 
-        frame = nw.from_native(native, pass_through=True)
+        if isinstance(native, np.ndarray | list | tuple):
+            native = _array_as_table(title, np.asanyarray(native))
+        frame = nw.from_native(native, pass_through=True, allow_series=True)
+        if isinstance(frame, nw.Series):
+            frame = frame.alias("value" if frame.name in (None, "") else frame.name).to_frame()
         if isinstance(frame, nw.LazyFrame):
             frame = frame.collect()
         if not isinstance(frame, nw.DataFrame):
-            tables = "a path or a pandas, polars or Arrow table"
+            tables = "a path, an array, or a pandas, polars or Arrow table or series"
             raise TypeError(f"{title} must be {tables}, not {type(native).__name__}")
         self.title, self.workspace, self.names = title, workspace, list(map(str, frame.columns))
         if nw.maybe_get_index(frame) is not None and not self.has_all(wanted):
@@ -179,7 +232,8 @@ class Frame(InputTable):
         for column in set(columns) - self._arrays.keys():
             series = self._series[column]
             try:
-                self._arrays[column] = series.to_arrow()
+                array = series.to_arrow()
+                self._arrays[column] = _periods_as_times(array, pa.field("", array.type))
             except pa.ArrowException:  # The column holds Python objects of several types.
                 texts = list(map(str, series.to_list()))
                 self._arrays[column] = pa.array(texts, mask=series.is_null().to_numpy())
@@ -187,6 +241,17 @@ class Frame(InputTable):
 
     def locate(self, row: int) -> str:
         return f"{self.title}, row {row} (from 0)"
+
+
+def _array_as_table(title: str, array: NDArray[Any]) -> pa.Table:
+    """The columns are the array's fields, or "value", or are numbered from 0."""
+    if array.dtype.names:
+        return pa.table({name: array[name] for name in array.dtype.names})
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{title} must have one or two dimensions, not {array.ndim}")
+    if array.ndim == 1:
+        return pa.table({"value": array})
+    return pa.table({str(i): column for i, column in enumerate(array.T)})
 
 
 class Joined(InputTable):

@@ -107,7 +107,7 @@ def test_ambiguous_times_are_not_guessed(read, texts, form, last):
 
 def test_local_times_across_daylight_saving(read):
     text = cells("2024-03-31 01:59", "2024-03-31 03:00")
-    times = read(text, spellings.times(zone="Europe/Berlin"))
+    times = read(text, spellings.times(timezone="Europe/Berlin"))
     assert times == [micros(2024, 3, 31, 0, 59), micros(2024, 3, 31, 1)]
 
 
