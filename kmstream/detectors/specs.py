@@ -316,6 +316,10 @@ def _write_value(value: object) -> str:
             return f"[{' '.join(words)}]"
     if isinstance(value, numbers.Real | None):
         return show(value) if _read_value(show(value)) == value else repr(value)
-    if isinstance(value, str) and re.fullmatch(r"[\w .+-]+", value) and _read_value(value) == value:
+    if (
+        isinstance(value, str)
+        and re.fullmatch(r"[\w ./+-]+", value)
+        and _read_value(value) == value
+    ):
         return value
     raise ValueError(f"text cannot say {value!r:.60}")

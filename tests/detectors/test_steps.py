@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import signal, spatial
 
@@ -108,6 +109,28 @@ def test_a_cycle_follows_the_time_of_day_through_gaps_and_jitter():
     values = SHAPES["sine"](times % 86400 / 86400) + 0.1 * random.normal(size=3000)
     fitted = Cycle("1d").fit(values[:2000], times[:2000])
     assert fitted.apply(values[2000:], times[2000:]).std() < 0.13
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Lord_Howe", "America/St_Johns"])
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_cycle_follows_the_wall_clock_across_summer_time(zone, is_fitted, tmp_path):
+    moments = pd.date_range("2026-02-01", "2026-11-20", freq="30min", tz=zone)
+    times = np.array([moment.timestamp() for moment in moments])
+    load = 40.0 * ((moments.hour >= 8) & (moments.hour < 17)) + noise(len(times))
+    load += 40.0 * (moments.hour == 2)  # the hour that is skipped, or repeated
+    cycle = Cycle("1d", timezone=zone)
+    if is_fitted:
+        (file := tmp_path / "load.json").write_text(cycle.fit(load[:999], times[:999]).dumps())
+        (cycle,) = parse_spec(f"{file} | Limit:high=9").popitem()[1].steps
+    assert np.abs(cycle.apply(load, times)[999:]).max() < 6
+    assert np.abs(Cycle("1d").apply(load, times)[999:]).max() > 30
+
+
+def test_a_zone_must_exist_and_needs_times():
+    with pytest.raises(ValueError, match="Berlim"):
+        Cycle("1d", timezone="Europe/Berlim")
+    with pytest.raises(ValueError, match="needs times"):
+        km.Monitor({"d": Cycle(24, timezone="Europe/Berlin") | Limit(high=1)})
 
 
 LEARNING = {
@@ -224,6 +247,7 @@ def test_fitted_steps_are_plain_data_that_a_spec_can_name(tmp_path):
     "chain",
     [
         Column("flow") | Cycle("1d") | Whiten(order=3) | CUSUM(0, 1),
+        Cycle("1d", timezone="America/Port-au-Prince") | Limit(high=4),
         Column([2, 0]) | Smooth(0.1) | Lags(1) | SPE(variance=0.8) | Limit(high=4, on_delay="5m"),
         (Column([0, 1]) | MaxZ()).fit(sensors(50)) | Limit(high=4),
     ],

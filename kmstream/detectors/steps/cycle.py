@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+from bisect import bisect_left
+from datetime import datetime
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -12,14 +16,15 @@ from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Stretch
 from kmstream.detectors.steps.learning import LearningStep
 from kmstream.detectors.timing import Clock, plain_length
-from kmstream.runs.clock import Length, read_length
+from kmstream.runs.clock import EARLIEST, Length, read_length
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from kmstream.compiled import Floats, Ints
 
-_MINUTE = 6 * 10**9  # ticks
+_SECOND, _MINUTE = 10**8, 6 * 10**9  # ticks
+_OFFSETS = 512  # room for a zone's offsets, fixed so that new rules leave stored states valid
 _FEWEST_BINS, _MOST_BINS = 1440, 10_080  # by default: the minutes of a day, and of a week
 _VISITS = 3  # a value that is odd at one phase this many times running is part of the cycle
 
@@ -32,13 +37,56 @@ def residuals(x: Floats, tick: int, _: float, state: Floats, given: Floats, out:
         out[k] = x[k] - given[min(start, len(given) - len(x)) + k]
 
 
+@exact
+def local_residuals(
+    x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats
+) -> None:
+    """The parameters start with the zone's `_offsets`."""
+    second, place, stride = tick // _SECOND, 0, _OFFSETS // 2
+    while stride:
+        if given[place + stride] <= second:
+            place += stride
+        stride //= 2
+    local = tick + int(given[_OFFSETS + place]) * _SECOND
+    residuals(x, local, elapsed, state, given[2 * _OFFSETS :], out)
+
+
+@functools.cache
+def _offsets(timezone: str) -> Floats:
+    """Two rows: the second of the clock at which each offset from UTC begins, and that offset.
+
+    They cover the years 1970 to 2100.
+    """
+    try:
+        zone = ZoneInfo(timezone)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"timezone must be like Europe/Berlin, not {timezone!r:.60}") from None
+
+    def offset_at(second: int) -> float:
+        offset = datetime.fromtimestamp(second, zone).utcoffset()
+        return offset.total_seconds() if offset else 0.0
+
+    def has_changed(second: int) -> bool:
+        return offset_at(second) != changes[-1][1]
+
+    changes, stride = [(0, offset_at(0))], 3 * 86400
+    for end in range(stride, 131 * 365 * 86400, stride):
+        if (offset := offset_at(end)) != changes[-1][1]:
+            seconds = range(end - stride, end + 1)
+            start = seconds[bisect_left(seconds, True, key=has_changed)]
+            changes.append((start - EARLIEST, offset))
+    changes += changes[-1:] * _OFFSETS
+    return np.array(changes[:_OFFSETS]).T
+
+
 @register
 class Cycle(LearningStep):
     """Takes out a cycle of any shape: gives each column less what is usual at that phase.
 
-    `period` is a length on the clock, such as "1d", and the phase follows UTC or the index.
-    It is cut into `bins`: by default one a sample, or one a minute but at least 1,440; and at most
-    10,080. `warmup` is in periods. A `model` has the usual values, one bin after another.
+    `period` is a length on the clock, such as "1d". The phase follows the wall clock of `timezone`,
+    such as "Europe/Berlin", or else UTC or the index. The period is cut into `bins`: by default one
+    a sample, or one a minute but at least 1,440; and at most 10,080. `warmup` is in periods.
+    A `model` has the usual values, one bin after another.
 
     >>> Cycle(3).fit([1, 5, 2, 1, 5, 2]).apply([1, 5, 9]).ravel()
     array([0., 0., 7.])
@@ -46,6 +94,7 @@ class Cycle(LearningStep):
 
     uses_time = True
     lengths = ("period",)
+    timezone: str | None = None
 
     def __init__(
         self,
@@ -53,12 +102,29 @@ class Cycle(LearningStep):
         bins: int | None = None,
         warmup: int = 2,
         model: ArrayLike | None = None,
+        timezone: str | None = None,
     ) -> None:
         super().__init__(model)
         require("period", read_length(period, None, "period"), at_least=1e-3, at_most=1e9)
         require("bins", 1 if bins is None else bins, at_least=1, at_most=10**6, whole=True)
         require("warmup", warmup, at_least=1, whole=True)
         self.period, self.bins, self.warmup = plain_length("period", period), bins, warmup
+        if timezone is not None:
+            self.timezone = str(timezone)  # a ZoneInfo gives its name
+            _offsets(self.timezone)
+
+    def check(self, clock: Clock) -> None:
+        super().check(clock)
+        if self.timezone and not clock.timed:
+            raise ValueError('a Cycle with a timezone needs times, and so clock="time"')
+
+    def _on_wall_clock(self, ticks: Ints) -> Ints:
+        if not self.timezone:
+            return ticks
+        starts, offsets = _offsets(self.timezone)
+        places = np.searchsorted(starts, ticks // _SECOND, "right") - 1
+        local: Ints = ticks + offsets[places].astype(np.int64) * _SECOND
+        return local
 
     def _grid(self, clock: Clock) -> tuple[int, int]:
         """The period in ticks, as a float holds it, and the number of bins."""
@@ -68,12 +134,18 @@ class Cycle(LearningStep):
 
     def _bins_at(self, ticks: Ints, clock: Clock) -> Ints:
         period, bins = self._grid(clock)
-        places: Ints = np.minimum((ticks % period / (period / bins)).astype(np.int64), bins - 1)
+        phases = self._on_wall_clock(ticks) % period
+        places: Ints = np.minimum((phases / (period / bins)).astype(np.int64), bins - 1)
         return places
 
     def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
+        self.check(clock)
         period, bins = self._grid(clock)
-        transform = Transform(residuals, (period, period / bins), 0, features)
+        grid = period, period / bins
+        transform = Transform(residuals, grid, 0, features)
+        if self.timezone:
+            given = np.append(_offsets(self.timezone), grid)
+            transform = Transform(local_residuals, given, 0, features)
         return transform, bins * features, bins * (3 + 2 * features)
 
     def progress(self, stretch: Stretch, clock: Clock) -> float:
@@ -91,7 +163,8 @@ class Cycle(LearningStep):
         Counts and totals have two rows each, for the even periods and the odd ones.
         """
         period, bins = self._grid(clock)
-        cells = stretch.ticks // period % 2 * bins + self._bins_at(stretch.ticks, clock)
+        halves = self._on_wall_clock(stretch.ticks) // period % 2
+        cells = halves * bins + self._bins_at(stretch.ticks, clock)
         totals = [np.bincount(cells, column, 2 * bins) for column in (None, *stretch.values.T)]
         return np.concatenate([np.zeros(bins), *totals])
 
