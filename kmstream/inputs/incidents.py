@@ -81,11 +81,16 @@ def read_incidents(
     if not columns.start:
         sought += [name for export in _EXPORTS for name in export[:2]]
     table = reader.open(origin, list(dict.fromkeys(sought)))
-    if not columns.start and not table.has("start"):
-        columns = _recognise_export(table, columns)
-    wanted = _wanted(table, columns, notation, stream_aliases)
-    batches = list(reader.read(table, wanted))
+    wanted, batches = {}, []
+    if table.names:  # An empty JSON list has no columns.
+        if not columns.start and not table.has("start"):
+            columns = _recognise_export(table, columns)
+        wanted = _wanted(table, columns, notation, stream_aliases)
+        batches = list(reader.read(table, wanted))
     rows = _concatenated(cells.rows for cells in batches)
+    if not len(rows):
+        reader.check_rows_left()
+        log.warning("%s has no incidents", table.title)
 
     def texts(role: str) -> list[str]:
         if role not in wanted:
@@ -338,6 +343,8 @@ def placed(
 
 def account_for(incidents: IncidentRows, reach: Ints, example: str, moments: bool) -> None:
     """Warns of incidents that found no place, or fails if none did. `example` names a stream."""
+    if not len(reach):
+        return
     title, strange, outside = incidents.table.title, reach == STRANGE, reach == 0
     if strange.all():
         problem = f"the data has no such stream; names look like {example!r}. If each incident "
@@ -354,7 +361,7 @@ def account_for(incidents: IncidentRows, reach: Ints, example: str, moments: boo
         if reach.max() < 0:
             incidents.refuse(brief, "end", f"the end must follow the start; {advice}")
         log.warning(f"{brief.sum():,} incidents end where they start, and are left out; {advice}")
-    if len(reach) and reach.max() < 1:
+    if reach.max() < 1:
         timed = incidents.wanted["start"].content.native == "time"
         places = "times" if timed else f"sample indices, or give {option('time')}"
         raise ValueError(

@@ -92,7 +92,10 @@ class JsonTable(ParsedTable):
         if _is_record_list(document):
             return document
         members = _flat(document) if isinstance(document, dict) else {}
-        lists = [member for member in members.values() if member and _is_record_list(member)]
+        lists = [member for member in members.values() if _is_record_list(member)]
+        if lists and not any(lists) and not members.keys().isdisjoint(_PAGE_SIZE_KEYS):
+            return []  # This is an API's empty answer, and not a record with an empty list in it.
+        lists = list(filter(None, lists))
         if len(lists) == 1:
             if _is_one_page(members, len(lists[0])):
                 raise ValueError(

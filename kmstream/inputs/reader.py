@@ -98,7 +98,11 @@ def open_table(origin: Origin, wanted: Sequence[str], workspace: Workspace) -> I
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return Workbook(path, None, wanted, workspace)
     suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if re.match(rb"(\[\s*)?{", start.lstrip()) or suffixes & {".json", ".jsonl", ".ndjson"}:
+    if re.match(rb"(\[\s*)?{|\[\s*\]\s*$", start.lstrip()) or suffixes & {
+        ".json",
+        ".jsonl",
+        ".ndjson",
+    }:
         return JsonTable(path, wanted, workspace)
     return Csv(path, wanted, workspace)
 

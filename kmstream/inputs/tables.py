@@ -220,7 +220,8 @@ class Frame(InputTable):
             tables = "a path, an array, or a pandas, polars or Arrow table or series"
             raise TypeError(f"{title} must be {tables}, not {type(native).__name__}")
         self.title, self.workspace, self.names = title, workspace, list(map(str, frame.columns))
-        if nw.maybe_get_index(frame) is not None and not self.has_all(wanted):
+        index = nw.maybe_get_index(frame)
+        if index is not None and not self.has_all(wanted) and _may_be_wanted(index, wanted):
             frame = nw.from_native(frame.to_native().reset_index(allow_duplicates=True))
             self.names = list(map(str, frame.columns))
         self.is_small = len(frame) <= _SMALL_FRAME_ROWS
@@ -241,6 +242,11 @@ class Frame(InputTable):
 
     def locate(self, row: int) -> str:
         return f"{self.title}, row {row} (from 0)"
+
+
+def _may_be_wanted(index: Any, wanted: Sequence[str]) -> bool:
+    """An index that only numbers the rows is no column, unless it is asked for."""
+    return index.name is not None or index.dtype.kind != "i" or "index" in wanted
 
 
 def _array_as_table(title: str, array: NDArray[Any]) -> pa.Table:

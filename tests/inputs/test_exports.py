@@ -1,4 +1,8 @@
-"""Data as other programs export it must score as its tidy twin does."""
+"""Data as other programs export it must score as its tidy twin does.
+
+A case's `args` give the scores of `twin`, or an error that names the first of its `options`. With
+those options they give the scores. Where `told` is true only the user can know, so only that holds.
+"""
 
 import json
 from pathlib import Path
@@ -9,13 +13,15 @@ CASES = sorted(Path(__file__).with_name("exports").glob("*/case.json"))
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.parent.name)
-def test_it_reads_right_or_names_the_option(cli, monkeypatch, path):
+def test_an_export_is_read_right_or_the_option_is_named(cli, monkeypatch, path):
     monkeypatch.chdir(path.parent)
     case = json.loads(path.read_text())
     twin = cli.json(*case["twin"])
-    assert twin["samples"] >= 300
+    assert twin["samples"] >= 300 or twin["detectors"]["alarms"]["false_alarms"] >= 30
     assert cli.json(*case["args"], *case["options"]) == twin
+    if case.get("told") or not case["options"]:
+        return
     if (plain := cli(*case["args"], "--json")).exit_code:
-        assert case["options"][0].partition("=")[0] in plain.stderr
+        assert case["options"][0].partition("=")[0] in plain.stderr.splitlines()[-1]
     else:
         assert json.loads(plain.stdout) == twin

@@ -167,3 +167,49 @@ def test_a_pattern_of_streams_and_times_in_two_columns(cli):
     text = "stream,day,from,to\nd*,01.03.2024,13:15,13:30\n"
     flags = [f"--incident-{flag}" for flag in ("start=day", "start=from", "end=day", "end=to")]
     assert counts(cli, text, *flags, "--timezone=Europe/Berlin", "--time-format=dmy") == (1, 300, 3)
+
+
+TICKET = {"fields": {"created": "2024-03-01T12:15Z", "resolutiondate": "2024-03-01T12:30Z"}}
+
+
+@pytest.mark.parametrize(
+    ("first_page", "whole"),
+    [
+        ({"startAt": 0, "maxResults": 1, "total": 2}, {"maxResults": 50, "total": 1}),
+        ({"startAt": 50, "maxResults": 50, "total": 51}, {"total": 7}),
+        ({"isLast": False}, {"isLast": True}),
+        ({"paging": {"next": "?offset=1"}}, {"paging": {"first": "?offset=0"}}),
+        ({"next_page": "?page=2"}, {"next_page": None}),
+        ({"@odata.nextLink": "?$skip=1"}, {}),
+    ],
+)
+def test_one_page_of_a_list_is_refused(cli, first_page, whole):
+    flag = "--incident-stream=*"
+    assert counts(cli, json.dumps({"issues": [TICKET]} | whole), flag) == (2, 300, 2)
+    Path("incidents").write_text(json.dumps({"issues": [TICKET]} | first_page))
+    assert "one page of a longer list" in cli.error(*FLAGS, "--incidents=incidents", flag)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "stream,start,end\n",
+        "start,end",
+        "Created,Resolved\n\n",
+        "[]",
+        '{"startAt": 0, "maxResults": 50, "total": 0, "issues": []}',
+    ],
+)
+def test_a_list_of_no_incidents(cli, text):
+    assert counts(cli, text) == (0, None, 4)
+    assert "incidents has no incidents" in cli(*FLAGS, "--incidents=incidents").stderr
+
+
+@pytest.mark.parametrize(
+    ("end", "flags"), [("0", []), ("1970-01-01T00:00:00Z", []), ("-", ["--missing=-"])]
+)
+def test_ends_that_are_none(cli, end, flags):
+    text = f"stream,start,end\ndb,2024-03-01T12:15Z,{end}\n"
+    assert counts(cli, text, *flags) == (1, 300, 2)
+    if flags:
+        assert "give --missing -" in cli.error(*FLAGS, "--incidents=incidents")

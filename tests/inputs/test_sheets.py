@@ -1,10 +1,12 @@
-"""Oversized and broken workbooks."""
+"""Workbooks with more than a table in them, and oversized and broken ones."""
 
+import io
 import zipfile
 
 import pytest
 import xlsxwriter
 
+from kmstream.inputs import spellings
 from tests.inputs.conftest import capped
 
 WORKBOOK = """
@@ -61,3 +63,18 @@ def test_workbooks(tmp_path):
     assert "the sheet 'log' needs more than 257 MiB of memory" in used
     assert "the workbook needs more than" in bomb
     assert "is no workbook that can be read" in broken
+
+
+@pytest.mark.slow
+def test_a_very_hidden_sheet_and_a_row_of_totals(read):
+    file = io.BytesIO()
+    with xlsxwriter.Workbook(file) as book:
+        shown, hidden = book.add_worksheet("log"), book.add_worksheet("cache")
+        hidden.very_hidden()
+        for sheet, value in (shown, 1), (hidden, 2):
+            sheet.write_column("A1", ["time", "2024-01-01", "Total"])
+            sheet.write_column("B1", ["x", value, value])
+    with pytest.raises(
+        ValueError, match=r"book.xlsx, row 3, column 'time': remove this row of tot"
+    ):
+        read(file.getvalue(), spellings.times(), "book.xlsx", "time")

@@ -1,7 +1,9 @@
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from kmstream.inputs import spellings
@@ -22,6 +24,10 @@ def micros(*parts):
         (["1,234", "2.5"], [1234, 2.5]),
         (["3", "1.234,5", "1\u00a0000,25"], [3, 1234.5, 1000.25]),
         (["0,123", "1,234"], [0.123, 1.234]),
+        (["1", "\u22122.5", "1e\u22123"], [1, -2.5, 0.001]),
+        (["\u22121.234,5", "\u22122,5"], [-1234.5, -2.5]),
+        (["\u22121,234.5", "\u22122"], [-1234.5, -2]),
+        (["\u22122.5 °C", "3 °C"], [-2.5, 3]),
     ],
 )
 def test_numbers(read, texts, expected):
@@ -87,6 +93,24 @@ def test_times(read, texts):
 )
 def test_parquet_times(read, column):
     assert read(pa.table({"x": column}), spellings.times()) == [micros(2024, 1, 1, 10)]
+
+
+@pytest.mark.parametrize(
+    ("zone", "has_arrow_schema", "hour"), [("UTC", False, 10), ("UTC", True, 10), (None, True, 9)]
+)
+def test_int96_times_are_utc_unless_their_writer_knew_better(read, zone, has_arrow_schema, hour):
+    table = pa.table({"x": pa.array([micros(2024, 1, 1, 10)], pa.timestamp("us", zone))})
+    file = pa.BufferOutputStream()
+    pq.write_table(table, file, use_deprecated_int96_timestamps=True, store_schema=has_arrow_schema)
+    times = read(file.getvalue().to_pybytes(), spellings.times(None, "Europe/Berlin"))
+    assert times == [micros(2024, 1, 1, hour)]
+
+
+@pytest.mark.parametrize(("length", "second"), [("h", (1, 1, 1)), ("W", (1, 8)), ("Q", (4, 1))])
+def test_a_period_is_its_start(read, length, second):
+    frame = pd.DataFrame({"x": pd.period_range("2024-01-01", periods=2, freq=length)})
+    times = read(frame.to_parquet(), spellings.times())
+    assert times == [micros(2024, 1, 1), micros(2024, *second)]
 
 
 @pytest.mark.parametrize(
