@@ -39,6 +39,7 @@ class Case:
     recoveries: list = field(default_factory=list)
     missing: list = field(default_factory=list)
     instants: list = field(default_factory=list)  # samples that cover no time, as after an outage
+    outages: list = field(default_factory=list)  # missing samples that are outages of a time clock
 
     def duration(self, samples):
         return sum(i not in self.instants for i in samples)
@@ -100,6 +101,9 @@ def follow_all(
                 changed, settling = False, settle
         if i in case.missing:
             continue
+        for run in delays:  # A fault that came and went in an outage is missed at once.
+            if not run.samples and run.outcome == "cut" and run.start in case.outages:
+                run.samples.append(run.start)
         was_up, is_up = is_up, i in standing
         span = case.duration([i])
         alarm, skipped, skip = i in case.alarms and not was_up, skip > 0, skip - span

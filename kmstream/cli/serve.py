@@ -37,6 +37,10 @@ def serve(
     max_delay: options.MaxDelay = None,
     lead: options.Lead = None,
     skip: options.Skip = None,
+    running: Annotated[
+        str | None,
+        Option(metavar="CONDITION", help="Watch a stream only while this holds, as in 'rpm>100'."),
+    ] = None,
     lateness: Annotated[
         str | None,
         Option(metavar="LENGTH", help="On the time clock, wait this long for older samples."),
@@ -74,6 +78,7 @@ def serve(
         "monitor.max_delay": max_delay,
         "monitor.lead": lead,
         "monitor.skip": skip,
+        "monitor.running": running,
         "lateness": lateness,
         "monitor.window": window,
         "monitor.label_delay": label_delay,

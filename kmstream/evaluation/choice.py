@@ -1,12 +1,10 @@
 """The detectors that are given for an evaluation: their names, and the columns that they name."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from kmstream.detectors import Column, External, fingerprint, parse_spec
-from kmstream.detectors.identity import sharing_key
+from kmstream.detectors import Column, External, fingerprint, naming
 from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.formatting import listed
 from kmstream.inputs.options import option
@@ -18,29 +16,10 @@ Templates: TypeAlias = Mapping[str, object]
 
 def named(choice: Choice) -> dict[str, object]:
     """Templates by name, from a spec, a template, templates by name, or a list of any of those."""
-    templates: dict[str, object] = {}
-    for given in choice if isinstance(choice, list | tuple) else [choice]:
-        # A spec makes a new object each time, so only its description can tell a repeat.
-        identity = fingerprint if isinstance(given, str) else sharing_key
-        for name, template in _templates(given).items():
-            if isinstance(template, External):
-                raise ValueError("External raises no alarms; `kmstream score` takes recorded ones")
-            # Two templates given without names may be of one class, and be described alike.
-            full_name = fingerprint(template)
-            numbered = (f"{full_name} ({number})" for number in itertools.count(2))
-            for free in itertools.chain([name, full_name], numbered):
-                if free not in templates or identity(templates[free]) == identity(template):
-                    templates[free] = template
-                    break
+    templates = naming.named(choice)
+    if any(isinstance(template, External) for template in templates.values()):
+        raise ValueError("External raises no alarms; `kmstream score` takes recorded ones")
     return templates
-
-
-def _templates(given: object) -> Templates:
-    if isinstance(given, Mapping):
-        return given
-    if isinstance(given, str):
-        return parse_spec(given)
-    return {getattr(given, "__name__", type(given).__name__): given}
 
 
 def with_pair(choice: Choice, pair: Sequence[str]) -> tuple[Templates, list[str]]:

@@ -17,7 +17,7 @@ from kmstream.monitor.tracker import Tracker
 from kmstream.runs import attendance, forgetting
 from kmstream.runs.history import age_of, code_of, signal_at
 from kmstream.runs.log import OwnedSignals
-from kmstream.signals import PAUSE
+from kmstream.signals import PAUSE, RAISE
 
 _ALL_HISTORY = 10**12
 _RECORDS = 2**18  # of signals and spans in the past, after which they are handed over
@@ -72,11 +72,11 @@ class Backfiller:
                 is_same = log.streams["serial"][all_rows[part]] == serials[part]
                 rows, past_rows = all_rows[part][is_same], all_past_rows[part][is_same]
                 # A stream's last sample is held back, since the next may show it to be misdated.
-                self._fill(rows, past_rows, log.ages(rows, past.streams["before"][past_rows]))
+                self._fill(rows, past_rows, log.ages(rows, past.before_last(past_rows)))
             if live.pause:
                 live.pause()
         started = past.started()
-        floors = past.ages(started, past.streams["before"][started])
+        floors = past.ages(started, past.before_last(started))
         forgetting.forget_before(past.history, self._past.streams.ledger.rules, started, floors)
         # Each stream keeps a few records, and in a large fleet those alone may be very many.
         self._most_records = _RECORDS + 2 * self._records()
@@ -105,11 +105,18 @@ class Backfiller:
 
     def _fill(self, rows: Ints, past_rows: Ints, stops: Ints | None) -> None:
         log, past = self._ledger.log, self._past_log
+        # The past cannot tell that a stream is running until a kept sample says so.
+        whole = past_rows[past.streams["floor"][past_rows] == 0]
+        past.streams["first"][whole] = past.positions(whole, np.zeros_like(whole))
         begins = log.ages(rows, past.streams["first"][past_rows])
         for number, detector in enumerate(self._numbers):
             owners, signals = past.owned_signals(past_rows, number)
             ages = log.ages(rows[owners], past.positions(past_rows[owners], age_of(signals)))
             moved = OwnedSignals(owners, signal_at(ages, code_of(signals)))
+            if stops is not None:  # A raise in a skip may yet be dropped, along with its pause.
+                is_unsettled = (ages == stops[owners]) & (code_of(signals) == PAUSE)
+                is_unsettled &= np.roll(signals, -1) == signal_at(age_of(signals), RAISE)
+                moved = OwnedSignals(owners[~is_unsettled], moved.signals[~is_unsettled])
             attendance.fill(self._ledger, detector, rows, moved, begins, stops)
 
     def _matching_rows(self) -> tuple[Ints, Ints]:

@@ -15,11 +15,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmstream.compiled import Ints
-from kmstream.detectors.readings import guarded, is_blank
+from kmstream.detectors.readings import Readings, is_blank
 from kmstream.monitor.edits import ENDINGS, WITH_KIND, Edit, Editor, likeness
 from kmstream.monitor.feeding import Alarms, Fed, Feeder
 from kmstream.monitor.rows import Name, checked_name
-from kmstream.monitor.samples import AnyColumn, SampleColumns, read_names, read_samples, sample
+from kmstream.monitor.samples import (
+    AnyColumn,
+    SampleColumns,
+    read_names,
+    read_samples,
+    sample,
+    unpacked,
+)
 from kmstream.monitor.streams import Streams
 from kmstream.runs.edits import LimitError, make_room_for_kinds
 from kmstream.runs.ledger import CHUNK, ask_for_memory
@@ -124,13 +131,16 @@ class Transaction:
     def _blame_a_sample(self) -> None:
         """Raises a RowError for the first sample at fault, unless no single sample is."""
         batch, streams = self._batch, self._streams
-        names, codes = read_names(batch.streams, len(batch.values))
+        values = batch.values if isinstance(batch.values, list | tuple) else unpacked(batch.values)
+        if isinstance(values, Readings):
+            values = values.dicts()
+        names, codes = read_names(batch.streams, len(values))
         given_places = batch.times if streams.settings.timed else batch.indices
         places = iter(() if given_places is None else _elements(given_places))
         # Detectors refuse a sample only for its shape, so each stream's shapes are tried once.
         tried: set[tuple[Name, object]] = set()
         firsts: dict[Name, object] = {}
-        for index, value in enumerate(_elements(batch.values)):
+        for index, value in enumerate(values):
             try:
                 name = checked_name(names[index if codes is None else codes[index]])
                 streams.tick(next(places, 0))
@@ -138,9 +148,8 @@ class Transaction:
                 if x is None or (name, shape := _shape(value, x)) in tried:
                     continue
                 tried.add((name, shape))
-                if guarded(x) is x:  # a detector that can refuse passes over an incomplete dict
-                    rows = partial(streams.rows.expected, [name, name])
-                    self._feeder.check_values([firsts.setdefault(name, x), x], rows)
+                rows = partial(streams.rows.expected, [name, name])
+                self._feeder.check_values([firsts.setdefault(name, x), x], rows)
             except (ValueError, TypeError) as error:
                 raise RowError(error, sample=index) from None
 

@@ -1,17 +1,18 @@
 """Takes samples past the detectors and into the ledger, one at a time or in bulk."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmstream.compiled import Bools, Ints, kernel
-from kmstream.detectors.readings import guarded
+from kmstream.detectors.readings import Readings, guarded
 from kmstream.monitor.rows import Name
+from kmstream.monitor.running import holds_on, judged, stopped_at
 from kmstream.monitor.samples import (
+    AnyValues,
     NumberedSamples,
     SampleColumns,
-    Values,
     read_samples,
     sample,
     selected,
@@ -21,7 +22,7 @@ from kmstream.runs import clock, queries
 from kmstream.runs.clock import Place
 from kmstream.runs.inbox import admit
 from kmstream.runs.interrupts import uninterrupted
-from kmstream.runs.ledger import CHUNK, NO_TICKS, ask_for_memory
+from kmstream.runs.ledger import CHUNK, NO_STOPS, NO_TICKS, ask_for_memory
 from kmstream.runs.log import Signals
 from kmstream.signals import is_alarm
 
@@ -51,17 +52,19 @@ class Feeder:
     def __init__(self, streams: Streams) -> None:
         self._streams, self._ledger, self._banks = streams, streams.ledger, streams.banks
         self._lock, self._inbox, self._timed = streams.lock, streams.inbox, streams.settings.timed
+        self._condition = streams.settings.condition
         # A detector that measures time needs each sample's index on the sample clock.
         self._needs_indices = self._banks is not None and self._banks.uses_time and not self._timed
         self.listener: Callable[[NumberedSamples], None] | None = None  # hears what is fed in bulk
 
-    def feed_one(self, stream: Name, x: object, time: Place | None) -> tuple[str, ...]:
+    def feed_one(self, stream: Name, x: Any, time: Place | None) -> tuple[str, ...]:
         """Returns the names of the detectors that alarmed."""
         if type(x) is not float or x - x:  # only a finite float less itself is 0
             x = guarded(sample(x))
         tick = clock.time_tick(time) if self._timed else None
         if tick is None and time is not None:
             raise ValueError('samples carry times only with clock="time"')
+        holds = None if self._condition is None else holds_on(self._condition, x)
         with self._lock:
             row = self._streams.rows.open.get(stream)
             if row is None:
@@ -71,7 +74,11 @@ class Feeder:
             if tick is not None and self._inbox.drops(row, tick):
                 return ()
             place = self._inbox.next_index(row) if self._needs_indices else tick
-            signals = () if x is None or self._banks is None else self._banks.update(row, x, place)
+            is_stopped = self._condition is not None and self._inbox.is_stopped(row, holds)
+            if x is None or is_stopped or self._banks is None:
+                signals: Sequence[tuple[int, int]] = ()
+            else:
+                signals = self._banks.update(row, x, place)
             self._inbox.add(row, x is not None, tick, signals)
         if not signals:
             return ()
@@ -89,10 +96,14 @@ class Feeder:
         def rows() -> Ints:
             return samples.spread(self._streams.rows.expected(samples.names))[samples.present]
 
-        self.check_values(values, rows)
+        self.check_values(values, rows, is_judged=samples.running is not None)
 
-    def check_values(self, values: Values, rows: Callable[[], Ints]) -> None:
+    def check_values(
+        self, values: AnyValues, rows: Callable[[], Ints], is_judged: bool = False
+    ) -> None:
         """Few detectors need the samples' rows for their check, so those are found on demand."""
+        if self._condition and not is_judged:
+            judged(self._condition, values)
         if self._banks is not None:
             with self._lock:
                 self._banks.check(values, rows)
@@ -134,29 +145,43 @@ class Feeder:
         if self._needs_indices and not len(ticks):
             ticks = np.empty_like(rows)
             _number(rows, ledger.log.streams["next"].copy(), ticks)
-        index, detector, signal = signals = self._detect(rows, values, present, ticks)
+        stopped = self._stopped(rows, samples, part)
+        given = present & ~stopped if len(stopped) else present
+        index, detector, signal = signals = self._detect(rows, values, given, ticks)
 
         def names(indices: Ints) -> list[Name]:
             return samples.streams(_in_whole(part, indices))
 
         with self._lock:
-            positions = ledger.add_samples(rows, present, ticks, signals)
+            positions = ledger.add_samples(rows, present, ticks, signals, stopped)
             first, ledger.taken = ledger.taken, ledger.taken + len(rows)
             if self.listener and len(rows):
                 places = clock.epoch_microseconds(ticks) if self._timed else positions.copy()
-                self.listener(
-                    NumberedSamples(first, ledger.serials_of(rows), names, places, values)
-                )
+                kept = values.dicts() if isinstance(values, Readings) else values
+                self.listener(NumberedSamples(first, ledger.serials_of(rows), names, places, kept))
         alarmed = is_alarm(signal)
         return np.array([index[alarmed], detector[alarmed], positions[index[alarmed]]])
 
-    def _detect(self, rows: Ints, values: Values, present: Bools, ticks: Ints) -> Signals:
-        """No missing sample reaches a detector."""
-        if self._banks is None or not present.any():
+    def _stopped(self, rows: Ints, samples: SampleColumns, part: slice | Ints) -> Bools:
+        """Tells which samples come while their streams are not running, if streams can stop."""
+        if self._condition is None:
+            return NO_STOPS
+        if samples.running is not None:
+            answers = samples.running[part].astype(np.int8)
+        elif samples.present[part].any():
+            answers = judged(self._condition, selected(samples.values, part))
+        else:  # Missing samples have no shape to go by.
+            answers = judged(self._condition, [None] * len(rows))
+        with self._lock:
+            return stopped_at(self._ledger.log.streams, rows, answers)
+
+    def _detect(self, rows: Ints, values: AnyValues, is_given: Bools, ticks: Ints) -> Signals:
+        """No sample reaches a detector if it is missing, or if its stream is stopped."""
+        if self._banks is None or not is_given.any():
             return NO_TICKS, NO_TICKS, NO_TICKS
-        if present.all():
+        if is_given.all():
             return self._banks.update_many(rows, values, ticks)
-        given = np.flatnonzero(present)
+        given = np.flatnonzero(is_given)
         index, detector, signal = self._banks.update_many(
             rows[given], selected(values, given), ticks[given] if len(ticks) else ticks
         )

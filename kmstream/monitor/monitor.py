@@ -1,19 +1,20 @@
 """Many detectors on many streams. This is what users call; the `Tracker` inside does the work."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 
+from kmstream.detectors.naming import named
 from kmstream.monitor import review, storage
 from kmstream.monitor.batch import Applied, Batch
 from kmstream.monitor.edits import Edit, OutsideAlarm
 from kmstream.monitor.feeding import Alarms
 from kmstream.monitor.review import Incident, Timeline
 from kmstream.monitor.rows import Name, checked_name
-from kmstream.monitor.samples import AnyColumn, read_samples
+from kmstream.monitor.samples import AnyColumn, Table, read_samples
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Which
 from kmstream.monitor.tracker import Tracker
@@ -26,15 +27,18 @@ from kmstream.runs.trace import Miss, Noise, Trace
 if TYPE_CHECKING:
     from os import PathLike
 
+Detectors = Mapping[str, object] | Sequence[object]
+
 
 class Monitor:
     """Runs each detector on each stream, and keeps their KM-ARL and KM-ADD current.
 
-    `detectors` maps names to templates: detectors to copy, or functions that make one. Lengths are
-    samples; with `clock="time"` they are seconds, timedeltas or text such as "30d".
+    `detectors` maps names to templates: detectors to copy, or functions that make one. Those in a
+    list are named by their classes. Lengths are samples; with `clock="time"` they are seconds,
+    timedeltas or text such as "30d".
 
     clock: "sample", or "time" for samples and labels that carry times.
-    max_gap: on the time clock, a longer silence is an outage and is not counted as watched.
+    max_gap: on the time clock, a longer time between two readings is an outage, and is not watched.
     changes: a "fault" lasts until its recovery; a "shift" is the new normal once detected.
     runs: "all" follows a stream for ever; "first" stops at each detector's first alarm.
     max_delay: a change not detected with at most this delay is missed.
@@ -61,7 +65,7 @@ class Monitor:
 
     def __init__(
         self,
-        detectors: Mapping[str, object],
+        detectors: Detectors,
         *,
         clock: Literal["sample", "time"] = "sample",
         max_gap: Length | None = None,
@@ -90,7 +94,7 @@ class Monitor:
             "skip": skip,
             "running": running,
         }
-        self._tracker = Tracker(storage.empty(detectors, Settings(**rules)))
+        self._tracker = Tracker(storage.empty(_by_name(detectors), Settings(**rules)))
 
     @property
     def settings(self) -> Settings:
@@ -109,24 +113,35 @@ class Monitor:
     def update_many(
         self,
         streams: Name | AnyColumn,
-        values: AnyColumn,
+        values: AnyColumn | Table,
         times: AnyColumn | None = None,
         *,
         indices: AnyColumn | None = None,
+        running: AnyColumn | None = None,
     ) -> Alarms:
         """Takes samples of interleaved streams, all or none. `streams` may be a single name.
 
+        `values` may be a table, whose rows are dict samples: a data frame, or a dict of columns.
+
         On the sample clock, `indices` numbers them: a skipped index is a missing sample, and one
-        that has been passed is dropped.
+        that has been passed is dropped. `running` says for each sample whether the monitor's
+        condition holds, where the samples themselves lack its sensor.
         """
         samples = read_samples(streams, values, times, indices, self.settings.timed)
+        if running is not None:
+            flags = np.asarray(running)
+            if not self.settings.running:
+                raise ValueError("running= needs a monitor with the setting running")
+            if flags.shape != samples.present.shape or not np.isin(flags, (0, 1)).all():
+                raise ValueError("running= needs True or False for each sample")
+            samples = samples._replace(running=flags.astype(bool))
         feeder = self._tracker.feeder
         with self._tracker.lock:
             feeder.check(samples)
             return feeder.alarms(feeder.feed(samples))
 
     def check_many(
-        self, streams: Name | AnyColumn, values: AnyColumn, times: AnyColumn | None = None
+        self, streams: Name | AnyColumn, values: AnyColumn | Table, times: AnyColumn | None = None
     ) -> None:
         """Raises what `update_many` would raise, and changes nothing."""
         samples = read_samples(streams, values, times, None, self.settings.timed)
@@ -343,7 +358,7 @@ class Monitor:
     def restore(
         cls,
         parts: Mapping[str, bytes],
-        detectors: Mapping[str, object] | None = None,
+        detectors: Detectors | None = None,
         **rules: Any,
     ) -> Self:
         """A monitor from a checkpoint that you trust: detectors' states are pickles.
@@ -352,13 +367,14 @@ class Monitor:
         the others start now. A stored one that is left out has its history again if it is given at
         a later restore. One whose state cannot be read has its open runs censored.
 
-        `rules` change any setting but `clock`, `max_gap` and `runs`. The runs that history holds
-        are then counted again, and the log says what was too old for that.
+        `rules` change any setting but `clock`, `max_gap`, `runs`, `running`, and with that `skip`.
+        The runs that history holds are then counted again, and the log says what was too old.
         """
         if rules.get("history", 0) is None:
             del rules["history"]
         monitor = cls.__new__(cls)
-        monitor._tracker = Tracker.restore(parts, detectors, rules)
+        templates = None if detectors is None else _by_name(detectors)
+        monitor._tracker = Tracker.restore(parts, templates, rules)
         return monitor
 
     def save(self, path: "str | PathLike[str]") -> None:
@@ -372,7 +388,7 @@ class Monitor:
     def load(
         cls,
         path: "str | PathLike[str]",
-        detectors: Mapping[str, object] | None = None,
+        detectors: Detectors | None = None,
         **rules: Any,
     ) -> Self:
         """`restore`, from a file that `save` or the daemon wrote."""
@@ -383,6 +399,12 @@ class Monitor:
 
     def __reduce__(self) -> tuple[object, ...]:
         return self.restore, (self.checkpoint(),)
+
+
+def _by_name(detectors: Detectors) -> Mapping[str, object]:
+    if isinstance(detectors, list | tuple):
+        return named(detectors)
+    return cast(Mapping[str, object], detectors)
 
 
 def tracker_of(monitor: Monitor) -> Tracker:

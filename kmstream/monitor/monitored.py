@@ -27,19 +27,21 @@ from kmstream.detectors.templates import (
 from kmstream.detectors.timing import Clock, attach
 from kmstream.locks import fork_safe_lock
 from kmstream.monitor import migration, samples, snapshot
+from kmstream.monitor.running import holds_on
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits, storage
 from kmstream.runs.clock import Place
 from kmstream.runs.inbox import admit_older
-from kmstream.runs.ledger import Ledger
-from kmstream.runs.settings import RuleKeywords, Settings
+from kmstream.runs.ledger import NO_STOPS, NO_TICKS, Ledger
+from kmstream.runs.settings import Condition, RuleKeywords, Settings
 from kmstream.runs.trace import Trace, trace
 from kmstream.signals import ALARM, CLEAR, RAISE
 
 _BATCH = 4096  # The ledger gets the noted signals or times when there are this many.
 _KEPT_CLONES = 8
 _MISSING = -1  # This is noted in place of a signal, for a sample that the detector did not take.
+_STOPPED, _MISSING_IN_STOP = -2, -3  # These are noted for a sample of a stream that is not running.
 _INSTANCE_ATTRIBUTES = {"detector", "rules", "settings", "is_level"}  # These are not forwarded.
 
 
@@ -61,6 +63,8 @@ class Monitored(base.DriftDetector):
 
     drift_detected = False  # A plain attribute is faster to read than river's property.
     _clones: tuple["Monitored", ...] = ()  # the first few, to tell whether they ran in its place
+    _condition: Condition | None = None
+    _is_running = False  # whether the condition held on its sensor's last reading
 
     def __new__(cls, detector: Template = None, *_: object, **rules: object) -> Self:
         wrapper: Self = super().__new__(_forwarding_class(cls, detector))
@@ -69,7 +73,8 @@ class Monitored(base.DriftDetector):
     def __init__(self, detector: Template, **rules: Unpack[RuleKeywords]) -> None:
         self.detector, self.rules = detector, rules
         self.settings = Settings.from_keywords(**rules)
-        self._timed = self.settings.timed
+        self._timed, self._condition = self.settings.timed, self.settings.condition
+        self._screens = self._timed or self._condition is not None
         self._running: Detector = detector() if is_factory(detector) else detector
         require_detector(self._running)
         self.is_level = is_level(self._running)
@@ -91,7 +96,7 @@ class Monitored(base.DriftDetector):
             present = is_number = isfinite(x)
         except TypeError:
             present, is_number = is_present(x), False
-        if (time is not None or self._timed) and not self._admits(time):
+        if (time is not None or self._screens) and not self._admits(x, time):
             return None
         detector = self._running
         if not present:
@@ -184,20 +189,30 @@ class Monitored(base.DriftDetector):
         vars(self).update(state, _ledger=ledger, _lock=fork_safe_lock())
         self.__class__ = _forwarding_class(type(self), self.detector)
 
-    def _admits(self, time: Place | None) -> bool:
-        """Notes a sample's time. Returns False if the sample is too old, and is dropped."""
-        if not self._timed:
+    def _admits(self, x: object, time: Place | None) -> bool:
+        """Notes a sample's time. Returns False if it is too old, or the stream is not running."""
+        condition = self._condition
+        holds = None if condition is None else holds_on(condition, samples.sample(x))
+        if self._timed:
+            if type(time) is not float or not self._latest <= time < clock.LATEST:
+                time = clock.checked_seconds(time)
+                if time < self._latest and not admit_older(self._flush(), 0, clock.time_tick(time)):
+                    self.drift_detected &= self.is_level
+                    return False
+            if len(self._times) >= _BATCH:
+                self._flush()
+            self._latest = time
+            self._times[self._seen] = time
+        elif time is not None:
             raise ValueError('samples carry times only with clock="time"')
-        if type(time) is not float or not self._latest <= time < clock.LATEST:
-            time = clock.checked_seconds(time)
-            if time < self._latest and not admit_older(self._flush(), 0, clock.time_tick(time)):
-                self.drift_detected &= self.is_level
-                return False
-        if len(self._times) >= _BATCH:
-            self._flush()
-        self._latest = time
-        self._times[self._seen] = time
-        return True
+        if condition is None:
+            return True
+        if holds is not None:
+            self._is_running = holds
+        if not self._is_running:
+            pass_over(self._running)
+            self._note(_STOPPED if is_present(x) else _MISSING_IN_STOP)
+        return self._is_running
 
     def _note(self, signal: int) -> None:
         try:
@@ -207,7 +222,7 @@ class Monitored(base.DriftDetector):
             if self._noted and self._noted[-1][0] == self._seen:
                 self._noted.pop()
             raise
-        if signal != _MISSING or not self.is_level:
+        if signal >= 0 or not self.is_level:
             self.drift_detected = signal in (ALARM, RAISE)
         if len(self._noted) >= _BATCH:
             self._flush()
@@ -230,23 +245,26 @@ class Monitored(base.DriftDetector):
         while self._noted and self._noted[0][0] < stop:
             noted.append(self._noted.popleft())
         indices, codes = np.array(noted, np.int64).reshape(-1, 2).T
-        is_missing = codes == _MISSING
-        missing, signalled, codes = indices[is_missing], indices[~is_missing], codes[~is_missing]
+        missing = indices[(codes == _MISSING) | (codes == _MISSING_IN_STOP)]
+        in_stops = indices[(codes == _STOPPED) | (codes == _MISSING_IN_STOP)]
+        signalled, codes = indices[codes >= 0], codes[codes >= 0]
         if self._ledger.rules.first_only:
             room = 1 - len(self._ledger.log.signals[0])
             signalled, codes = signalled[:room], codes[:room]
-        if self._timed:
+        if self._screens:
             ends = np.arange(start, stop)
         else:  # The ledger needs only the samples where something happened, and the last one.
             before_missing = missing[missing > start] - 1
             ends = np.unique(np.concatenate([signalled, missing, before_missing, [stop - 1]]))
         present = ~np.isin(ends, missing)
         signals = ends.searchsorted(signalled), np.zeros_like(signalled), codes
+        if not self._screens:
+            self._ledger.add_stretches(0, ends, present, signals)
+            return
+        ticks, stopped = NO_TICKS, np.isin(ends, in_stops) if self._condition else NO_STOPS
         if self._timed:
             ticks = clock.time_ticks(list(map(self._times.pop, range(start, stop))))
-            self._ledger.add_samples(np.zeros_like(ends), present, ticks, signals)
-        else:
-            self._ledger.add_stretches(0, ends, present, signals)
+        self._ledger.add_samples(np.zeros_like(ends), present, ticks, signals, stopped)
 
     def _tick(self, at: Place) -> int:
         return clock.time_tick(at) if self._timed else clock.index_tick(at)

@@ -88,14 +88,16 @@ def _runs(
             signal[0, 0] = signal_at(min(alarm, end), ALARM)
             signals = signal[: int(alarm < end)]
             count = _clean_run(signals, change, change, out, count)
-            after = Episode(0, PLAIN_CHANGE, change, change, NEVER, NEVER, end, False, True, 0)
+            after = Episode(
+                0, PLAIN_CHANGE, change, change, NEVER, NEVER, end, False, True, False, 0
+            )
             count = write_episode(signals, after, 0, 0, _RULES, 0, out, count)[0]
     return count
 
 
 @inlined
 def _clean_run(signals: Ints, change: int, end: int, out: Written, count: int) -> int:
-    before = Episode(-1, CLEAN, 0, 0, NEVER, change, end, change < NEVER, True, 0)
+    before = Episode(-1, CLEAN, 0, 0, NEVER, change, end, change < NEVER, True, False, 0)
     return write_episode(signals, before, 0, 0, _RULES, 0, out, count)[0]
 
 

@@ -54,6 +54,10 @@ class Pooled(base.DriftDetector):
         require_detector(detector)
         if rules.get("window"):
             raise ValueError("Pooled has no recent window")
+        if rules.get("running") is not None:
+            raise ValueError(
+                "Pooled takes no running: its clones see a model's errors, not sensors"
+            )
         self.detector, self.rules = detector, rules
         settings = Settings.from_keywords(**rules)
         self.settings = replace(settings, changes=rules.get("changes", "shift"))
@@ -153,9 +157,10 @@ class Pooled(base.DriftDetector):
             flags[name + _WARNING] = _WARNING
         monitor, now = self._monitor(flags), members.now or 0
         for stream, life in enumerate(members.lives(now)):
-            for start, stop in life.spans:
-                if start in life.missing:  # The monitor knows what time these samples cover.
-                    monitor.update(stream, None, life.missing[start])
+            for number, (start, stop) in enumerate(life.spans):
+                if number and self.settings.timed:  # The monitor judges the gap before this span.
+                    if start in life.missing:
+                        monitor.update(stream, None, life.missing[start])
                     monitor.update(stream, 0.0, start)
                 monitor.record(stream, {}, (start, stop))
             monitor.record(stream, {key: life.alarms.get(flag, []) for key, flag in flags.items()})

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream.compiled import Bools, Ints, inlined, kernel
-from kmstream.detectors.readings import Incomplete, is_blank
+from kmstream.compiled import Bools, Floats, Ints, inlined, kernel
+from kmstream.detectors.readings import Readings, is_blank
 from kmstream.monitor.rows import Name
 from kmstream.runs import clock
 
 Sample = float | NDArray[np.float64] | Mapping[Any, Any]
 Values = NDArray[Any] | list[Any]  # numbers, or a row for each vector; or any samples
+AnyValues = Values | Readings
 
-V = TypeVar("V", list[Any], NDArray[Any], Values)
+V = TypeVar("V", list[Any], NDArray[Any], Values, AnyValues)
 
 _FLOAT = np.dtype(np.float64)
 _MANY = 50_000  # samples, from which a second kernel is worth its compiling
@@ -31,14 +32,18 @@ class AnyColumn(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
+Table = Readings | Mapping[Any, AnyColumn]  # A data frame is one too, but is typed as a column.
+
+
 class SampleColumns(NamedTuple):
     """Samples that have been read, and can be taken."""
 
     names: list[Any]
     codes: Ints | None  # each sample's place in `names`; None if there is a name for each
-    values: Values
+    values: AnyValues
     present: Bools
     ticks: Ints  # empty if the samples have no times or indices
+    running: Bools | None = None  # if the caller has judged the condition
 
     def spread(self, by_name: Ints) -> Ints:
         """Turns a number for each name into a number for each sample."""
@@ -62,7 +67,9 @@ class SampleColumns(NamedTuple):
             used, codes = distinct(self.codes[which])
             names = selected(self.names, used)
         ticks = self.ticks[which] if len(self.ticks) else self.ticks
-        return SampleColumns(names, codes, selected(self.values, which), self.present[which], ticks)
+        running = None if self.running is None else self.running[which]
+        values = selected(self.values, which)
+        return SampleColumns(names, codes, values, self.present[which], ticks, running)
 
 
 class NumberedSamples(NamedTuple):
@@ -83,7 +90,7 @@ def selected(values: V, which: slice | Ints) -> V:
 
 def read_samples(
     streams: Name | AnyColumn,
-    values: AnyColumn,
+    values: AnyColumn | Table,
     times: AnyColumn | None,
     indices: AnyColumn | None,
     timed: bool,
@@ -109,37 +116,44 @@ def read_samples(
 def sample(x: object) -> Sample | None:
     """Gives a number, a float vector or a dict, or None if the sample is missing.
 
-    A vector is missing if it lacks any reading, and a dict if it lacks them all.
+    It is missing if it has no reading at all.
     """
     if isinstance(x, float):
         return float(x) if isfinite(x) else None
     if isinstance(x, int):
         return x
     if type(x) is np.ndarray and x.dtype is _FLOAT and x.ndim == 1 and len(x):
-        return x.copy() if np.count_nonzero(np.isfinite(x)) == len(x) else None
+        return x.copy() if np.count_nonzero(np.isfinite(x)) else None
     if isinstance(x, Mapping):
-        return x if type(x) is Incomplete or not all(map(is_blank, x.values())) else None
+        return None if _is_empty(x) else x
     if isinstance(x, np.bool_ | np.integer):
         return cast(int, x.item())
-    if is_blank(x) or np.ma.is_masked(x):
+    if is_blank(x):
         return None
+    if np.ma.is_masked(x):
+        return sample(np.ma.filled(np.ma.asarray(x, float), np.nan))
     array = np.asarray(x)
     if array.dtype.kind == "O" and all(isinstance(n, Number) or is_blank(n) for n in array.flat):
         array = np.reshape([np.nan if is_blank(n) else float(n) for n in array.flat], array.shape)
     if array.dtype.kind not in "biuf" or array.ndim > 1 or not array.size:
         raise TypeError(f"a sample is a number, a vector of numbers or a dict, not {x!r:.80}")
-    if not np.isfinite(array).all():
+    if not np.isfinite(array).any():
         return None
     return array.astype(np.float64) if array.ndim else float(array)
 
 
-def read_values(values: AnyColumn) -> tuple[Values, Bools]:
+def _is_empty(record: Mapping[Any, Any]) -> bool:
+    # A dict that one detector hands to another raises for a blank, but does not claim to hold it.
+    return all(key not in record or is_blank(record[key]) for key in record)
+
+
+def read_values(values: AnyColumn | Table) -> tuple[AnyValues, Bools]:
     """Gives the samples, each as `sample` would give it, and which of them are present."""
     if not isinstance(values, list | tuple):
-        values = _unpacked(values)
-    if isinstance(values, np.ndarray):
+        values = unpacked(values)
+    if isinstance(values, np.ndarray | Readings):
         finite = np.isfinite(values)
-        return values, finite if values.ndim == 1 else cast(Bools, finite.all(axis=1))
+        return values, finite if finite.ndim == 1 else cast(Bools, finite.any(axis=1))
     try:  # this is several times faster than numpy's own conversion
         array = np.frombuffer(bytearray(struct.pack(f"{len(values)}d", *values)))
     except struct.error:
@@ -155,11 +169,17 @@ def read_values(values: AnyColumn) -> tuple[Values, Bools]:
     return _one_by_one(values)
 
 
-def _unpacked(values: AnyColumn) -> Values:
-    """Gives an array of numbers if the column is one, and otherwise a list."""
+def unpacked(values: AnyColumn | Table) -> AnyValues:
+    """Gives an array if the column holds numbers, `Readings` if the table does, or else a list."""
+    if isinstance(values, Readings):
+        return values
+    if isinstance(values, Mapping):
+        return _table(values)
+    if hasattr(values, "columns") and (columns := _named_columns(values)):
+        return _table(columns)
     if isinstance(values, np.ma.MaskedArray):
         if values.dtype.kind == "f" or values.ndim > 1:
-            return _unpacked(np.ma.filled(values.astype(float), np.nan))
+            return unpacked(np.ma.filled(values.astype(float), np.nan))
         return list(values.tolist())
     array = np.asarray(values)
     if array.ndim not in (1, 2) or array.shape[1:] == (0,):
@@ -168,6 +188,37 @@ def _unpacked(values: AnyColumn) -> Values:
         return list(array)
     whole = array.ndim == 1 and array.dtype.kind != "f"
     return array if whole else np.ascontiguousarray(array, np.float64)
+
+
+def _named_columns(frame: Any) -> dict[str, Any]:
+    """A data frame's columns. It gives none if they are only numbered, as an array's are."""
+    names = list(getattr(frame, "column_names", frame.columns))
+    if not all(isinstance(name, str) for name in names):
+        return {}
+    if len(set(names)) < len(names):
+        raise ValueError(f"two columns have the same name in {names!r:.80}")
+    return {name: frame[name] for name in names}
+
+
+def _table(columns: Mapping[Any, Any]) -> Readings | list[Any]:
+    """A table with text in it becomes a dict for each row."""
+    if any(np.ndim(column) != 1 for column in columns.values()):
+        raise TypeError("a dict of values needs a column under each key; one sample goes in a list")
+    if len(set(map(len, columns.values()))) != 1:
+        raise ValueError("a table needs one or more columns, all of the same length")
+    cells = [_cells(column) for column in columns.values()]
+    if all(isinstance(column, np.ndarray) for column in cells):
+        return Readings(list(columns), np.column_stack(cells))
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def _cells(column: AnyColumn) -> Floats | list[Any]:
+    cells = cast(NDArray[Any] | list[Any], column if type(column) is list else unpacked(column))
+    if isinstance(cells, np.ndarray):
+        return cells.astype(np.float64, copy=False)
+    if all(isinstance(cell, Number | np.bool_) or is_blank(cell) for cell in cells):
+        return np.array([np.nan if is_blank(cell) else cell for cell in cells], np.float64)
+    return cells
 
 
 def _one_by_one(values: AnyColumn) -> tuple[Values, Bools]:

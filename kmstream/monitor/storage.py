@@ -67,7 +67,7 @@ def empty(templates: Mapping[str, object], settings: Settings) -> Contents:
 
 def checked_detectors(detectors: Mapping[str, object]) -> Mapping[str, object]:
     if not isinstance(detectors, Mapping) or not all(isinstance(name, str) for name in detectors):
-        raise TypeError('give detectors by name, as in Monitor({"adwin": drift.ADWIN()})')
+        raise TypeError('give a list of detectors, or name them: Monitor({"a": drift.ADWIN()})')
     if not 1 <= len(detectors) <= MAX_DETECTORS:
         raise ValueError(f"a monitor takes 1 to {MAX_DETECTORS} detectors, not {len(detectors)}")
     return detectors

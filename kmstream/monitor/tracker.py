@@ -15,7 +15,7 @@ from kmstream.monitor.rows import Name
 from kmstream.monitor.samples import NumberedSamples
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Streams, Which
-from kmstream.runs import edits
+from kmstream.runs import clock, edits
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.queries import Label
 
@@ -63,6 +63,15 @@ class Tracker:
     def seed_by(self, names_of: Callable[[list[Name]], list[Name]]) -> None:
         """Seeds the detectors of streams that go by numbers with the names behind those."""
         self.streams.seed_names = names_of
+
+    def leave_out_first(self, length: float) -> None:
+        """Scores nothing in so much of what each stream watches first. Call it before any sample.
+
+        Unlike `skip`, it does not apply again after a stop. No checkpoint holds it.
+        """
+        ledger = self.streams.ledger
+        ticks = clock.length_ticks(length, self.settings.timed)
+        ledger.rules = ledger.rules._replace(skip=max(ledger.rules.skip, ticks))
 
     # Changing it
 

@@ -27,7 +27,7 @@ from kmstream.runs.tally import Tally
 from kmstream.signals import ALARM, PAUSE, RAISE, RESUME
 
 # These decide what was watched and when the detectors stopped, and history holds nothing else.
-FIXED = ("clock", "max_gap", "runs")
+FIXED = ("clock", "max_gap", "runs", "running")
 
 
 def is_watching(ledger: Ledger, detector: int) -> bool:
@@ -91,7 +91,8 @@ def fill(
     is_seamless = (starts == age_of(pauses)) & (before == after)
     is_undone = is_due & (is_seamless | (before == PAUSE))
     resumes = is_due & ~is_seamless & (after == RESUME)
-    owners, signals = backfilled.between(starts, ends)
+    # A raise in a skip lies at the age of a sample that is yet to come.
+    owners, signals = backfilled.between(starts, ends + 1 if stops is None else ends)
 
     counted = log.streams["counted"][rows]
     with ledger.revising(stretches_of(rows, starts, counted, detector)[is_due]):
@@ -133,7 +134,7 @@ class TooOld(NamedTuple):
 
 
 def check_change(old: Settings, new: Settings) -> None:
-    for name in FIXED:
+    for name in (*FIXED, "skip") if old.running else FIXED:
         if getattr(old, name) != getattr(new, name):
             raise ValueError(
                 f"{name} is {getattr(new, name)!r}, but the runs so far were counted with "

@@ -1,7 +1,7 @@
 """What each stream remembers, as arrays, and the compiled look-ups and edits on them.
 
 A *position* is a tick of the stream's clock. An *age* is the number of ticks watched before it:
-missing samples and outages move the position but not the age. The run rules see only ages.
+stops, outages and skipped indices move only the position. The run rules see only ages.
 
 A stream's history has three sorted lists of integer records: its spans, its labels, and the signals
 of each detector.
@@ -18,7 +18,8 @@ from kmstream.runs.ragged import Lists, count_below, items
 from kmstream.signals import ALARM, PAUSE, RAISE, RESUME
 
 # These are a span's columns. A span was watched without a break, up to the next span's age.
-START, AGE = range(2)
+# AFTER_OUTAGE is 1 if the gap before it was an outage, and not a stop or some missing indices.
+START, AGE, AFTER_OUTAGE = range(3)
 
 # These are a label's columns. Its age is looked up in the spans, and is pinned in the record only
 # when those spans are about to be forgotten.
@@ -33,6 +34,7 @@ STREAM = np.dtype(
         ("first", np.int64),  # the first sample's position
         ("next", np.int64),  # the position after the last sample
         ("before", np.int64),  # what `next` was before that sample, or 0 if it is not known
+        ("bridged", np.int64),  # how many ticks before `before` that sample covered
         ("watched", np.int64),  # the age at `next`
         ("unwatched", np.int64),  # position minus age, in the last span
         ("counted", np.int64),  # the age as of which the tally has the runs; the end is watched + 1
@@ -40,6 +42,8 @@ STREAM = np.dtype(
         ("joined", np.int64),  # the age from which all the detectors have watched
         ("group", np.int64),
         ("serial", np.int64),  # a number that no other stream has had; 0 until one is asked for
+        ("running_since", np.int64),  # the position after the sample that started it; 0 in a stop
+        ("is_running", np.bool_),  # the same as a flag, which is set before samples are logged
         ("ended", np.bool_),
         ("changed", np.bool_),  # whether a change has been counted
     ],
@@ -49,6 +53,14 @@ STREAM = np.dtype(
 SPANS_PER_ALARM = 10  # A stream keeps this many times more spans than signals.
 # A time that leaps further ahead is not believed at once. A wrong time zone leaps further.
 _LEAP = length_ticks(1800, timed=True)
+
+
+class Watching(NamedTuple):
+    """The settings that decide which ticks a sample covers. Lengths are in ticks."""
+
+    max_gap: int  # If it is negative, a sample covers all the ticks since the last.
+    skip: int = 0  # This much is not watched after each start of a stream that can stop.
+    bridges: bool = False  # whether time is watched across missing samples, and has outages
 
 
 class History(NamedTuple):
@@ -115,6 +127,12 @@ def age_at(spans: Ints, watched: int, position: int) -> int:
     if after == 0:
         return limit
     return min(limit, int(spans[after - 1, AGE] + position - spans[after - 1, START]))
+
+
+@inlined
+def is_after_outage(spans: Ints, age: int) -> bool:
+    span = count_below(spans, AGE, age)
+    return span < len(spans) and spans[span, AGE] == age and spans[span, AFTER_OUTAGE] == 1
 
 
 @inlined
@@ -227,8 +245,9 @@ def advance(
     streams: NDArray[np.void],
     rows: Ints,
     present: Bools,
+    stopped: Bools,
     ticks: Ints,
-    max_gap: int,
+    watching: Watching,
     now: Ints,
     steps: Ints,
     span_rows: Ints,
@@ -236,33 +255,44 @@ def advance(
 ) -> tuple[int, int]:
     """Moves streams past their samples. Returns the number of new `spans`, and the ticks watched.
 
-    A sample covers the ticks since the last one, or only its own after more than `max_gap`; a
-    negative `max_gap` always covers them. With no `ticks`, each sample is the next tick. `steps`
-    takes each sample's position, and the ages before and after it.
+    A sample with a reading covers the ticks since the last reading, or only its own after a stop or
+    more than `max_gap`. With no `ticks`, each sample is the next tick. `stopped` is empty unless
+    streams can stop. `steps` takes each sample's position, and the ages before and after it.
 
     `now` holds the latest time that is believed, and is moved on. A time far beyond it may be
     wrong, and is believed only at its stream's next sample.
     """
+    max_gap = watching.max_gap
     opened, watched, believed, leap = 0, np.uint64(0), now[0], max(max_gap, _LEAP)
     for index, row in enumerate(rows):
         stream = streams[row]
-        start = position = stream["next"]
+        start, age, is_watched = stream["next"], stream["watched"], present[index]
+        position, is_outage = max(ticks[index], start) if len(ticks) else start, False
+        if len(stopped):
+            # A start that lies ahead was misdated.
+            since = min(stream["running_since"] or NEVER, position + 1)
+            stream["running_since"] = 0 if stopped[index] else since
+            is_watched &= not stopped[index] and position + 1 - since >= watching.skip
         if len(ticks):
-            position = max(ticks[index], start)
             stream["before"] = start if max_gap >= 0 else 0
             if ticks[index] - believed > leap:
                 believed = max(believed, start - 1)
             if ticks[index] - believed <= leap or max_gap < 0:
                 believed = max(believed, ticks[index])
-            if max_gap >= 0 and (start == 0 or position - start >= max_gap):
+            if watching.bridges and is_watched:
+                start = stream["unwatched"] + age  # This is just after the last tick watched.
+            if max_gap >= 0 and (start == 0 or stream["running_since"] > start):
                 start = position
+            elif max_gap >= 0 and position - start >= max_gap:
+                start, is_outage = position, watching.bridges
+            stream["bridged"] = max(stream["before"] - start, 0)
         if stream["next"] == 0:
             stream["first"] = start
-        age = stream["watched"]
-        if present[index]:
+        if is_watched:
             if age == 0 or start - age != stream["unwatched"]:
                 stream["unwatched"] = start - age
                 span_rows[opened], spans[opened, START], spans[opened, AGE] = row, start, age
+                spans[opened, AFTER_OUTAGE] = is_outage
                 opened += 1
             stream["watched"] = age + position + 1 - start
             watched += np.uint64(position + 1 - start)

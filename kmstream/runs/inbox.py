@@ -41,6 +41,7 @@ class Inbox:
         self._rows: list[int] = []
         self._ticks: list[int] = []
         self._absent: list[int] = []  # the indices of the missing samples
+        self._stopped: list[bool] = []  # for each sample, if streams can stop
         self._signals: list[int] = []  # a sample's index, a detector and a signal, over and over
         self._next_indices: dict[int, int] = {}
         self.ends: list[int] = []
@@ -55,6 +56,15 @@ class Inbox:
         """Whether a sample is too old for its stream. If so, it is counted as dropped."""
         is_older = tick < self._ledger.log.latest.item(row)
         return is_older and not admit_older(self.flush(), row, tick)
+
+    def is_stopped(self, row: int, holds: bool | None) -> bool:
+        """Judges the sample that is about to be added. `holds` is None if that does not tell."""
+        is_running = self._ledger.log.streams["is_running"]
+        if holds is not None:
+            is_running[row] = holds
+        del self._stopped[len(self._rows) :]  # An interrupt may have left a sample unfinished.
+        self._stopped.append(not is_running.item(row))
+        return self._stopped[-1]
 
     def add(
         self, row: int, present: bool, tick: int | None, signals: Sequence[tuple[int, int]]
@@ -86,11 +96,13 @@ class Inbox:
         if self._rows:
             present = np.ones(len(self._rows), bool)
             present[self._absent] = False
+            stopped = np.array(self._stopped[: len(self._rows)], bool)
             index, detector, signal = np.array(self._signals, np.int64).reshape(-1, 3).T
             rows, ticks = np.array(self._rows, np.int64), np.array(self._ticks, np.int64)
             with ledger.editing():
                 self._rows, self._ticks, self._absent, self._signals = [], [], [], []
-                ledger.add_samples(rows, present, ticks, (index, detector, signal))
+                self._stopped = []
+                ledger.add_samples(rows, present, ticks, (index, detector, signal), stopped)
         if self.ends:
             with ledger.editing():
                 ledger.end(np.array(self.ends))
@@ -150,7 +162,7 @@ def _before(ledger: Ledger, rows: Ints) -> Ints:
     """Gives each stream's `before`, or NEVER if its last sample cannot be taken back."""
     streams = ledger.log.streams[rows]
     known = (streams["before"] > 0) | (streams["first"] >= streams["next"] - 1)
-    held = ledger.log.ages(rows, streams["before"].copy()) >= streams["floor"]
+    held = ledger.log.ages(rows, ledger.log.before_last(rows)) >= streams["floor"]
     return np.where(known & held, streams["before"], NEVER)
 
 
@@ -182,8 +194,13 @@ def _take_back(ledger: Ledger, rows: Ints) -> None:
     if not len(rows):
         return
     log = ledger.log
-    ages = log.ages(rows, log.streams["before"][rows])
+    ages = log.ages(rows, log.before_last(rows))
     covered = log.streams["watched"][rows] - ages
+    was_missing = covered == 0
+    if ledger.settings.running:  # A sample in a stop or a skip covers nothing either.
+        streams = log.streams[rows]
+        since = streams["running_since"]
+        was_missing &= (since > 0) & (since <= streams["unwatched"] + streams["watched"])
     far = log.streams["next"][rows] - log.streams["before"][rows] > ledger.max_gap
     with ledger.editing():
         for row in rows[far & (log.labels.lengths[rows] > 0)].tolist():
@@ -191,7 +208,7 @@ def _take_back(ledger: Ledger, rows: Ints) -> None:
         ledger.uncount(rows, ages)
         _rewind(log.history, rows, ages)
         ledger.watched -= sum(covered.tolist())
-        ledger.missing -= int(np.count_nonzero(covered == 0))
+        ledger.missing -= int(np.count_nonzero(was_missing))
         ledger.samples, ledger.dropped = ledger.samples - len(rows), ledger.dropped + len(rows)
 
 
@@ -213,7 +230,7 @@ def _rewind(history: History, rows: Ints, ages: Ints) -> None:
         stream["unwatched"] = spans[left - 1, START] - spans[left - 1, AGE] if left else 0
         cut(history.spans, row, left, len(spans))
         stream["next"], stream["watched"] = stream["before"], age
-        stream["joined"] = min(stream["joined"], age)
+        stream["bridged"], stream["joined"] = 0, min(stream["joined"], age)
         for detector in range(history.detectors):
             signals = signals_of(history, row, detector)
             for at in range(signals_before(signals, age), len(signals)):

@@ -16,7 +16,7 @@ import numpy as np
 from kmstream.compiled import Bools, Ints
 from kmstream.runs import forgetting, history
 from kmstream.runs.clock import TICKS_PER_MICROSECOND, length_ticks
-from kmstream.runs.history import KEY, KIND, UNPINNED, label_key, position_of
+from kmstream.runs.history import KEY, KIND, UNPINNED, Watching, label_key, position_of
 from kmstream.runs.incidents import IncidentList, Revision
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.log import Log, Signals
@@ -34,6 +34,7 @@ from kmstream.runs.stretches import (
 from kmstream.runs.tally import STEPS, RecentWindow, Tally
 
 NO_TICKS = np.zeros(0, np.int64)
+NO_STOPS = np.zeros(0, bool)
 CHUNK = 2**16  # samples or streams at a time, so that the arrays between the steps stay in cache
 
 
@@ -74,6 +75,8 @@ class Ledger:
         timed = settings.timed
         self.settings, self.rules = settings, rules_of(settings)
         self.max_gap = length_ticks(settings.max_gap or 0, timed)
+        skip = length_ticks(settings.skip, timed) if settings.running else 0
+        self.watching = Watching(self.max_gap, skip, bridges=timed)
         self._label_delay = length_ticks(settings.label_delay or 0, timed)
         length = length_ticks(settings.window or 0, timed)
         if not length:
@@ -169,6 +172,7 @@ class Ledger:
         source, chosen = self.log, np.array(rows, np.int64)
         copy = Ledger(self.settings, source.detectors)
         copy.groups, copy.kinds, copy.now = list(self.groups), list(self.kinds), self.now
+        copy.watching = self.watching
         copy.unchanged = np.zeros_like(self.unchanged)
         copy._held_floors = dict(enumerate(map(self.trim_to_floor, rows)))
         for new_row, row in enumerate(rows):
@@ -192,12 +196,14 @@ class Ledger:
 
     # Samples
 
-    def add_samples(self, rows: Ints, present: Bools, ticks: Ints, signals: Signals) -> Ints:
-        """Returns each sample's position."""
+    def add_samples(
+        self, rows: Ints, present: Bools, ticks: Ints, signals: Signals, stopped: Bools = NO_STOPS
+    ) -> Ints:
+        """Returns each sample's position. `stopped` is needed only with the setting `running`."""
         with self.editing():
             self.samples += len(rows)
             self.missing += len(rows) - int(np.count_nonzero(present))
-            return self._append(rows, present, ticks, self.max_gap, signals, None)
+            return self._append(rows, present, stopped, ticks, self.watching, signals, None)
 
     def add_stretches(self, row: int, ends: Ints, present: Bools, signals: Signals) -> None:
         """Moves a stream through each of `ends`. The ticks up to one were all watched, or none."""
@@ -214,7 +220,8 @@ class Ledger:
             if not self.rules.timed:
                 self.samples += int(sizes.sum())
                 self.missing += int(sizes[~present].sum())
-            self._append(np.full(len(ends), row), present, ends, -1, signals, sizes)
+            rows = np.full(len(ends), row)
+            self._append(rows, present, NO_STOPS, ends, Watching(max_gap=-1), signals, sizes)
 
     def reset_latest(self, rows: Ints) -> None:
         """Forgets the times of samples that were admitted, but never added."""
@@ -226,15 +233,18 @@ class Ledger:
         self,
         rows: Ints,
         present: Bools,
+        stopped: Bools,
         ticks: Ints,
-        max_gap: int,
+        watching: Watching,
         signals: Signals,
         sizes: Ints | None,
     ) -> Ints:
         if not len(rows):
             return rows
         now, keep = np.array([self.now]), self.settings.history
-        steps, watched, full = self.log.append(rows, present, ticks, max_gap, now, signals, keep)
+        steps, watched, full = self.log.append(
+            rows, present, stopped, ticks, watching, now, signals, keep
+        )
         positions, ages = steps[:, 0], steps[:, 2]
         self.watched += watched
         if self.rules.timed:

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Ints, Whole
 from kmstream.runs import history
-from kmstream.runs.history import AGE, STREAM, History, code_of, signal_at
+from kmstream.runs.history import AGE, STREAM, History, Watching, code_of, signal_at
 from kmstream.runs.ragged import Ragged, grown
-from kmstream.signals import ALARM, CLEAR, PAUSE, RESUME, is_alarm
+from kmstream.signals import ALARM, CLEAR, PAUSE, RAISE, RESUME, is_alarm
 
 Signals = tuple[Ints, Ints, Ints]  # in columns: a sample's index in its batch, a detector, a code
 
@@ -45,7 +45,7 @@ class Log:
         self.streams: NDArray[np.void] = np.zeros(0, STREAM)
         self.latest: Ints = np.zeros(0, np.int64)  # the time of the last sample
         self.lulls: Ints = np.zeros((0, detectors), np.int64)
-        self.spans, self.labels, self.signals = Ragged.empty(2), Ragged.empty(3), Ragged.empty(1)
+        self.spans, self.labels, self.signals = Ragged.empty(3), Ragged.empty(3), Ragged.empty(1)
 
     @property
     def history(self) -> History:
@@ -90,8 +90,9 @@ class Log:
         self,
         rows: Ints,
         present: Bools,
+        stopped: Bools,
         ticks: Ints,
-        max_gap: int,
+        watching: Watching,
         now: Ints,
         signals: Signals,
         keep: int,
@@ -101,9 +102,9 @@ class Log:
         Returns its steps, the ticks watched, and the rows that now hold well over `keep` records.
         """
         steps = np.empty((len(rows), 3), np.int64)
-        span_rows, spans = np.empty(len(rows), np.int64), np.empty((len(rows), 2), np.int64)
+        span_rows, spans = np.empty(len(rows), np.int64), np.empty((len(rows), 3), np.int64)
         opened, watched = history.advance(
-            self.streams, rows, present, ticks, max_gap, now, steps, span_rows, spans
+            self.streams, rows, present, stopped, ticks, watching, now, steps, span_rows, spans
         )
         span_rows, spans = span_rows[:opened], spans[:opened]
         overfull = self.spans.put(span_rows, spans, keep * history.SPANS_PER_ALARM)
@@ -118,17 +119,45 @@ class Log:
             samples, detectors, codes = (column[is_heard[detectors]] for column in signals)
         if len(samples):
             before, after, clears = steps[samples, 1], steps[samples, 2], codes == CLEAR
-            ages = np.where(is_alarm(codes), after - 1, np.where(clears, after, before))
+            last = np.maximum(after - 1, before)
+            ages = np.where(is_alarm(codes), last, np.where(clears, after, before))
             records = signal_at(ages, np.where(clears, RESUME, codes))
-            noisy = self.put_signals(self.signal_list(rows[samples], detectors), records, keep)
+            lists = self.signal_list(rows[samples], detectors)
+            if watching.skip:
+                order = lists.argsort(kind="stable")
+                lists, records = self._muted(lists[order], records[order], steps[samples[order]])
+            noisy = self.put_signals(lists, records, keep)
             if len(noisy):
                 overfull = np.union1d(overfull, noisy)
         return steps, watched, overfull
+
+    def _muted(self, lists: Ints, signals: Ints, steps: Ints) -> tuple[Ints, Ints]:
+        """In the `skip` after a start, detectors signal on samples that are not watched.
+
+        A pulse there is dropped. A raise goes behind a pause, so that it stands but ends no run.
+        Both are dropped if it clears by the first sample that is watched. `lists` must be sorted.
+        """
+        ages, is_skipped = steps[:, 1], steps[:, 1] == steps[:, 2]
+        codes, is_first = code_of(signals), np.diff(lists, prepend=-1) != 0
+        previous = np.where(is_first, self.signals.from_end(lists, 1, 0), np.roll(signals, 1))
+        cancels = (codes == RESUME) & (previous == signal_at(ages, RAISE))
+        cancels &= ~is_first | (self.signals.from_end(lists, 2, RESUME) == signal_at(ages, PAUSE))
+        self.signals.lengths[lists[cancels & is_first]] -= 2
+        copies = np.where(is_skipped & (codes == RAISE), 2, 1)
+        copies[cancels | np.roll(cancels & ~is_first, -1) | (is_skipped & (codes == ALARM))] = 0
+        signals = signals.repeat(copies)
+        signals[np.cumsum(copies)[copies == 2] - 2] = signal_at(ages[copies == 2], PAUSE)
+        return lists.repeat(copies), signals
 
     def put_signals(self, lists: Ints, signals: Ints, keep: int) -> Ints:
         """Returns the rows that now hold well over `keep` signals of one detector."""
         self.lulls.reshape(-1)[lists] = 0
         return self.signals.put(lists, signals[:, None], keep) // self.detectors
+
+    def before_last(self, rows: Ints) -> Ints:
+        """The position from which each stream's last sample may have covered ticks."""
+        positions: Ints = self.streams["before"][rows] - self.streams["bridged"][rows]
+        return positions
 
     def age(self, row: int, position: int) -> int:
         return int(self.ages(np.array([row]), np.array([position]))[0])

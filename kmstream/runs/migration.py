@@ -1,13 +1,14 @@
 """Gives a ledger that an earlier release stored what that release did not keep."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kmstream.runs import attendance
-from kmstream.runs.history import STREAM, age_of, code_of
+from kmstream.runs.history import AFTER_OUTAGE, STREAM, age_of, code_of
 from kmstream.runs.ledger import Ledger
 from kmstream.signals import PAUSE
 
@@ -30,7 +31,18 @@ def completed(
     all_facts = {**_NEWER_FACTS, "incidents": [], **facts}
     all_facts["attendance"] = facts.get("attendance") or [[0]] * detectors
     zeros = dict.fromkeys(STREAM.names or (), np.zeros(rows, np.int64))
-    return all_facts, {**zeros, "too_late": np.zeros(detectors, np.int64), **arrays}
+    all_arrays = {**zeros, "too_late": np.zeros(detectors, np.int64), **arrays}
+    if arrays["spans"].shape[1] == AFTER_OUTAGE:  # A fault in an old outage stays uncounted.
+        all_arrays["spans"] = np.pad(arrays["spans"], [(0, 0), (0, 1)])
+    return all_facts, all_arrays
+
+
+@contextmanager
+def watching_as_before(ledger: Ledger) -> Iterator[None]:
+    """Before format 3, no time was watched across a missing sample, and no fault was unseen."""
+    watching, ledger.watching = ledger.watching, ledger.watching._replace(bridges=False)
+    yield
+    ledger.watching = watching
 
 
 def infer_attendance(ledger: Ledger, facts: Mapping[str, Any]) -> None:

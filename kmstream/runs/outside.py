@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kmstream.compiled import Ints
+from kmstream.compiled import Bools, Ints
 from kmstream.runs.edits import mark, too_old
 from kmstream.runs.history import age_of, alarmed, code_of, signal_at
 from kmstream.runs.ledger import NO_TICKS, Ledger
@@ -52,7 +52,16 @@ def record(ledger: Ledger, row: int, alarms: Mapping[int, Ints], span: Span | No
     with ledger.editing():
         if span and span[1] >= ledger.log.streams["next"][row]:
             _watch(ledger, row, *span)
-        full = [_add(ledger, row, detector, places) for detector, places in alarms.items()]
+        if ledger.settings.running:  # An alarm that is raised in a stop counts for nothing.
+            alarms = {
+                detector: places[
+                    (places[:, RAISED] < 0) | ~_in_gaps(ledger, row, places[:, RAISED])
+                ]
+                for detector, places in alarms.items()
+            }
+        full = [
+            _add(ledger, row, number, places) for number, places in alarms.items() if len(places)
+        ]
     if any(full):
         ledger.trim(np.array([row]))
 
@@ -123,11 +132,17 @@ def _merged(signals: Ints, starts: Ints, stops: Ints) -> Ints:
 
 
 def _any_unwatched(ledger: Ledger, row: int, detector: int, positions: Ints) -> bool:
-    """Whether any position is in a gap of the stream, or in a pause of the detector."""
+    """Whether any position is in a pause of the detector, or in a gap that cannot be a stop."""
     ages, signals = _ages(ledger, row, positions), ledger.log.signals_of(row, detector)
     before = signals.searchsorted(signal_at(ages + 1, 0)) - 1
     is_paused = code_of(signals[before[before >= 0]]) == PAUSE
-    return bool(is_paused.any() or np.any(_ages(ledger, row, positions + 1) == ages))
+    is_in_gap = not ledger.settings.running and _in_gaps(ledger, row, positions).any()
+    return bool(is_paused.any() or is_in_gap)
+
+
+def _in_gaps(ledger: Ledger, row: int, positions: Ints) -> Bools:
+    in_gaps: Bools = _ages(ledger, row, positions + 1) == _ages(ledger, row, positions)
+    return in_gaps
 
 
 def _ages(ledger: Ledger, row: int, positions: Ints) -> Ints:

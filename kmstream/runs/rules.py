@@ -11,7 +11,9 @@
 6. The `settle` samples after a return to normal count for nothing, and so do a stream's first
    `skip`, with any change among them.
 7. With `runs="first"`, a detector's stream ends at its first alarm.
-8. Missing samples add nothing to any duration: everything here is in ages (see `history`).
+8. What was not watched adds nothing to any duration: everything here is in ages (see `history`).
+   A change that is over before anything is watched has no delay, unless it lay in an outage. Then
+   it is missed.
 9. At one position a recovery comes before a change. Alone, a recovery does nothing.
 10. Of an alarm that stands, only the raise is an alarm. Normal time until it has cleared is not
     clean, but is counted as standing. A change under it is detected only by a new raise.
@@ -61,7 +63,7 @@ class RunRules(NamedTuple):
     max_delay: int = NEVER
     settle: int = 0
     lead: int = 0
-    skip: int = 0
+    skip: int = 0  # With `running`, what is skipped is not even watched, and so has no age.
     shared: bool = False  # whether to count only from where the last detector joined each stream
 
 
@@ -74,7 +76,7 @@ def rules_of(settings: Settings) -> RunRules:
         max_delay=NEVER if max_delay is None else length_ticks(max_delay, timed),
         settle=length_ticks(settings.settle, timed),
         lead=length_ticks(settings.lead, timed),
-        skip=length_ticks(settings.skip, timed),
+        skip=0 if settings.running else length_ticks(settings.skip, timed),
     )
 
 
@@ -90,6 +92,7 @@ class Episode(NamedTuple):
     end: int
     changed: bool  # whether another change ended the episode
     ended: bool  # whether the stream has ended
+    unseen: bool  # whether the change came and went in an outage
     counted_from: int  # Nothing before this age is scored.
 
 
@@ -137,6 +140,11 @@ def write_episode(
         delay = delay_in(signals, episode, normal, end, rules)
         if delay.stop >= since and episode.change >= episode.counted_from:
             count = _write_delay(delay, episode, rules, cell, out, count)
+            at = episode.change
+            if episode.unseen and not delay.early and _watches(signals, at, final_alarm):
+                count = _write(
+                    out, count, key_of(cell, episode.kind, 0, CUT), at, at, episode.label
+                )
 
     start, stop = max(delay.normal, episode.counted_from), min(end, episode.next_lead)
     count, start = _write_normal_time(signals, episode, start, stop, since, rules, cell, out, count)
@@ -186,6 +194,13 @@ def alarm_between(signals: Ints, start: int, stop: int) -> int:
             return index
         index = next_answer(signals, index + 1)
     return len(signals)
+
+
+@inlined
+def _watches(signals: Ints, age: int, final_alarm: int) -> bool:
+    """Whether a detector is neither paused at this age, nor stopped by an earlier alarm."""
+    is_paused = code_before(signals, signals_before(signals, age + 1)) == PAUSE
+    return not is_paused and final_alarm >= signals_before(signals, age)
 
 
 @inlined

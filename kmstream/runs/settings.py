@@ -126,6 +126,11 @@ class Settings:
             raise ValueError(f"history must be from 1 to 10^15, not {self.history}")
         if self.running is not None:
             Condition.parse(self.running, "running")
+            if self.skip and self.runs == "first":
+                raise ValueError(
+                    'runs="first" stops a detector at its first alarm, even at one that is skipped '
+                    "after a start; with running, give one or the other"
+                )
 
     @classmethod
     def from_keywords(cls, **rules: Unpack[RuleKeywords]) -> Self:

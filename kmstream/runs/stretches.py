@@ -15,6 +15,7 @@ from kmstream.runs.history import (
     History,
     age_at,
     age_of,
+    is_after_outage,
     is_change,
     label_age,
     labels_before,
@@ -164,6 +165,7 @@ def _episode_at(
     recovery = label_age(history, row, label + 1) if label + 1 < following else NEVER
     end = label_age(history, row, following)
     next_lead = lead_age(history, row, following, rules.lead) if rules.lead else end
+    is_over = min(recovery, end) == change < present
     episode = Episode(
         label=label,
         kind=labels[label, KIND] if label >= 0 else CLEAN,
@@ -174,6 +176,7 @@ def _episode_at(
         end=min(end, present),
         changed=end < present,
         ended=now > stream["watched"],
+        unseen=is_over and is_after_outage(items(history.spans, row), change),
         counted_from=max(rules.skip, stream["joined"] if rules.shared else 0),
     )
     return episode, following
@@ -289,7 +292,7 @@ def find_reach(history: History, rules: RunRules, row: int, key: int, stretches:
     following = seek_change(labels, after, 1)
     recovery = label_age(history, row, after) if after < following else NEVER
     end = label_age(history, row, following)
-    episode = Episode(before, CLEAN, age, age, recovery, end, end, True, True, 0)
+    episode = Episode(before, CLEAN, age, age, recovery, end, end, True, True, False, 0)
     for detector in range(history.detectors):
         signals = signals_of(history, row, detector)
         normal = delay_in(signals, episode, 0, end, rules).normal

@@ -210,7 +210,7 @@ def _changes(ledger: Ledger, delays: _PlacedRuns) -> TracedChanges:
         recovery=np.where(recovers, _positions(ledger, position_of(following)), np.nan),
         delay=outcomes.durations(delays.keys, ledger.rules.timed),
         outcome=outcome_of(delays.keys),
-        early=delays.stops <= delays.starts,
+        early=(delays.stops <= delays.starts) & (outcome_of(delays.keys) == ALARMED),
     )
 
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 import sys
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
 from kmstream.monitor import tracker_of
+from kmstream.runs.migration import watching_as_before
 from tests.monitor.formats import story2
 from tests.monitor.formats.playing import play, table_of
 from tests.monitor.formats.story import LATE, RULES, START, detectors, events
@@ -26,6 +28,35 @@ same_python = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a lamb
 
 def stored(name):
     return km.Snapshot.loads((FOLDER / f"{name}.json").read_bytes())
+
+
+@contextmanager
+def as_released(monitor):
+    """The releases did not watch the second before an empty sample, of which the stories have some.
+
+    That is all that differs in what follows, and the next test says by how much.
+    """
+    streams = tracker_of(monitor).streams
+    with watching_as_before(streams.ledger):
+        yield
+        with streams.lock:
+            streams.flush()
+
+
+@pytest.mark.parametrize(
+    ("name", "story", "pumps"),
+    [("fleet-1", events, 3), pytest.param("fleet-2", story2.events, 4, marks=same_python)],
+)
+@pytest.mark.newest
+def test_after_an_upgrade_time_is_watched_across_an_empty_sample(name, story, pumps):
+    now, then = (km.Monitor.load(FOLDER / f"{name}.db") for _ in range(2))
+    play(now, story(300, 400))
+    with as_released(then):
+        play(then, story(300, 400))
+    for detector in now.detectors:
+        new, old = now.trace(detector), then.trace(detector)
+        assert new.alarms.at.tolist() == old.alarms.at.tolist()
+        assert (new.watched.stop - old.watched.stop).round(6).tolist() == [1] * pumps
 
 
 @pytest.mark.parametrize(
@@ -41,7 +72,8 @@ def stored(name):
 def test_a_checkpoint_carries_on_as_the_release_did(opened):
     monitor = opened()
     assert monitor.snapshot() == stored("fleet-1-before")
-    play(monitor, [*events(300, 400), *LATE])
+    with as_released(monitor):
+        play(monitor, [*events(300, 400), *LATE])
     assert monitor.snapshot() == stored("fleet-1-after")
     assert monitor.snapshot(recent=True) == stored("fleet-1-recent")
 
@@ -73,7 +105,8 @@ def test_a_state_folder_replays_its_journal(tmp_path):
         body = "\n".join(map(json.dumps, events(290, 300)))
         again = client.post("/v1/events", content=body, headers={"idempotency-key": "290"})
         assert again.json()["repeated"]
-        daemon.submit([*events(300, 400), *LATE])
+        with as_released(daemon.monitor):
+            daemon.submit([*events(300, 400), *LATE])
     with Daemon(config, detectors()) as daemon:
         assert daemon.monitor.snapshot() == stored("fleet-1-after")
     assert not list(state.glob("replaced-*"))
@@ -91,7 +124,8 @@ def test_a_spark_shard_carries_on_as_the_release_did():
     job.check_layout((FOLDER / "spark-1-layout.json").read_text(), layout)
     shard = Shard.loads((FOLDER / "spark-1-shard.lz4").read_bytes(), detectors())
     assert shard.report().snapshots[0] == stored("fleet-1-before")
-    shard.take(table_of([*events(300, 400), *LATE]), (START + 399) * 10**6)
+    with as_released(shard._monitor):
+        shard.take(table_of([*events(300, 400), *LATE]), (START + 399) * 10**6)
     assert shard.report().snapshots[0] == stored("spark-1-after")  # its waiting end has come
 
 
@@ -138,14 +172,16 @@ def test_a_checkpoint_of_format_2_carries_on_as_the_release_did(opened):
     monitor = opened()
     assert monitor.snapshot() == stored("fleet-2-before")
     check_incidents_and_verdict(monitor)
-    play(monitor, [*story2.events(300, 400), *story2.LATE])
+    with as_released(monitor):
+        play(monitor, [*story2.events(300, 400), *story2.LATE])
     assert monitor.snapshot() == stored("fleet-2-after")
     assert monitor.snapshot(recent=True) == stored("fleet-2-recent")
 
 
 def test_a_retired_detector_of_format_2_has_its_history_again():
     unbroken = km.Monitor(story2.RETIRED | {"pager": km.External()}, **story2.RULES)
-    play(unbroken, story2.events(0, 150))
+    with as_released(unbroken):
+        play(unbroken, story2.events(0, 150))
     scores = km.Monitor.load(FOLDER / "fleet-2.db", story2.RETIRED).snapshot()["retired"]
     assert scores.false_alarms > 0
     play(unbroken, [event for event in story2.events(150, 300) if "incident" in event])
@@ -200,7 +236,8 @@ def test_a_state_folder_of_format_2_replays_its_journal_and_has_its_samples(tmp_
         snapshot = daemon.monitor.snapshot()
         assert counted(snapshot["twin"]) == counted(snapshot["limit"])
         daemon.reconfigure(config, templates)
-        daemon.submit([*story2.events(300, 400), *story2.LATE])
+        with as_released(daemon.monitor):
+            daemon.submit([*story2.events(300, 400), *story2.LATE])
     with Daemon(config, templates) as daemon:
         assert daemon.monitor.snapshot() == stored("fleet-2-after")
     kept = pq.read_table(state / "samples").sort_by("number")["record"].to_pylist()
@@ -229,7 +266,8 @@ def test_a_spark_shard_of_format_2_carries_on_as_the_release_did():
     job.check_layout((FOLDER / "spark-2-layout.json").read_text(), layout)
     shard = Shard.loads((FOLDER / "spark-2-shard.lz4").read_bytes(), story2.detectors())
     assert shard.report().snapshots[0] == stored("spark-2-before")
-    shard.take(table_of(story2.events(300, 400)), (START + 399) * 10**6)
+    with as_released(shard._monitor):
+        shard.take(table_of(story2.events(300, 400)), (START + 399) * 10**6)
     assert shard.report().snapshots[0] == stored("spark-2-after")
 
 

@@ -181,7 +181,7 @@ def test_a_detector_that_raises_is_not_credited_and_does_not_stop_the_others():
             [1, 2.5, None, np.nan, -np.inf, np.float32(3), Decimal(4), pd.NA, True],
             [1, 2.5, 3, 4, 1],
         ),
-        ([[1, 2], None, (3, None), np.array([4, 5]), [np.inf, 0]], [[1, 2], [4, 5]]),
+        ([[1, 2], None, (None, None), np.array([4, 5]), [np.inf, np.nan]], [[1, 2], [4, 5]]),
         ([{"a": 1, "b": "on"}, {"a": None}, None, {"a": np.nan}], [{"a": 1, "b": "on"}]),
         (np.ma.array([1, 2], mask=[True, False]), [2]),
         (pd.Series([1, None], dtype="Int64"), [1]),

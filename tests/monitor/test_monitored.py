@@ -115,7 +115,7 @@ def test_a_failure_is_raised_and_its_sample_is_not_counted_as_watched(rules):
         wrapped.update({"not": 1}, times[1])
     wrapped.update(QUIET, times[2])
     wrapped.update(LOUD, times[3])
-    assert counted(wrapped.scores)[0] == {(2 if rules else 3, True): 1}
+    assert counted(wrapped.scores)[0] == {(3, True): 1}
     assert wrapped.scores.failures == 1
 
 

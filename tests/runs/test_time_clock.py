@@ -1,5 +1,6 @@
 from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kmstream as km
-from kmstream.monitor import HistoryError, tracker_of
+from kmstream.monitor import Batch, Edit, HistoryError, tracker_of
 from tests.oracle import LOUD, QUIET, Case, Level, Loud, counted, expected, mark
 
 START = 1_700_000_000
@@ -51,8 +52,47 @@ def test_a_change_in_an_outage_is_timed_from_the_next_sample():
 def test_a_dead_sensor_does_not_improve_the_arl():
     monitor = timed()
     feed(monitor, range(100), alarms=[99], missing=range(3, 99))
-    assert runs(monitor) == ({(3, True): 1}, {})
+    assert runs(monitor) == ({(2, True): 1}, {})
     assert monitor.snapshot().missing == 96
+
+
+def test_empty_rows_between_readings_cost_nothing():
+    monitor = timed()
+    feed(monitor, range(51), alarms=[20, 50], missing=[time for time in range(51) if time % 5])
+    monitor.mark_change("s", at=START + 41)
+    assert runs(monitor) == ({(20, True): 1, (21, False): 1}, {(9, True): 1})
+
+
+def test_a_label_that_comes_with_an_empty_sample_keeps_its_time():
+    monitor = timed()
+    own = Edit("change", "s", after=2, own=True)
+    monitor.apply(Batch("s", [QUIET, None, LOUD], START + np.array([0, 3, 7]), edits=[own]))
+    monitor.mark_recovery("s")
+    feed(monitor, [9, 12], missing=[9])
+    assert runs(monitor) == ({(3, False): 2}, {(4, True): 1})
+
+
+def test_a_fault_in_an_outage_is_missed_but_not_one_outside_the_streams_life():
+    monitor = timed()
+    monitor.mark_incident("s", START + 30, START + 40)
+    feed(monitor, [0, 5, 100, 105])
+    monitor.snapshot()
+    for start in -20, 50, 200:
+        monitor.mark_incident("s", START + start, START + start + 10)
+    monitor.end("s")
+    assert runs(monitor)[1] == {(0, False): 2}
+    assert [miss.at - START for miss in monitor.missed("d")] == [30, 50]
+    assert not monitor.trace("d").changes.early.any()
+
+
+def test_a_misdated_reading_gives_back_the_empty_rows_that_it_covered():
+    times, values = START + np.array([0, 1, 9, 2, 50]), [QUIET, None, QUIET, None, QUIET]
+    one_by_one, at_once = timed(), timed()
+    at_once.update_many("s", values, times)
+    for x, time in zip(values, times, strict=True):
+        one_by_one.update("s", x, time)
+    assert one_by_one.snapshot() == at_once.snapshot()
+    assert runs(at_once) == ({(0, False): 1}, {})
 
 
 def test_equal_times_keep_every_alarm_and_older_samples_are_dropped():
@@ -222,8 +262,9 @@ def test_irregular_times_agree_with_the_oracle_on_a_fine_grid(steps, labels, cha
     times, values = np.cumsum([gap for gap, _ in steps]), np.array([x for _, x in steps])
     present, alarmed = ~np.isnan(values), values == LOUD
     watched = {100 * int(time) for time in times[present]}
-    for before, time in zip(times[:-1][present[1:]], times[1:][present[1:]], strict=True):
-        watched |= set(range(100 * before + 1, 100 * time)) if time - before <= 3 else set()
+    outages = set()
+    for before, time in pairwise(times[present]):
+        (watched if time - before <= 3 else outages).update(range(100 * before + 1, 100 * time))
     length = 100 * int(times[-1]) + 1
     up = set(100 * times[alarmed])
     for time in times[alarmed] if levels else []:  # the flag stays up until the next sample
@@ -234,6 +275,7 @@ def test_irregular_times_agree_with_the_oracle_on_a_fine_grid(steps, labels, cha
         {100 * at for at, change in labels if change},
         {100 * at for at, change in labels if not change},
         set(range(length)) - watched,
+        outages=outages,
     )
     detector = Level() if levels else Loud()
     monitor = km.Monitor({"d": detector}, clock="time", max_gap=3, changes=changes, lead=lead)

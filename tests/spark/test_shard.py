@@ -191,7 +191,7 @@ def test_bad_rows_are_counted_and_the_rest_are_applied():
 
 def test_vectors_and_dicts_reach_their_detectors():
     detectors = {"a": km.Threshold(sum, threshold=2)}
-    for odd in ([1, None], None, [0, 0, None]):
+    for odd in ([None, None], None, [None, None, None]):
         rows = samples([[0, 1], odd, [2, 1]])
         assert clean(run(rows, detectors=detectors, value=pa.list_(pa.float64()))) == {(2, 1): 1}
     detectors = {"a": km.Threshold(lambda x: x["p"], threshold=2)}

@@ -28,7 +28,7 @@ from kmstream.detectors.templates import Template
 from kmstream.monitor import Monitor, Settings, Tracker, monitor_of, storage
 from kmstream.runs import attendance
 
-FORMAT = 2  # of the journal's entries
+FORMAT = 3  # of the journal's entries
 
 Detectors = Mapping[str, Template]
 
@@ -178,8 +178,9 @@ class StateFolder:
             state = State(self._restore(parts, templates, {}), notes)
         with _replaying():
             self._keep_samples_of(state)
-            for deliveries in self.journal.after(notes.entry):
-                state.apply_entry(deliveries)
+            with migration.watching_as_in(notes.format, state.tracker):
+                for deliveries in self.journal.after(notes.entry):
+                    state.apply_entry(deliveries)
         return state
 
     def _notes_in(self, parts: Mapping[str, bytes], discard_journal: bool) -> Notes:

@@ -1,9 +1,11 @@
-"""Replays a journal of format 1 to what the release that wrote it had in memory.
+"""Replays a journal of an earlier format to what the release that wrote it had in memory.
 
-Its senders have had their answers, so all that it took must be taken, and all that it refused must
-be refused. That release judged each edit by the history that was left after the rows before it. So
-an edit can turn out too old halfway through a message, and then the replay starts again without
-that message.
+Before format 3 a sample was missing if it lacked any reading that a detector used.
+
+In format 1 there is more to it. Its senders have had their answers, so all that it took must be
+taken, and all that it refused must be refused. That release judged each edit by the history that
+was left after the rows before it. So an edit can turn out too old halfway through a message, and
+then the replay starts again without that message.
 
 That release also ran factories, and detectors that are not river's, in a way of its own. They run
 so again for the replay, and their states are then given back in the form in which it stored them.
@@ -11,8 +13,8 @@ so again for the replay, and their states are then given back in the form in whi
 
 import copy
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -23,14 +25,20 @@ import numpy as np
 from river import base
 
 from kmstream import pickles
+from kmstream.compiled import Ints
 from kmstream.daemon.intake.delivery import Delivery, DropReason, Outcome
 from kmstream.daemon.intake.ordering import in_the_future, read_places
 from kmstream.daemon.store.journal import Journal
 from kmstream.daemon.store.state import Notes, State
 from kmstream.detectors import External
+from kmstream.detectors.banks import sensors_read
 from kmstream.detectors.engine.objects import UNMADE
+from kmstream.detectors.readings import is_blank
 from kmstream.detectors.templates import Template, is_factory, maker
-from kmstream.monitor import Batch, Edit, LimitError, Monitor, Name, RowError, storage
+from kmstream.monitor import Batch, Edit, LimitError, Monitor, Name, RowError, Tracker, storage
+from kmstream.monitor.feeding import Fed, Feeder
+from kmstream.monitor.samples import SampleColumns
+from kmstream.runs.migration import watching_as_before
 
 _Parts = Mapping[str, bytes]
 _Restore = Callable[[_Parts, Mapping[str, Template] | None, Mapping[str, object]], Monitor]
@@ -40,6 +48,52 @@ _TooOldEdits = dict[tuple[int, int], Exception]
 
 class _TooOld(Exception):
     pass
+
+
+@contextmanager
+def watching_as_in(journal_format: int, tracker: Tracker) -> Iterator[None]:
+    """In this block samples are missing, and streams are watched, as they were in that format."""
+    if journal_format >= 3:
+        yield
+        return
+    feeder, tracker.feeder = tracker.feeder, _WholeSampleFeeder(tracker.streams)
+    tracker.feeder.listener = feeder.listener
+    with watching_as_before(tracker.streams.ledger):
+        yield
+    tracker.feeder = feeder
+
+
+class _WholeSampleFeeder(Feeder):
+    def feed(self, samples: SampleColumns, rows: Ints | None = None, believe: bool = False) -> Fed:
+        if isinstance(samples.values, list):
+            is_needed: dict[frozenset[str], bool] = {}
+            is_whole = np.array([self._is_whole(x, is_needed) for x in samples.values], bool)
+        else:
+            is_whole = np.isfinite(samples.values)
+            if is_whole.ndim > 1:
+                is_whole = np.asarray(is_whole.all(axis=1))
+        return super().feed(samples._replace(present=samples.present & is_whole), rows, believe)
+
+    def _is_whole(self, x: Any, is_needed: dict[frozenset[str], bool]) -> bool:
+        """`is_needed` remembers whether a detector needs any of some blank keys."""
+        if not isinstance(x, dict):
+            return x is not None and bool(np.isfinite(x).all())
+        blanks = frozenset(key for key, reading in x.items() if is_blank(reading))
+        if blanks and blanks not in is_needed:
+            templates = self._streams.templates.values()
+            is_needed[blanks] = any(_needs(template, x, blanks) for template in templates)
+        return not is_needed.get(blanks)
+
+
+def _needs(template: Template, x: dict[str, Any], blanks: frozenset[str]) -> bool:
+    sensors = sensors_read(template)
+    if sensors is not None:
+        return sensors == "all" or not blanks.isdisjoint(sensors)
+    try:
+        maker(template)(0).update({key: x[key] for key in x if key not in blanks})
+    except Exception:  # Only its own code knows what it reads.
+        return True
+    return False
 
 
 def replayed(
@@ -68,7 +122,7 @@ def _replay(load: Callable[[], State], journal: Journal) -> State:
     too_old: _TooOldEdits = {}
     while True:
         state = _Format1State(load(), too_old)
-        with suppress(_TooOld):
+        with suppress(_TooOld), watching_as_in(1, state.tracker):
             for deliveries in journal.after(state.notes.entry):
                 state.apply_entry(deliveries)
             return state
