@@ -21,6 +21,7 @@ OWN_PROCESS = "own process"
 # In the help, a section starts at each of these parameters and lasts until the next.
 _SECTIONS = {
     "data": "The data",
+    "where": "Which rows and times count",
     "label": "When the streams were changed",
     "detectors": "The detectors",
     "changes": "What counts as a false alarm or a detection",
@@ -28,7 +29,6 @@ _SECTIONS = {
     "full": "Output",
     "alarms": "An alarm log in place of data",
     "prometheus": "Prometheus in place of data",
-    "since": "The period of a log or of Prometheus' history",
     "decimal": "How the files are written",
     "jobs": "Other options",
 }
@@ -64,7 +64,7 @@ def evaluate(
     ] = None,
     value: Annotated[
         list[str] | None,
-        _column("The signal. Several, or a pattern such as 'x*', make a vector.", "--value"),
+        _column("The signal. Several, or a pattern such as 'x*', are sensors.", "--value"),
     ] = None,
     stream: Annotated[
         list[str] | None, _column("Names streams. Without it, each file is one.")
@@ -73,10 +73,27 @@ def evaluate(
         list[str] | None,
         _column("Orders the rows, and counts in seconds. Twice for a date and a time."),
     ] = None,
+    sensor: Annotated[
+        list[str] | None, _column("Names each row's sensor, whose reading is in --value.")
+    ] = None,
     group: Annotated[str | None, _column("Each stream's group, scored apart as well.")] = None,
     clean: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="More data, known to be normal. It needs no label column."),
+    ] = None,
+    where: options.Where = None,
+    since: Annotated[
+        str | None,
+        Option(metavar="TIME", help="The start of the data or the log: a time, or such as 30d."),
+    ] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="Its end.")] = None,
+    every: Annotated[
+        str | None,
+        Option(metavar="LENGTH", help="A sample each LENGTH, for rows written only on a change."),
+    ] = None,
+    running: Annotated[
+        str | None,
+        Option(metavar="CONDITION", help="Watch a stream only while this holds, as in 'rpm>100'."),
     ] = None,
     label: Annotated[str | None, _column("True while the stream is changed.")] = None,
     normal: Annotated[
@@ -183,11 +200,6 @@ def evaluate(
         Option(metavar="NAME", help="For KMSTREAM_PROMETHEUS_PASSWORD, which alone is a token."),
     ] = None,
     tenant: Annotated[str | None, Option(metavar="ID", help="Sent as X-Scope-OrgID.")] = None,
-    since: Annotated[
-        str | None,
-        Option(metavar="TIME", help="The start of a history or a log: a time, or such as 30d."),
-    ] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Its end.")] = None,
     decimal: Annotated[
         Literal["point", "comma"] | None, Option(help="For numbers such as 1,234.")
     ] = None,
@@ -202,6 +214,7 @@ def evaluate(
     timezone: Annotated[
         str | None, Option(metavar="ZONE", help="The zone of times with none, as in Europe/Berlin.")
     ] = None,
+    repeated_hour: options.RepeatedHour = None,
     missing: Annotated[
         list[str] | None, Option(metavar="TEXT", help="A cell that means no reading. Repeatable.")
     ] = None,
@@ -216,7 +229,8 @@ def evaluate(
     """Estimate the ARL and ADD of detectors on recorded data, of alarms, or of alerting rules.
 
     Without --detector, it searches for the one that suits the data. A LENGTH is a number
-    of samples or, where there are times, a time such as 90s or 30d.
+    of samples or, where there are times, a time such as 90s or 30d. A CONDITION is a column,
+    one of = != < <= > >=, and a text or a number.
 
     \b
     Find a detector:     kmstream evaluate pumps/*.csv --value '*' --time Timestamp \\

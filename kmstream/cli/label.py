@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
-from kmstream.cli.options import AsJson
+from kmstream.cli.options import AsJson, RepeatedHour, Where
 from kmstream.formatting import count, listed, moment, printable, text_table
 from kmstream.inputs.options import option
 
@@ -133,6 +133,8 @@ def import_table(
     kind: Annotated[str | None, _as_in_evaluate("COLUMN", "The kinds of change")] = None,
     time_format: Annotated[str | None, _as_in_evaluate("FORMAT", "How times are written")] = None,
     timezone: Annotated[str | None, _as_in_evaluate("ZONE", "The zone of times with none")] = None,
+    repeated_hour: RepeatedHour = None,
+    where: Where = None,
     encoding: Annotated[str | None, _as_in_evaluate("NAME", "The file's encoding")] = None,
     since: Annotated[
         str | None, Option(metavar="TIME", help="Leave out those that began earlier.")
@@ -146,17 +148,25 @@ def import_table(
     from kmstream.inputs.origins import origin
     from kmstream.inputs.reader import reading
     from kmstream.inputs.spellings import Notation
+    from kmstream.runs.settings import Condition
 
     columns = IncidentColumns(
         incident_start or (), incident_end or (), incident_stream or (), [kind] if kind else ()
     )
-    notation = Notation(time_format=time_format, timezone=timezone)
+    notation = Notation(time_format=time_format, timezone=timezone, repeated_hour=repeated_hour)
+    conditions = [Condition.parse(text, option("where")) for text in where or ()]
     timed = ask(url, "incidents?last=1")["unit"] == "seconds"
     if since and not timed:
         raise ValueError(f"{option('since')} needs a daemon on the time clock")
     first = notation.moment("since", since, time.time_ns() // 1000) if since else None
-    with tempfile.TemporaryDirectory() as scratch, reading(Path(scratch), encoding) as reader:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        reading(Path(scratch), encoding, where=conditions, notation=notation) as reader,
+    ):
+        if timed:
+            reader.expect_zones("the daemon")
         rows = read_incidents(origin(file, file), columns, notation if timed else None, reader)
+        reader.check_where()
         if "stream" not in rows.wanted:
             raise ValueError(f"{file} needs a column of streams; {option('incident_stream')}")
         for row, stream in enumerate(rows.streams):

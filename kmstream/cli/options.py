@@ -14,6 +14,15 @@ Detectors = Annotated[
     ),
 ]
 
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="CONDITION", help="Only such rows, as in Validity=1. Repeatable."),
+]
+RepeatedHour = Annotated[
+    Literal["first", "second"] | None,
+    Option(help="Which of autumn's two equal hours is meant, where the rows' order cannot tell."),
+]
+
 Changes = Annotated[
     Literal["fault", "shift"] | None,
     Option(help="A fault (the default) lasts until its recovery; a shift until it is detected."),

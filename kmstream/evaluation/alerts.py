@@ -14,13 +14,12 @@ from kmstream.capacity import MAX_GROUPS
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors import Limit
 from kmstream.evaluation.keywords import EvaluateKeywords, Tick, ticker
-from kmstream.evaluation.reading import history_of, incidents_of
+from kmstream.evaluation.reading import history_of, incidents_of, reader_of
 from kmstream.evaluation.recording import NO_LABELS, Recording, Scratch
 from kmstream.inputs.history import USUAL_STEP, PrometheusHistory, pages, points, step_of
 from kmstream.inputs.incidents import STRANGE, StreamFinder, account_for, placed
 from kmstream.inputs.names import Keywords
 from kmstream.inputs.options import option
-from kmstream.inputs.reader import reading
 from kmstream.inputs.rules import AlertRule, Condition, Tuning, duration, shown
 from kmstream.inputs.samples import Chunk, Spool
 from kmstream.monitor import Settings
@@ -45,8 +44,10 @@ class RuleReader:
     def __init__(self, settings: Settings, keywords: EvaluateKeywords, scratch: Scratch) -> None:
         self._settings, self._keywords, self._scratch = settings, keywords, scratch
         self.history, self.step = history_of(keywords), step_of(keywords.get("step"))
-        with reading(scratch.new_folder(), keywords.get("encoding")) as reader:
+        with reader_of(keywords, scratch) as reader:
+            reader.expect_zones("Prometheus")
             self._incidents = incidents_of(keywords, settings, reader)
+            reader.check_where()
         self._are_moments = settings.changes == "shift"
         # For each incident, this is the most series of one rule that it has fallen on.
         self._reach = np.full(len(self._incidents.rows) if self._incidents else 0, STRANGE)

@@ -23,9 +23,9 @@ from kmstream.evaluation.keywords import (
 from kmstream.evaluation.recording import LOG_DETECTOR, Scratch
 from kmstream.evaluation.result import Evaluation, page_path
 from kmstream.inputs.options import option
-from kmstream.inputs.origins import Data
+from kmstream.inputs.origins import Data, is_bare
 from kmstream.inputs.state import SavedState, state_in
-from kmstream.runs.settings import RULE_NAMES, Settings
+from kmstream.runs.settings import RULE_NAMES, Condition, Settings
 
 if TYPE_CHECKING:
     from kmstream.evaluation.backtest import Backtest
@@ -62,7 +62,7 @@ def evaluate(
 
     `data` is a path, a pattern such as "pumps/*.csv", or a pandas, polars or Arrow table; or a list
     of those, or a dict of them by name. Without `stream`, each file or table is one stream. It may
-    also be a daemon's state folder.
+    also be a Series or an array, which needs no `value`, or a daemon's state folder.
     `detectors` is a dict of templates by name, a template, a spec such as "CUSUM:threshold=4,8", or
     a list of those. With none, it searches for the detector that suits the data.
     In place of both, `alarms` may be an alarm log. With the URL of a `prometheus`, a `query` takes
@@ -81,6 +81,8 @@ def evaluate(
     if unknown := [name for name in keywords if name not in EvaluateKeywords.__annotations__]:
         raise TypeError(f"evaluate() got an unexpected keyword argument {unknown[0]!r}")
     keywords = cast(EvaluateKeywords, _given(keywords))
+    if is_bare(data):
+        keywords.setdefault("value", "*")
     arguments = _given({"data": data, "detectors": detectors, "rules": rules, **keywords})
     folder = state_in(data)
     check_together(arguments, is_state=bool(folder))
@@ -137,7 +139,11 @@ def _check_outputs(keywords: EvaluateKeywords) -> None:
 
 def _settings(arguments: Mapping[str, Any], state: SavedState | None) -> Settings:
     rules = {name: arguments[name] for name in RULE_NAMES if name in arguments}
+    if "running" in rules:
+        Condition.parse(rules["running"], option("running"))  # Its error names the option as given.
     if state:
+        if not state.settings.timed and (timed := arguments.keys() & {"since", "until"}):
+            raise ValueError(f"{option(min(timed))} needs a daemon on the time clock")
         # A daemon's rules hold, except for those two that only make sense while data still come.
         return replace(replace(state.settings, window=None, label_delay=None), **rules)
     if any(name in arguments for name in TIMED):

@@ -32,6 +32,9 @@ class EvaluateKeywords(TypedDict, total=False):
     holdout: Data | None
     stream: Texts | None
     time: Texts | None
+    sensor: Texts | None
+    every: Length | None
+    where: str | Sequence[str] | None
     group: str | None
     kind: str | None
     incident_start: Texts | None
@@ -57,6 +60,7 @@ class EvaluateKeywords(TypedDict, total=False):
     settle: Length | None
     lead: Length | None
     skip: Length | None
+    running: str | None
     max_gap: Length | None
     window: Length | None
     label_delay: Length | None
@@ -72,6 +76,7 @@ class EvaluateKeywords(TypedDict, total=False):
     decimal: Literal["point", "comma"] | None
     time_format: str | None
     timezone: str | None
+    repeated_hour: Literal["first", "second"] | None
     missing: Texts | None
     normal: Texts | None
     encoding: str | None
@@ -87,11 +92,13 @@ _NEEDS = {
     "kind": ["label", "incidents"],
     "normal": ["label"],
     "max_gap": ["time", "query"],
+    "sensor": ["time"],
+    "every": ["time"],
+    "repeated_hour": ["timezone"],
     "prometheus": ["query", "rules"],
     "write_rules": ["rules"],
     **{name: ["prometheus"] for name in ("query", "rules", "step", "prometheus_user", "tenant")},
-    **{name: ["alarms", "prometheus"] for name in ("since", "until")},
-    **{name: list(TIMED) for name in ("time_format", "timezone")},
+    **{name: list(TIMED) for name in ("since", "until", "time_format", "timezone")},
     **{f"incident_{name}": ["incidents"] for name in ("start", "end", "stream")},
     **{name: ["alarms"] for name in ("alarm_end", "alarm_state", "alarm_name")},
     **{name: ["alarms"] for name in ("raised", "cleared")},
@@ -101,15 +108,21 @@ _EXCLUDES = {
     "label": ["incidents"],
     "alarm_end": ["alarm_state"],
     "alarms": [
-        *("value", "label", "clean", "group", "missing", "decimal"),
+        *("value", "label", "clean", "group", "sensor", "every", "running"),
         *("max_gap", "window", "label_delay", "compare", "prometheus"),
     ],
-    "prometheus": ["value", "label", "clean", "stream", "time", "decimal", "fit", "holdout"],
+    "prometheus": [
+        *("value", "label", "clean", "stream", "time", "decimal"),
+        *("fit", "holdout", "sensor", "every", "running"),
+    ],
     "rules": ["query", "missing", "window", "label_delay", "compare"],
 }
 _FOR_A_PICK = "fit", "fit_first", "holdout", "save"
 _BROUGHT_BY_STATE = {"value", "time", "incidents"}
-_NOT_WITH_STATE = "label", "clean", "stream", "time", "group", "decimal", "fit", "holdout"
+_NOT_WITH_STATE = (
+    *("label", "clean", "stream", "time", "group", "decimal"),
+    *("fit", "holdout", "sensor", "every"),
+)
 
 
 def is_given(value: object) -> bool:

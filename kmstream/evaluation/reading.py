@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ from kmstream.inputs.samples import Chunk, Columns, Samples, Spool
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.state import OFFSET, SavedState
 from kmstream.inputs.survey import Survey
-from kmstream.monitor import Settings
+from kmstream.runs.settings import Condition, Settings
 
 if TYPE_CHECKING:
     from kmstream.inputs.history import PrometheusHistory
@@ -145,11 +145,13 @@ def _read(
 ) -> Recording:
     """Reads tables of samples, puts them in order and labels them. `clean` ones are all normal."""
     notation, tick = _notation(keywords), ticker(keywords, "Reading")
-    with reading(scratch.new_folder(), keywords.get("encoding")) as reader:
+    with reader_of(keywords, scratch) as reader:
         samples = Samples(labelled, clean, columns, notation, reader, tick)
         survey = Survey(samples, interleave=bool(settings.window or settings.label_delay))
         survey.check_values()
         incidents = incidents_of(keywords, settings, reader, columns.stream)
+        if labelled:
+            reader.check_where()
     if columns.stream and (pair := twins(samples.streams)):
         log.warning("%r and %r differ only in letter case, and count as two streams", *pair)
     if notation.normal and not survey.has_normal:
@@ -183,6 +185,12 @@ def _read(
     )
 
 
+def reader_of(keywords: EvaluateKeywords, scratch: Scratch) -> AbstractContextManager[Reader]:
+    where = [Condition.parse(text, option("where")) for text in texts(keywords.get("where"))]
+    folder, encoding = scratch.new_folder(), keywords.get("encoding")
+    return reading(folder, encoding, where=where, notation=_notation(keywords))
+
+
 def _tables(data: "Data | None", name: str) -> list[Origin]:
     return [] if data is None else list(origins(data, name))
 
@@ -202,12 +210,13 @@ def from_log(
     """An alarm log has no samples. Its alarms are scored as they stand."""
     names = "time", "stream", "alarm_end", "alarm_state", "alarm_name", "raised", "cleared"
     columns = LogColumns(*(texts(keywords.get(name)) for name in names))
-    with reading(scratch.new_folder(), keywords.get("encoding")) as reader:
+    with reader_of(keywords, scratch) as reader:
         tables = origins(data, "alarms")
         streams, alarms, first, last = read_log(tables, columns, _notation(keywords), reader)
         first, last = _period(first, last, keywords)
         aliases = list(filter(None, columns.stream)) or ["tag"]
         incidents = incidents_of(keywords, settings, reader, aliases)
+        reader.check_where()
     # A stream that never alarmed is not in the log, and its incidents are misses.
     if incidents and (quiet := strangers(incidents, StreamFinder(streams, are_files=False))):
         streams = [*streams, *quiet]
@@ -298,4 +307,5 @@ def _notation(keywords: EvaluateKeywords) -> Notation:
         keywords.get("timezone"),
         texts(keywords.get("missing")),
         texts(keywords.get("normal")),
+        repeated_hour=keywords.get("repeated_hour"),
     )

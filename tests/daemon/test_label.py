@@ -81,3 +81,15 @@ def test_the_token_comes_from_the_environment(serving, monkeypatch):
         monkeypatch.delenv("KMSTREAM_TOKEN")
         assert "set KMSTREAM_TOKEN" in run(client.daemon.url, "list").output
     assert "cannot reach" in run(client.daemon.url, "list").output
+
+
+def test_import_chooses_rows_and_refuses_times_without_a_zone(serving, tmp_path):
+    rows = ["stream,start,status", "a,2026-07-01 10:00,Stop", "a,2026-07-02 10:00,Notice"]
+    (file := tmp_path / "work.csv").write_text("\n".join(rows))
+    with serving(monitor__clock="time", monitor__max_gap=60) as client:
+        url, words = client.daemon.url, ("import", str(file), "--where", "status=Stop")
+        assert "--timezone" in run(url, *words).output
+        assert run(url, *words, "--timezone", "Europe/Berlin").exit_code == 0
+        assert [row.split()[1] for row in run(url, "list").output.splitlines()[1:]] == [
+            "2026-07-01T08:00:00Z"
+        ]

@@ -191,6 +191,22 @@ def test_a_query_takes_any_detector_and_no_repeats(url):
     assert (snapshot["Threshold"].false_alarms, snapshot["Threshold"].detections) == (1, 1)
 
 
+@pytest.mark.parametrize("source", ["rules", "query"])
+def test_incidents_need_a_zone_and_may_be_chosen(url, source):
+    local = "2023-11-15 00:55"  # In Berlin, that is the second minute of the brief series.
+    incidents = pd.DataFrame({"stream": "brief", "start": local, "status": ["Stop", "Notice"]})
+    incidents.loc[1, "start"] = "2023-11-15 00:58"
+    keywords = {"prometheus": url, "incidents": incidents, "where": "status=Stop", **PERIOD}
+    if source == "rules":
+        keywords["rules"] = rule_file({"alert": "A", "expr": 'heat{pump="brief"} > 5', "for": "2m"})
+    else:
+        keywords |= {"query": 'heat{pump="brief"}', "detectors": {"A": km.Threshold(abs, 5)}}
+    with pytest.raises(ValueError, match="timezone"):
+        km.evaluate(**keywords)
+    scores = km.evaluate(**keywords, timezone="Europe/Berlin").snapshot["A"]
+    assert (scores.detections, len(scores.delays)) == (1, 1)
+
+
 def test_pages_shrink_to_what_the_server_gives():
     def read(page):
         if len(page) > 70:

@@ -217,7 +217,7 @@ def test_a_detector_that_cannot_be_pickled_stays_in_this_process(frame, monkeypa
         ({"min_arls": None}, "unexpected keyword argument 'min_arls'"),
         ({"jobs": 0}, "jobs=… must be at least 1"),
         ({"data": []}, "give the data"),
-        ({"data": np.zeros(3)}, "data must be a path or a pandas, polars or Arrow table"),
+        ({"data": 3}, "data must be a path"),
         ({"data": {"x": [1, 2]}}, "make it a data frame"),
     ],
 )
