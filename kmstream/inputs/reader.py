@@ -2,6 +2,7 @@
 
 One query reads a table, with the first spelling of each column. At a cell that it cannot read, the
 scan looks for a spelling that reads the whole of that column, and goes on from where it was.
+Conditions leave out rows in that query. Local times are placed in their zone after it.
 """
 
 import csv
@@ -453,7 +454,17 @@ class _Scan:
             else:
                 cell = f"c{self.table.require(condition.column)}"
                 tests.append(f"NOT {spellings.equality(condition).format(cell=cell)}")
-        return f"({' OR '.join(tests) or 'false'})"
+        if not tests:
+            return "false"
+        return f"(({' OR '.join(tests)}) AND NOT {self._is_header()})"
+
+    def _is_header(self) -> str:
+        """A header that comes again must not be left out, as the columns below it may move."""
+        words = [sql.literal(name) for name in self.table.names if any(map(str.isalpha, name))]
+        for column in self.columns:
+            if words and column.content.native:
+                return f"coalesce({column.fill('{cell}')}::VARCHAR IN ({', '.join(words)}), false)"
+        return "false"
 
     def _query(self) -> str:
         """Selects each column's value, and then the row's status."""
@@ -488,7 +499,8 @@ class _LocalTimes:
     def __init__(self, scan: _Scan, notation: Notation) -> None:
         self._scan, self._choice = scan, notation.repeated_hour
         self._names = {role: Names() for role in _SERIES_ROLES if role in scan.wanted}
-        self._near: list[Ints] = []  # Each column of these is a row's index, series and wall times.
+        self._times = [role for role in scan.wanted if scan.wanted[role].content.native == "time"]
+        self._near: list[Ints] = []  # Each column of these is a row's index, series and times.
 
     def placed(self, batches: Iterator[Cells]) -> Iterator[Cells]:
         for cells in batches:
@@ -506,7 +518,7 @@ class _LocalTimes:
         zones, has_repeats = self._zones(), False
         if not zones:
             return False
-        walls, near = [cells.columns[role] for role in zones], np.zeros(len(cells.rows), bool)
+        walls, near = [cells.columns[role] for role in self._times], np.zeros(len(cells.rows), bool)
         for role, zone in zones.items():
             first, second = zone.place(cells.columns[role])
             repeated = first != second
@@ -538,9 +550,10 @@ class _LocalTimes:
     def _settled(self) -> tuple[Ints, dict[str, Ints]]:
         """Returns the rows near a repeated hour, and their times by role."""
         table, zones, near = self._scan.table, self._zones(), np.hstack(self._near)
-        rows, walls = near[0], near[-len(zones) :].T.copy()
+        rows, all_times = near[0], dict(zip(self._times, near[-len(self._times) :], strict=True))
+        walls = np.column_stack([all_times[role] for role in zones])
         series = parts = table.part_of(rows)
-        for names in near[1 : -len(zones)]:
+        for names in near[1 : -len(self._times)]:
             series = np.unique(series * (names.max() + 2) + names, return_inverse=True)[1]
         earliest, latest = settled(next(iter(zones.values())), walls, series, parts)
         if not self._choice:

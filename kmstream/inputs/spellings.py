@@ -271,7 +271,7 @@ def ends(notation: Notation) -> Content:
         )
 
     def advice(cell: str) -> str:
-        if any(map(str.isdigit, cell)):
+        if any(map(str.isdigit, cell)) and "9999" not in cell:
             return content.advice(cell)
         return f"; if it means that there is no end, give {option('missing', cell)}"
 

@@ -166,6 +166,10 @@ def test_a_condition_holds_in_each_table_that_has_its_column(kept):
     assert kept("ok=1", texts=texts)[1] == [1, 4, 5]
 
 
+def test_a_condition_follows_its_column_under_a_second_header(kept):
+    assert kept("ok=1", texts=["x,ok\n5,1\n6,0\nok,x\n1,7\n0,1\n"])[1] == [5, 7]
+
+
 def test_rows_keep_their_indices_across_batches(kept, monkeypatch):
     monkeypatch.setattr(sql, "MOST_ROWS", 8)
     text = "x;n\n" + "".join(f"{'-' if i < 20 else i};{i}\n" for i in range(50)) + "50,0;50\n"
