@@ -14,7 +14,7 @@ def quality():
     ).span(6)
     yield lines(
         "Missing samples",
-        "The share of samples that were null, NaN or infinite. They count toward no score.",
+        "The share of samples that had no reading. They count toward no score.",
         {"missing": f"{rate('missing_samples_total')} / ({samples} > 0)"},
         PERCENT,
     ).span(6)
@@ -41,14 +41,24 @@ def quality():
                 "unended incidents": metric("unended_incidents"),
             },
         )
-        .span(12)
+        .span(8)
         .decimals(0)
     )
     yield lines(
         "In incidents with no end",
         "What was watched since such incidents began. No alarm in it counts as false.",
         {"hidden ($unit)": metric("unended_$unit")},
-    ).span(12)
+    ).span(8)
+    yield (
+        lines(
+            "Silent sensors",
+            "The streams in which each sensor has stopped giving readings.",
+            {"{{sensor}}": f"{metric('sensor_silent_streams')} > 0"},
+        )
+        .span(8)
+        .decimals(0)
+        .no_value("None")
+    )
 
 
 def daemon():

@@ -333,3 +333,27 @@ tests:
           - {labels: '{alertname="KmstreamArlUnderTarget", detector="L(h=1)"}', value: 1}
           - {labels: '{alertname="KmstreamAlarmLoad", detector="L(h=1)"}', value: 1}
           - {labels: '{alertname="KmstreamBetterChallenger", detector="L(h=2)"}', value: 1}
+
+  - name: a sensor that stays silent, and a detector that has been blind
+    interval: 1m
+    input_series:
+      - {series: 'kmstream_sensor_silent_streams{sensor="flow"}', values: _x10 2x30}
+      - {series: 'kmstream_sensor_silent_streams{sensor="back again"}', values: _x10 1x10 0x19}
+      - {series: 'kmstream_false_alarms{detector="on flow"}', values: 0x40}
+      - {series: 'kmstream_false_alarms{detector="on heat"}', values: 0x40}
+      - {series: 'kmstream_blind_ratio{detector="on flow"}', values: 0x10 0.21x29}
+      - {series: 'kmstream_blind_ratio{detector="on heat"}', values: 0.2x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="KmstreamSensorSilent"}', value: 1}
+          - {labels: '{alertname="KmstreamDetectorBlind", detector="on flow"}', value: 1}
+    alert_rule_test:
+      - alertname: KmstreamSensorSilent
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {sensor: flow, severity: warning}
+            exp_annotations: {summary: The sensor flow is silent in 2 of its streams.}

@@ -67,6 +67,10 @@ groups:
           kmstream:detector and ignoring (family)
           ((kmstream_recent_time_in_alarm_ratio or kmstream_time_in_alarm_ratio) > 0.2)
 
+      - record: kmstream:fault
+        labels: {fault: blind}
+        expr: kmstream:detector and ignoring (family) (kmstream_blind_ratio > 0.2)
+
       # The one that is named, or else the recommended detector and those with no relatives.
       - record: kmstream:in_use
         expr: |
@@ -119,6 +123,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.detector }} is in alarm for over a fifth of normal time."
+
+      - alert: KmstreamDetectorBlind
+        expr: kmstream:unrelieved_fault{fault="blind"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.detector }} has had no readings for over a fifth of the time."
+
+      - alert: KmstreamSensorSilent
+        expr: kmstream_sensor_silent_streams > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sensor {{ $labels.sensor }} is silent in {{ $value }} of its streams."
 
       # kmstream has already allowed for the number of challengers, and for every look so far.
       - alert: KmstreamBetterChallenger

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kmstream.formatting import listed, percent
 from kmstream.monitor import Scores
 from kmstream.runs.clock import Length
 from kmstream.survival import Interval, chance_bound
@@ -20,6 +21,7 @@ class Status(StrEnum):
     """How a setting stands against a target. It has the first of these that applies."""
 
     FAILING = "failing"
+    BLIND = "blind"
     STANDING = "standing"
     TOO_NOISY = "too noisy"
     NO_DETECTION = "no detection"
@@ -87,6 +89,21 @@ def is_failing(scores: Scores) -> bool:
 def is_standing(scores: Scores) -> bool:
     """No alarm can come while one stands, so much time in alarm flatters the ARL."""
     return (scores.time_in_alarm or 0) > _MOST_IN_ALARM
+
+
+def blindness(scores: Scores) -> str:
+    """As in "no reading of flow for 40% of the time"."""
+    return f"no reading of {listed(scores.sensors)} for {percent(scores.blind)} of the time"
+
+
+def left_out_as_blind(detectors: Detectors) -> list[str]:
+    """A sentence on those of these settings that are blind, or no sentence if none is."""
+    by_cause: dict[str, list[str]] = {}
+    for name, scores in detectors.items():
+        if scores.is_blind:
+            by_cause.setdefault(blindness(scores), []).append(name)
+    causes = [f"{listed(names, 1)} ({cause})" for cause, names in by_cause.items()]
+    return [f"Left out as blind: {listed(causes)}."] if causes else []
 
 
 def ladders(detectors: Detectors) -> list[list[str]]:

@@ -14,7 +14,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from kmstream.advice.assessment import assess, is_failing, is_standing
+from kmstream.advice.assessment import assess, is_failing, is_standing, left_out_as_blind
 from kmstream.advice.comparison import Comparison, compare
 from kmstream.formatting import count, spelled
 from kmstream.monitor import Scores, Snapshot
@@ -65,7 +65,8 @@ def challenge(
     reason = f"None of its {count(challengers, 'challenger')} is shown to be better."
     if comparisons:
         reason += f" The most promising is {next(iter(comparisons))}."
-    return Challenge(in_use, None, reason, comparisons)
+    blind = left_out_as_blind({name: snapshot[name] for name in snapshot if name != in_use})
+    return Challenge(in_use, None, " ".join([reason, *blind]), comparisons)
 
 
 def _promising(
@@ -77,8 +78,8 @@ def _promising(
     allowed_rate = 1 / target if target else 0
     time_saved, headroom = {}, {}
     for name, scores in snapshot.items():
-        is_sound = lifetime[name].beats_chance and not (is_failing(scores) or is_standing(scores))
-        if name == in_use or not is_sound:
+        is_flattered = is_failing(scores) or is_standing(scores) or scores.is_blind
+        if name == in_use or is_flattered or not lifetime[name].beats_chance:
             continue
         # A newcomer narrows what all have watched, which must not unseat the older challengers.
         assessments = lifetime if len(scores.delays) == len(snapshot[in_use].delays) else shared

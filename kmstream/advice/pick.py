@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kmstream.advice.assessment import LUCK, Detectors, horizon_of, is_standing
+from kmstream.advice.assessment import LUCK, Detectors, blindness, horizon_of, is_standing
 from kmstream.formatting import count, limits, percent, printable, spelled
 from kmstream.monitor import Scores
 from kmstream.survival import Interval
@@ -78,7 +78,8 @@ class Holdout:
 
     data: what was held out, in words.
     promise: "kept" if the ARL's estimate meets the target, "failed" if even its upper limit does
-        not, and "in doubt" between the two or with less than one target of clean time.
+        not, and "in doubt" between the two, with less than one target of clean time, or if the
+        pick was blind there.
     watched: the clean time.
     arl: as the recommendation takes it. Its mean is None with no false alarm.
     undetected: up to the same `horizon` as in the choice.
@@ -160,7 +161,7 @@ def check_holdout(
     promise: Promise = "in doubt"
     if (arl.ci and arl.ci[1] < target) or is_standing(scores):
         promise = "failed"
-    elif (arl.mean or math.inf) >= target and watched >= target:
+    elif (arl.mean or math.inf) >= target and watched >= target and not scores.is_blind:
         promise = "kept"
     holdout = Holdout(
         name=name,
@@ -192,6 +193,8 @@ def _holdout_reason(holdout: Holdout, scores: Scores, target: float) -> str:
         sentences.append(f"It FAILED {goal} there, so do not rely on it for data like these.")
     elif holdout.promise == "kept":
         sentences.append(f"That agrees with {goal}.")
+    elif scores.is_blind:
+        sentences.append(f"That is no check of {goal}, as it had {blindness(scores)}.")
     elif holdout.watched < target:
         sentences.append(f"That is too little time to check {goal}.")
     else:

@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from kmstream.advice.assessment import Status
+from kmstream.advice.assessment import Status, left_out_as_blind
 from kmstream.formatting import count, listed, percent, spelled
 from kmstream.monitor import Scores
 from kmstream.survival import RiskSet, assured_arl
@@ -156,6 +156,7 @@ def _left_out(standings: Standings) -> list[str]:
     sentences = []
     if failing := standings.having(Status.FAILING):
         sentences.append(f"Left out for raising errors again and again: {listed(failing)}.")
+    sentences += left_out_as_blind(standings.detectors)
     # Beside a pick, a standing setting is worth a word only if it would otherwise have competed.
     least_arl = standings.target if standings.ranked else 0
     standing = [

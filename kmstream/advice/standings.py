@@ -243,6 +243,8 @@ class Standings:
         scores, assessment = self.detectors[name], self.assessments[name]
         if is_failing(scores):
             return Status.FAILING
+        if self._is_blind(name):
+            return Status.BLIND
         if is_standing(scores):
             return Status.STANDING
         if (assessment.arl or math.inf) < self.target:
@@ -252,6 +254,10 @@ class Standings:
         if name not in self.quiet:
             return Status.ARL_UNPROVEN
         return Status.PROVEN if assessment.beats_chance else Status.CHANCE
+
+    def _is_blind(self, name: str) -> bool:
+        """Blindness is not known by group, so a group goes by that of all the streams."""
+        return (self._whole or self.detectors)[name].is_blind
 
     def _hopeful(self) -> list[str]:
         """The settings that more data may prove."""
@@ -314,8 +320,9 @@ class Standings:
     def _near_the_target(self) -> list[str]:
         """The best, the quickest that more data may prove, and then the quietest of the rest."""
 
-        def detecting_and_quiet(name: str) -> tuple[bool, float]:
-            return not self.detectors[name].detections, -(self.assessments[name].floor or 0)
+        def detecting_and_quiet(name: str) -> tuple[bool, bool, float]:
+            floor = self.assessments[name].floor or 0
+            return self._is_blind(name), not self.detectors[name].detections, -floor
 
         rest = sorted(self.detectors, key=detecting_and_quiet)
         names = self.ranked[:3] + sorted(self._hopeful(), key=self._wait)[:1]
@@ -332,9 +339,10 @@ class Standings:
         def lag_behind_chance(name: str) -> float:
             return self._wait(name) - (self.assessments[name].by_chance or 0)
 
-        skilled = [name for name in self.detectors if self.assessments[name].beats_chance]
+        sighted = [name for name in self.detectors if not self._is_blind(name)]
+        skilled = [name for name in sighted if self.assessments[name].beats_chance]
         frontier, quickest = [], math.inf
-        for name in sorted(skilled or self.detectors, key=quiet_and_quick):
+        for name in sorted(skilled or sighted or self.detectors, key=quiet_and_quick):
             wait = self.assessments[name].undetected.mean
             if wait is None:
                 frontier.append(name)

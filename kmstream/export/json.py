@@ -30,6 +30,7 @@ def to_json(results: Results) -> Json:
     if standings.snapshot:
         document["settings"] = asdict(standings.snapshot.settings)
         _fill(document, COUNTS, standings.snapshot, {})
+        document["silent"] = _plain(standings.snapshot.silent)
     if results.recent_standings:
         document["recent"] = _period(results.recent_standings)
     for name, resampled in (results.bootstrap or {}).items():

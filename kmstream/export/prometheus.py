@@ -7,6 +7,7 @@ A value that is unknown or infinite is an absent series.
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self, TypeVar
 from wsgiref.simple_server import WSGIServer
 
@@ -50,6 +51,13 @@ _DIFFERENCES = [
     Entry("false_alarm_rate.mean", "count", "False alarms a sample or second, less those of the "
           "detector in use.", metric="challenger_false_alarm_rate"),
 ]  # fmt: skip
+_SILENCE = [
+    Entry("streams", "count", "Streams in which the sensor is silent now.",
+          metric="sensor_silent_streams"),
+    Entry("duration", "length", "The time watched in which the sensor was silent.",
+          metric="sensor_silent"),
+]  # fmt: skip
+_MOST_SILENT = 100  # sensors that have series of their own
 _TARGETS = {
     "min_arl": Entry("arl_target", "length", "The least acceptable ARL of one stream."),
     "max_add": Entry("add_target", "length", "The longest acceptable ADD."),
@@ -98,6 +106,9 @@ def metrics(results: Results) -> list[Metric]:
     scrape = _Scrape(standings)
     scrape.add_entries(COUNTS, [({}, standings.snapshot)])
     scrape.add_entries(TOTALS, _by_detector(standings.detectors))
+    if standings.snapshot:
+        worst = islice(standings.snapshot.silent.items(), _MOST_SILENT)
+        scrape.add_entries(_SILENCE, [({"sensor": name}, silence) for name, silence in worst])
     scrape.add_period(standings, "")
     if results.recent_standings:
         scrape.add_period(results.recent_standings, "recent_")

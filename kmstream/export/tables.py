@@ -1,6 +1,7 @@
 """The tables that the terminal, the report and the live page show, with their cells as text."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from kmstream.advice import Comparison, Load, Standings, StreamLoad
@@ -8,6 +9,7 @@ from kmstream.advice.pick import Sensor
 from kmstream.export.results import Results
 from kmstream.formatting import NOTHING, length, limits, listed, moment, percent
 from kmstream.monitor import Scores
+from kmstream.monitor.sensors import Silence
 from kmstream.monitor.table import (
     SCORES,
     TOTALS,
@@ -35,6 +37,8 @@ ASSESSED = [
           "beats chance", "always"),
 ]
 # fmt: on
+
+_MOST_SILENT = 20  # sensors in their table
 
 Block = list[TextColumn]  # a narrow terminal breaks a table only between two blocks
 
@@ -84,6 +88,8 @@ def brief_tables(results: Results) -> list[Table]:
 
 def _beside_the_scores(results: Results, names: list[str], details: list[Entry]) -> list[Table]:
     standings, challenge, tables = results.standings, results.review.challenge, []
+    if standings.snapshot and standings.snapshot.silent:
+        tables.append(_silent(standings.snapshot.silent, standings.unit))
     if results.search and results.search.sensors:
         tables.append(_sensors(results.search.sensors, standings.unit))
     if results.comparison:
@@ -315,6 +321,24 @@ def _sensors(sensors: Sequence[Sensor], unit: str) -> Table:
         perhaps.cells.append(NOTHING if beats_chance else words)
     kinds = ["any change" if kind is None else kind for kind in by_kind]
     return Table("Each sensor alone", kinds, [[shown, perhaps]], "kind", prose=True)
+
+
+def _silent(silent: Mapping[str, Silence], unit: str) -> Table:
+    worst = dict(islice(silent.items(), _MOST_SILENT))
+    durations = [silence.duration for silence in worst.values()]
+    blocks = [[column_of("silent in all", "length", durations, unit)]]
+    if any(silence.streams for silence in worst.values()):
+        counts = [silence.streams for silence in worst.values()]
+        streams, last_readings = TextColumn("longest in", []), TextColumn("last reading", [])
+        for silence in worst.values():
+            first = next(iter(silence.longest), None)
+            streams.cells.append(str(first.stream) if first else NOTHING)
+            last_readings.cells.append(moment(first.since, unit) if first else NOTHING)
+        blocks += [[column_of("streams now", "count", counts, unit)], [streams, last_readings]]
+    title = "Silent sensors"
+    if len(silent) > len(worst):
+        title += f": the worst {len(worst)} of {len(silent):,}"
+    return Table(title, list(worst), blocks, "sensor")
 
 
 def _differences(comparison: Comparison) -> Table:

@@ -7,12 +7,13 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from kmstream.advice import Recommendation, Standings
+from kmstream.advice.assessment import blindness
 from kmstream.advice.pick import Use
 from kmstream.export.results import Results
 from kmstream.export.tables import Table, is_under_floor
 from kmstream.formatting import count, percent, roughly, spelled
 from kmstream.monitor import Scores, Snapshot
-from kmstream.monitor.table import MARK_NOTES, caveats
+from kmstream.monitor.table import MARK_NOTES
 
 
 class Finding(NamedTuple):
@@ -116,6 +117,8 @@ def gist(standings: Standings, name: str) -> str:
     phrases = [_false_alarms(scores, is_fleet), _catches(scores, noun)]
     if (scores.time_in_alarm or 0) >= 0.01:
         phrases.append(f"in alarm for {percent(scores.time_in_alarm)} of normal time")
+    if (scores.blind or 0) >= 0.01:
+        phrases.append(blindness(scores))
     if scores.detections and not standings.assessments[name].beats_chance:
         phrases.append("that could be luck")
     return "; ".join(phrases) + "."
@@ -157,7 +160,7 @@ def facts(results: Results) -> str:
         watched = count(snapshot.streams + snapshot.ended, "stream")
         if snapshot.samples:
             watched = f"{count(snapshot.samples, 'sample')} on {watched}"
-        phrases = [watched, *caveats(snapshot, unit)]
+        phrases = [watched, *snapshot.caveats]
         if results.recent and snapshot.settings.window:
             phrases.append(f"recent is the last {spelled(snapshot.settings.window, unit)}")
     if unit == "samples":
@@ -176,6 +179,10 @@ def notes(standings: Standings, tables: list[Table]) -> list[str]:
         lines.append("An ARL under its 95% range rests on a few long runs: go by the range.")
     if "reviewed" in names:
         lines.append("reviewed: of the false alarms in history, those that someone has judged.")
+    if "blind" in names:
+        lines.append(
+            "blind: the share of the time in which all that it reads was silent or unread."
+        )
     if not standings.has_changes:
         lines.append("No labelled change was watched, so there is no ADD.")
     elif "undetected" in names:

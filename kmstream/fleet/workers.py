@@ -30,6 +30,7 @@ from kmstream.checkpoint import replacing
 from kmstream.export.results import Scored, snapshots_of
 from kmstream.monitor import Edit, Incident, Monitor, Settings, Snapshot, tracker_of
 from kmstream.monitor.rows import Name, checked_name
+from kmstream.monitor.sensors import Silence
 from kmstream.runs.clock import Place, checked_seconds
 
 with suppress(ImportError):  # Windows lacks it, but must be able to import every public name.
@@ -243,7 +244,16 @@ def _has_counts(snapshot: Snapshot) -> bool:
 
 def _ended(last: Snapshot) -> Snapshot:
     ended = last.ended + last.streams
-    return replace(last, streams=0, ended=ended, pending=0, waiting_labels=0, unended_incidents=0)
+    silent = {name: Silence(past.duration) for name, past in last.silent.items() if past.duration}
+    return replace(
+        last,
+        streams=0,
+        ended=ended,
+        pending=0,
+        waiting_labels=0,
+        unended_incidents=0,
+        silent=silent,
+    )
 
 
 def _is_alive(counts: Path) -> bool:

@@ -97,6 +97,7 @@ class Backfiller:
                         attendance.signal_now(ledger, detector, rows[is_going], PAUSE)
                         afresh = going
                     has_missed |= attendance.join(ledger, detector, afresh)
+            live.contents.sensors.adopt(self._past.contents.sensors)
             joined = None
             if has_missed or ledger.shared is None:
                 joined = ledger.log.streams["watched"].copy()

@@ -52,15 +52,18 @@ class Feeder:
     def __init__(self, streams: Streams) -> None:
         self._streams, self._ledger, self._banks = streams, streams.ledger, streams.banks
         self._lock, self._inbox, self._timed = streams.lock, streams.inbox, streams.settings.timed
-        self._condition = streams.settings.condition
+        self._condition, self._sensors = streams.settings.condition, streams.sensors
         # A detector that measures time needs each sample's index on the sample clock.
         self._needs_indices = self._banks is not None and self._banks.uses_time and not self._timed
         self.listener: Callable[[NumberedSamples], None] | None = None  # hears what is fed in bulk
 
     def feed_one(self, stream: Name, x: Any, time: Place | None) -> tuple[str, ...]:
         """Returns the names of the detectors that alarmed."""
+        sensors = None
         if type(x) is not float or x - x:  # only a finite float less itself is 0
-            x = guarded(sample(x))
+            x = sample(x)
+            if not (x is None or isinstance(x, (int, float))):
+                sensors = self._sensors
         tick = clock.time_tick(time) if self._timed else None
         if tick is None and time is not None:
             raise ValueError('samples carry times only with clock="time"')
@@ -73,13 +76,18 @@ class Feeder:
                 row = self._streams.open(stream)
             if tick is not None and self._inbox.drops(row, tick):
                 return ()
+            if sensors and not (self._timed or self._needs_indices):
+                self._inbox.flush()  # It can number its samples only from when it is empty.
+                self._needs_indices = True
             place = self._inbox.next_index(row) if self._needs_indices else tick
             is_stopped = self._condition is not None and self._inbox.is_stopped(row, holds)
             if x is None or is_stopped or self._banks is None:
                 signals: Sequence[tuple[int, int]] = ()
             else:
-                signals = self._banks.update(row, x, place)
+                signals = self._banks.update(row, guarded(x), place)
             self._inbox.add(row, x is not None, tick, signals)
+            if sensors and place is not None:
+                sensors.take_one(row, x, place, not is_stopped)
         if not signals:
             return ()
         names = self._streams.detector_names
@@ -154,6 +162,10 @@ class Feeder:
 
         with self._lock:
             positions = ledger.add_samples(rows, present, ticks, signals, stopped)
+            if self._sensors:
+                self._sensors.take(
+                    rows, values, ticks if self._timed else positions, present, stopped
+                )
             first, ledger.taken = ledger.taken, ledger.taken + len(rows)
             if self.listener and len(rows):
                 places = clock.epoch_microseconds(ticks) if self._timed else positions.copy()

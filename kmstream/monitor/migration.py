@@ -37,6 +37,7 @@ def rows_with_states(stored_format: int, ledger: Ledger, rows: StreamRows) -> In
 def monitored_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a pickled `Monitored`, as this release would have pickled them."""
     state.pop("_used", None)  # Only format 2 has it.
+    state.setdefault("_sensors", {})
     state.setdefault("_screens", state["_timed"])
     names = state.pop("_fingerprints", None)  # Only format 1 has them.
     if not names:

@@ -4,6 +4,7 @@ import copy
 import functools
 import operator
 from collections import deque
+from contextlib import suppress
 from math import isfinite
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -29,6 +30,7 @@ from kmstream.locks import fork_safe_lock
 from kmstream.monitor import migration, samples, snapshot
 from kmstream.monitor.running import holds_on
 from kmstream.monitor.scores import Scores
+from kmstream.monitor.sensors import Sensors
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock, edits, storage
 from kmstream.runs.clock import Place
@@ -82,6 +84,7 @@ class Monitored(base.DriftDetector):
         self._setups = {type(self._wrapped).__name__: setup_of(detector)}
         self._ledger = Ledger(self.settings, 1)
         self._ledger.reserve(1)
+        self._sensors = Sensors([self._running], self.settings)
         self._lock = fork_safe_lock()
         self._failed: tuple[int, str | None] = (0, None)
         # An update takes no lock. It notes the sample's time and any signal, and only then adds the
@@ -104,6 +107,7 @@ class Monitored(base.DriftDetector):
             return self._note(_MISSING)
         try:
             if not is_number:
+                self._note_readings(x, running=True)
                 if not feed(detector, x, self._latest if self._takes_time else None):
                     self.drift_detected &= self.is_level
                     self._seen += 1
@@ -152,7 +156,9 @@ class Monitored(base.DriftDetector):
                 "its detector and discards the clones. Use kmstream.Pooled in place of Monitored."
             )
         with self._lock:
-            counts = snapshot.take(self._flush(), self._setups, [self._failed], recent)
+            counts = snapshot.take(
+                self._flush(), self._setups, [self._failed], recent, self._sensors, {0: 0}
+            )
         return counts.traced(self._trace)
 
     if TYPE_CHECKING:
@@ -179,6 +185,7 @@ class Monitored(base.DriftDetector):
     def __reduce__(self) -> tuple[object, ...]:
         with self._lock:
             state = vars(self) | {"_lock": None, "_ledger": storage.dump(self._flush())}
+            state["_sensors"] = dict(self._sensors.dump())
             # The standard pickle would refuse a detector that holds a lambda.
             return object.__new__, (_written_class(type(self)),), cloudpickle.dumps(state)
 
@@ -186,7 +193,9 @@ class Monitored(base.DriftDetector):
         state = migration.monitored_state(pickles.loads(pickled))
         facts, arrays = state["_ledger"]
         ledger = storage.restore(state["settings"], facts, arrays, [0])
-        vars(self).update(state, _ledger=ledger, _lock=fork_safe_lock())
+        sensors = Sensors([state["_running"]], state["settings"])
+        sensors.load(state["_sensors"])
+        vars(self).update(state, _ledger=ledger, _sensors=sensors, _lock=fork_safe_lock())
         self.__class__ = _forwarding_class(type(self), self.detector)
 
     def _admits(self, x: object, time: Place | None) -> bool:
@@ -211,8 +220,14 @@ class Monitored(base.DriftDetector):
             self._is_running = holds
         if not self._is_running:
             pass_over(self._running)
+            self._note_readings(x, running=False)
             self._note(_STOPPED if is_present(x) else _MISSING_IN_STOP)
         return self._is_running
+
+    def _note_readings(self, x: object, running: bool) -> None:
+        tick = clock.time_tick(self._latest) if self._timed else self._seen
+        with self._lock, suppress(TypeError):  # The detector may know samples of other types.
+            self._sensors.take_one(0, samples.sample(x), tick, running)
 
     def _note(self, signal: int) -> None:
         try:

@@ -20,6 +20,7 @@ from kmstream.survival.area import ALPHA
 # This is the chance that any setting whose ARL is below the target passes for one that meets it.
 # It is under 5% because the limits are approximate.
 RISK = 0.04
+_MOST_BLIND = 0.2  # as a share of the time watched
 
 
 class Rung(NamedTuple):
@@ -71,6 +72,9 @@ class Scores:
     early: int = 0  # detections that came in the `lead`
     # This counts edits that came after the detector had forgotten its alarms there. A batch is one.
     too_late: int = field(default=0, compare=False)
+    sensors: tuple[str, ...] = field(default=(), compare=False)  # those that it is known to read
+    # These are the samples or µs for which it was blind, and those that were watched.
+    _blind: tuple[int, int] = field(default=(0, 0), compare=False)
     # The snapshot that hands the scores out fills in the rest.
     rung: Rung = field(default=_ALONE, compare=False)
     warmup: int = field(default=0, compare=False)  # in samples
@@ -162,6 +166,20 @@ class Scores:
         """The share of normal time for which an alarm stood."""
         stood, clean = self._standing.length, self._clean.length
         return min(max(stood / (stood + clean), 0), 1) if stood + clean > 0 else None
+
+    @property
+    def blind(self) -> float | None:
+        """The share of all the time watched in which each of its `sensors` was silent or unread.
+
+        It is None for one group, and for a detector that names no sensor.
+        """
+        blind, watched = self._blind
+        return blind / watched if watched else None
+
+    @property
+    def is_blind(self) -> bool:
+        """No alarm can come without readings, so much time without them flatters the ARL."""
+        return (self.blind or 0) > _MOST_BLIND
 
     @property
     def lb_arl(self) -> float | None:
@@ -263,8 +281,11 @@ class Scores:
             _standing=Outcomes.total(part._standing for part in parts),
             early=sum(part.early for part in parts),
             too_late=sum(part.too_late for part in parts),
+            sensors=tuple(dict.fromkeys(sensor for part in parts for sensor in part.sensors)),
+            _blind=(sum(part._blind[0] for part in parts), sum(part._blind[1] for part in parts)),
             warmup=parts[0].warmup,
             lead=parts[0].lead,
+            settle=parts[0].settle,
             step=parts[0].step,
         )
 
@@ -279,6 +300,8 @@ class Scores:
             standing=PlainRuns.from_outcomes(self._standing),
             early=self.early,
             too_late=self.too_late,
+            sensors=self.sensors,
+            blind=self._blind,
         )
 
     @staticmethod
@@ -295,6 +318,8 @@ class Scores:
             _standing=plain.standing.outcomes(has_entries),
             early=plain.early,
             too_late=plain.too_late,
+            sensors=plain.sensors,
+            _blind=plain.blind,
         )
 
     def __add__(self, other: "Scores") -> "Scores":
@@ -370,3 +395,9 @@ class PlainScores(msgspec.Struct):
     standing: PlainRuns = PlainRuns()
     early: Count = 0
     too_late: Count = 0
+    sensors: tuple[str, ...] = ()
+    blind: tuple[int, int] = (0, 0)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.blind[0] <= self.blind[1]:
+            raise ValueError("the time blind must be a part of the time watched")

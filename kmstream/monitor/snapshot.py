@@ -4,7 +4,7 @@ Snapshots of separate streams add up exactly, and their JSON lets monitors that 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -17,7 +17,9 @@ from kmstream.compiled import Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
 from kmstream.monitor import table
+from kmstream.monitor.rows import Name
 from kmstream.monitor.scores import Count, Duration, PlainScores, Rung, Scores, Tracer
+from kmstream.monitor.sensors import Blindness, Sensors, Silence, total_silence
 from kmstream.runs import history
 from kmstream.runs.clock import TICKS_PER_MICROSECOND
 from kmstream.runs.ledger import Ledger
@@ -56,10 +58,17 @@ class Snapshot(Mapping[str, Scores]):
     waiting_labels: int = 0  # labels that lie ahead of their streams' samples
     unended_incidents: int = 0  # open streams that are in an incident with no end
     unended: float = 0.0  # what was watched in such incidents, where no alarm is false
+    # This has each sensor that is or was silent, by its name, with the worst first.
+    silent: Mapping[str, Silence] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
         return self.settings.unit
+
+    @property
+    def silent_sensors(self) -> int:
+        """How many sensors are silent now, over all the streams."""
+        return sum(silence.streams for silence in self.silent.values())
 
     @property
     def groups(self) -> Mapping[str, Mapping[str, Scores]]:
@@ -87,6 +96,16 @@ class Snapshot(Mapping[str, Scores]):
         present = self.samples - self.missing
         return self.watched / present if present else 0
 
+    @property
+    def caveats(self) -> list[str]:
+        """A phrase for each thing that makes the scores less than the whole truth."""
+        phrases = table.caveats(self, self.unit)
+        if now := [name for name, silence in self.silent.items() if silence.streams]:
+            phrases.append(f"silent now: {formatting.listed(now)}")
+        if earlier := [name for name, silence in self.silent.items() if not silence.streams]:
+            phrases.append(f"silent at times: {formatting.listed(earlier)}")
+        return phrases
+
     def traced(self, read: Callable[[str], Trace]) -> "Snapshot":
         """A copy whose scores can reach their history, which `read` gives by detector."""
         return self if self.recent else replace(self, _tracer=Tracer(read))
@@ -109,6 +128,7 @@ class Snapshot(Mapping[str, Scores]):
             groups=_to_plain(self._parts),
             counts={name: getattr(self, name) for name in _COUNTS},
             shared=_to_plain(self._shared) if self._shared else None,
+            silent=dict(self.silent),
             **{name: getattr(self, name) for name in _AMOUNTS},
         )
         return msgspec.json.encode(plain)
@@ -147,7 +167,8 @@ class Snapshot(Mapping[str, Scores]):
             name: sum(getattr(part, name) for part in parts) for name in _COUNTS + _AMOUNTS
         }
         whole = _total([part._parts for part in parts])
-        return replace(fullest, _parts=whole, _shared=shared, _tracer=None, **sums)
+        silent = total_silence([part.silent for part in parts])
+        return replace(fullest, _parts=whole, _shared=shared, _tracer=None, silent=silent, **sums)
 
     def __add__(self, other: "Snapshot") -> "Snapshot":
         return Snapshot.total([self, other]) if isinstance(other, Snapshot) else NotImplemented
@@ -177,14 +198,14 @@ class Snapshot(Mapping[str, Scores]):
 
     def __repr__(self) -> str:
         text = formatting.text_table(table.by_detector(self, self.unit))
-        return "\n".join([text, *table.caveats(self, self.unit)])
+        return "\n".join([text, *map(formatting.printable, self.caveats)])
 
     def _repr_html_(self) -> str:
         streams = formatting.count(self.streams + self.ended, "stream")
         facts = [
             f"{formatting.count(self.samples, 'sample')} on {streams}" if self.samples else streams
         ]
-        facts += table.caveats(self, self.unit)
+        facts += self.caveats
         if self.recent:
             facts.append("the scores are those of the recent window")
         if self.unit == "samples":
@@ -235,7 +256,14 @@ def _total(parts: Sequence[ByGroup]) -> ByGroup:
     return totals
 
 
-def take(ledger: Ledger, setups: Mapping[str, Setup], failures: Failures, recent: bool) -> Snapshot:
+def take(
+    ledger: Ledger,
+    setups: Mapping[str, Setup],
+    failures: Failures,
+    recent: bool,
+    sensors: Sensors,
+    open_rows: Mapping[Name, int],
+) -> Snapshot:
     """Copies a ledger's counts. `setups` names the detectors, in order."""
     if recent and not ledger.window:
         raise ValueError("recent estimates need a monitor with window=")
@@ -259,8 +287,10 @@ def take(ledger: Ledger, setups: Mapping[str, Setup], failures: Failures, recent
     if ledger.settings.changes == "shift":  # A shift needs no end.
         unended_incidents, unended = 0, 0.0
 
+    blindness = sensors.blindness()
+
     def by_group(runs: Tally, baseline: Ints) -> ByGroup:
-        return _by_group(ledger, runs, setups, failures, pending_alarms, baseline)
+        return _by_group(ledger, runs, setups, failures, blindness, pending_alarms, baseline)
 
     return Snapshot(
         ledger.settings,
@@ -278,6 +308,7 @@ def take(ledger: Ledger, setups: Mapping[str, Setup], failures: Failures, recent
         waiting_labels=waiting_labels + sum(map(len, ledger.announced.values())),
         unended_incidents=unended_incidents,
         unended=_length(ledger, unended),
+        silent=sensors.silent(ledger, open_rows),
     )
 
 
@@ -286,6 +317,7 @@ def _by_group(
     tally: Tally,
     names: Iterable[str],
     failures: Failures,
+    blindness: Sequence[Blindness],
     pending_alarms: Ints,
     unchanged: Ints,
 ) -> ByGroup:
@@ -297,8 +329,9 @@ def _by_group(
     def scores(detector: int, group: int) -> Scores:
         by_kind = tables.get((detector, group), {})
         clean, standing, early = (by_kind.pop(kind, NO_RUNS) for kind in (CLEAN, STANDING, EARLY))
-        # Failures and late edits are not known by group, so the streams in no group carry them.
+        # What is not known by group is carried by the streams in no group.
         failure_count, error = (0, None) if group else failures[detector]
+        sensors, blind, watched = Blindness() if group else blindness[detector]
         return Scores(
             ledger.settings.unit,
             clean,
@@ -310,6 +343,8 @@ def _by_group(
             _standing=standing,
             early=int(early.counts.sum()),
             too_late=0 if group else ledger.too_late.item(detector),
+            sensors=sensors,
+            _blind=(blind, watched),
         )
 
     return {
@@ -342,6 +377,7 @@ class _PlainSnapshot(_Version):
     waiting_labels: Count = 0
     unended_incidents: Count = 0
     unended: Duration = 0.0
+    silent: dict[str, Silence] = {}
 
 
 def _to_plain(parts: ByGroup) -> _PlainGroups:
@@ -381,5 +417,6 @@ def _decoded(data: bytes | str) -> Snapshot:
         **plain.counts,
         _shared=by_group(plain.shared, has_entries=True) if plain.shared else None,
         _tracer=None,
+        silent=plain.silent,
         **{name: getattr(plain, name) for name in _AMOUNTS},
     )

@@ -2,6 +2,7 @@
 
     monitor         JSON: the format, settings, detectors' names and parameters, streams' names
     array/NAME      a NumPy .npy file of integers: counts, alarms, labels (see `runs.storage`)
+    sensors[/NAME]  JSON and .npy files: when each sensor was read (see `sensors`)
     template/N      a pickle of detector N's template
     state/N         detector N's state on every open or idle stream
 
@@ -28,6 +29,7 @@ from kmstream.detectors.setups import Setup, setup_of
 from kmstream.detectors.timing import Clock
 from kmstream.monitor import migration
 from kmstream.monitor.rows import StreamRows
+from kmstream.monitor.sensors import Sensors
 from kmstream.runs import attendance, queries, storage
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.settings import Settings
@@ -56,13 +58,13 @@ class Contents(NamedTuple):
     ledger: Ledger
     rows: StreamRows
     banks: Banks
+    sensors: Sensors
 
 
 def empty(templates: Mapping[str, object], settings: Settings) -> Contents:
     ledger = Ledger(settings, len(checked_detectors(templates)))
     setups = {name: setup_of(template) for name, template in templates.items()}
-    rows = StreamRows(settings.history)
-    return Contents(dict(templates), setups, [], ledger, rows, _banks(templates, ledger))
+    return _with_detectors(templates, setups, [], ledger, StreamRows(settings.history))
 
 
 def checked_detectors(detectors: Mapping[str, object]) -> Mapping[str, object]:
@@ -73,9 +75,17 @@ def checked_detectors(detectors: Mapping[str, object]) -> Mapping[str, object]:
     return detectors
 
 
-def _banks(templates: Mapping[str, object], ledger: Ledger) -> Banks:
+def _with_detectors(
+    templates: Mapping[str, object],
+    setups: Mapping[str, Setup],
+    retired: list[tuple[str, str]],
+    ledger: Ledger,
+    rows: StreamRows,
+) -> Contents:
     clock = Clock(ledger.settings.timed, ledger.settings.max_gap)
-    return Banks(list(templates.values()), ledger.rules.first_only, clock)
+    banks = Banks(list(templates.values()), ledger.rules.first_only, clock)
+    sensors = Sensors(templates.values(), ledger.settings)
+    return Contents(dict(templates), setups, retired, ledger, rows, banks, sensors)
 
 
 def dump(contents: Contents) -> Iterator[tuple[str, bytes]]:
@@ -92,6 +102,7 @@ def dump(contents: Contents) -> Iterator[tuple[str, bytes]]:
     yield "monitor", json.dumps(described).encode()
     while arrays:  # the packed arrays are last, and taking them first frees memory for the rest
         yield _array_part(*arrays.popitem())
+    yield from contents.sensors.dump()
     states = contents.banks.dump()
     for number, (name, template) in enumerate(contents.templates.items()):
         state = next(states)
@@ -157,7 +168,8 @@ def load(
     del unused[min(MAX_RETIRED, MAX_DETECTORS - len(sources)) :]
     ledger, rows = _history(parts, described, sources + unused, settings.history)
     retired = [stored[number] for number in unused]
-    contents = Contents(dict(templates), setups, retired, ledger, rows, _banks(templates, ledger))
+    contents = _with_detectors(templates, setups, retired, ledger, rows)
+    contents.sensors.load(parts)
     restored = _load_states(contents, parts, described, sources)
     _pause_and_join(contents, restored, backfills)
     if settings.differences(ledger.settings):

@@ -11,6 +11,7 @@ from kmstream.detectors.banks import Banks
 from kmstream.formatting import moment
 from kmstream.locks import fork_safe_lock
 from kmstream.monitor.rows import Name, StreamRows, checked_name
+from kmstream.monitor.sensors import Sensors
 from kmstream.runs import clock, edits, queries
 from kmstream.runs.inbox import Inbox
 from kmstream.runs.incidents import IncidentList
@@ -25,14 +26,19 @@ _RELEASE_BATCH = 256  # rows of forgotten streams that the ledger lets go of at 
 class Streams:
     """Keeps the rows, the ledger and the banks in step. Whoever calls a method holds `lock`.
 
-    A copy on which edits are rehearsed runs no detector, and so has no banks.
+    A copy on which edits are rehearsed runs no detector, and so has no banks and no sensors.
     """
 
     def __init__(
-        self, templates: Mapping[str, object], ledger: Ledger, rows: StreamRows, banks: Banks | None
+        self,
+        templates: Mapping[str, object],
+        ledger: Ledger,
+        rows: StreamRows,
+        banks: Banks | None = None,
+        sensors: Sensors | None = None,
     ) -> None:
         self.templates, self.ledger, self.rows, self.banks = templates, ledger, rows, banks
-        self.detector_names = list(templates)
+        self.sensors, self.detector_names = sensors, list(templates)
         self.settings = ledger.settings
         self.inbox = Inbox(ledger)
         self.lock = fork_safe_lock()
@@ -49,7 +55,7 @@ class Streams:
         templates = enumerate(self.templates.values())
         external = [number for number, template in templates if isinstance(template, External)]
         ledger = self.flush().excerpt(rows, external)
-        return Streams(self.templates, ledger, stream_rows, None)
+        return Streams(self.templates, ledger, stream_rows)
 
     def detector_number(self, name: str) -> int:
         if name not in self.detector_names:
@@ -199,6 +205,8 @@ class Streams:
                 self.rows.idle.pop(name, None)
                 if self.banks is not None:
                     self.banks.close(row)
+                if self.sensors is not None:
+                    self.sensors.close(row)
                 self.rows.add_ended(name, latest.item(row), row)
             self.inbox.ends += ending
             if self.settings.timed:

@@ -87,12 +87,14 @@ TOTALS = [
           "if any", metric="detector_failures"),
     Entry("too_late", "counter", "Labels older than the alarms that the detector remembered.",
           "labels too late", "if any", metric="labels_too_late"),
+    Entry("blind", "share", "Share of the time in which all its sensors were silent or unread.",
+          "blind", "if any"),
 ]
 
 # A snapshot has these. Each header is a phrase for the line that says what was watched.
 COUNTS = [
     Entry("samples", "counter", "Samples taken, missing ones included."),
-    Entry("missing", "counter", "Samples that were None, NaN or infinite.", "{} missing", "if any",
+    Entry("missing", "counter", "Samples with no reading.", "{} missing", "if any",
           metric="missing_samples"),
     Entry("dropped", "counter", "Samples dropped for being older than their stream's last.",
           "{} dropped as out of order", "if any", metric="dropped_samples"),
@@ -105,6 +107,7 @@ COUNTS = [
     Entry("unended_incidents", "count", "Open streams that are in an incident with no end."),
     Entry("unended", "length", "Watched in incidents with no end, where no alarm is false.",
           "{} in incidents with no end", "if any"),
+    Entry("silent_sensors", "count", "Sensors that are silent now, over all streams."),
     Entry("settings.window", "length", "What the recent metrics cover.", metric="window"),
 ]
 # fmt: on

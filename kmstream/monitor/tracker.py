@@ -27,7 +27,9 @@ class Tracker:
 
     def __init__(self, contents: storage.Contents) -> None:
         self.contents, self.settings = contents, contents.ledger.settings
-        self.streams = Streams(contents.templates, contents.ledger, contents.rows, contents.banks)
+        self.streams = Streams(
+            contents.templates, contents.ledger, contents.rows, contents.banks, contents.sensors
+        )
         self.feeder, self.editor = Feeder(self.streams), Editor(self.streams)
         self.lock = self.streams.lock
         self.pause: Callable[[], None] | None = None  # see `promise_one_writer`
@@ -105,8 +107,11 @@ class Tracker:
         if self.pause:
             self._count_in_turns(self.pause)
         with self.lock:
-            failures = self.contents.banks.failures()
-            return snapshot.take(self.streams.flush(), self.contents.setups, failures, recent)
+            contents, ledger = self.contents, self.streams.flush()
+            failures, open_rows = contents.banks.failures(), contents.rows.open
+            return snapshot.take(
+                ledger, contents.setups, failures, recent, contents.sensors, open_rows
+            )
 
     def _count_in_turns(self, pause: Callable[[], None]) -> None:
         with self.lock:

@@ -397,3 +397,23 @@ def test_a_verdict_is_an_event_like_any_other(live):
         assert client.get("/v1/scores").json()["reviewed"] == {LOW: 0, HIGH: 0}
         daemon.submit([{"stream": "pump", "reviewed": [5, 5]}])
         wait_for(lambda: client.get("/v1/scores").json().get("reviewed") == {LOW: 1, HIGH: 1})
+
+
+def test_a_silent_sensor_is_named_with_a_link_to_its_stream(live, page):
+    events = [
+        {"stream": MARKUP, "time": START + 60 * index, "value": {"head": 0, MARKUP: 0}}
+        for index in range(100)
+    ]
+    for event in events[50:]:
+        del event["value"][MARKUP]
+    detectors = {"high": km.detectors.Column(MARKUP) | km.detectors.Limit(high=3)}
+    with live(events, detectors=detectors, **TIMED) as daemon, Client(daemon.url) as client:
+        page.open(daemon.url)
+        page.sees("#notices", f"The sensor {MARKUP} is silent in the stream {MARKUP}.")
+        page.sees("#tables", "Silent sensors")
+        page.click("See the stream")
+        page.sees("#stream-title", MARKUP)
+        assert not page.run("return window.ran")
+        assert not errors(page.browser)
+        wait_for(lambda: client.get("/healthz").json() == {"status": "ok", "silent_sensors": 1})
+        assert client.get("/healthz").status_code == 200

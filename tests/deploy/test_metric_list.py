@@ -6,7 +6,7 @@ from collections import Counter
 import kmstream as km
 from tests.deploy.conftest import DETECTORS, fleet, replay
 from tests.deploy.viewer import DEPLOY
-from tests.export.fleets import paged_early
+from tests.export.fleets import paged_early, with_a_dead_sensor
 from tests.servers import wait_for
 
 ROOT = DEPLOY.parent
@@ -35,6 +35,7 @@ def test_the_list_is_what_a_collector_exports():
     collectors = [
         km.Collector(monitor, min_arl=80, max_add=5, deadline=5, tau=0.2, in_use="noisy"),
         km.Collector(paged_early()),
+        km.Collector(with_a_dead_sensor(timed=True)),
     ]
     for collector in collectors:
         wait_for(lambda collector=collector: any(collector.results.now().review))

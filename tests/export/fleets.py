@@ -4,6 +4,7 @@ import numpy as np
 
 import kmstream as km
 from kmstream.advice import Questions, Standings
+from kmstream.detectors.readings import Readings
 from kmstream.export.results import Results, review
 from kmstream.simulate import Fleet, Gaussian
 
@@ -72,4 +73,20 @@ def paged_early():
         monitor.mark_incident(pump, opened, opened + 600)
         pages = [opened - 40, opened - 30, opened - 20]
         monitor.record(pump, {"pager": pages}, watched=(START, START + 86_400))
+    return monitor
+
+
+def with_a_dead_sensor(name="flow", stream="pump", dead_from=3000, timed=False):
+    """The quicker detector reads a sensor that dies. Each of 40 faults shows on both sensors."""
+    detectors = {
+        "quick": km.detectors.Column(name) | km.Threshold(abs, threshold=3),
+        "slow": km.detectors.Column("head") | km.Threshold(abs, threshold=3),
+    }
+    monitor = km.Monitor(detectors, **({"clock": "time", "max_gap": 100} if timed else {}))
+    values, places = np.zeros((6000, 2)), START + 60 * np.arange(6000) if timed else np.arange(6000)
+    for onset in range(50, 2850, 70):
+        values[onset, 0] = values[onset + 3, 1] = 9
+        monitor.mark_incident(stream, int(places[onset]), int(places[onset + 6]))
+    values[dead_from:, 0] = np.nan
+    monitor.update_many(stream, Readings([name, "head"], values).dicts(), places if timed else None)
     return monitor

@@ -1,5 +1,6 @@
 """The daemon's application, and its routes that read. They run on threads of their own."""
 
+import asyncio
 import secrets
 import threading
 from collections.abc import Callable, Sequence
@@ -26,7 +27,11 @@ from kmstream.daemon.web.ingest import Ingest
 from kmstream.daemon.web.page import Page
 from kmstream.export.json import to_json
 from kmstream.export.prometheus import Collector
-from kmstream.monitor import Which
+from kmstream.export.results import Background
+from kmstream.monitor import Which, tracker_of
+
+_REST = 100  # times as long as it took to count the silent sensors
+_PATIENCE = 0.2  # the seconds for which a health check waits for that count
 
 
 def application(
@@ -64,6 +69,7 @@ class _Readers:
         self._one_at_a_time = threading.Lock()  # many readers would starve the writer
         # By this, a merge can tell that two addresses lead to the same daemon.
         self._instance = secrets.token_hex(16)
+        self._silent_sensors = Background(self._count_silent_sensors, _REST)
 
     def routes(self) -> list[Route]:
         return [
@@ -87,7 +93,18 @@ class _Readers:
     async def _health(self, _: Request) -> Response:
         if trouble := self._writer.trouble:
             return JSONResponse({"error": trouble}, 503)
+        # A restart mends no sensor, so this is no failure. It needs no token, so it names none.
+        if silent := await asyncio.to_thread(self._silent_sensors.latest, _PATIENCE):
+            return JSONResponse({"status": "ok", "silent_sensors": silent})
         return JSONResponse({"status": "ok"})
+
+    def _count_silent_sensors(self) -> int:
+        """A snapshot would cost far more, since it counts the runs."""
+        tracker = tracker_of(self._monitor)
+        with tracker.lock:
+            streams = tracker.streams
+            silent = tracker.contents.sensors.silent(streams.flush(), streams.rows.open)
+        return sum(silence.streams for silence in silent.values())
 
     def _metrics(self, request: Request) -> Response:
         encode, media_type = choose_encoder(request.headers.get("accept", ""))

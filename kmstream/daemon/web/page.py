@@ -8,6 +8,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeVar
+from urllib.parse import urlencode
 
 import msgspec
 import numpy as np
@@ -26,7 +27,7 @@ from kmstream.daemon.web.review import Measure, Order, Overview, Queue, Ranking,
 from kmstream.export import report
 from kmstream.export.plots.signal import Extent, Signal, signal_plot, thinned
 from kmstream.export.results import Background, LiveResults, Results
-from kmstream.formatting import count, listed, percent, spelled
+from kmstream.formatting import count, listed, moment, percent, spelled
 from kmstream.monitor import Incident, Snapshot, Timeline, Which, tracker_of
 from kmstream.monitor.review import Cohort
 from kmstream.runs.outcomes import ALARMED, OPEN
@@ -41,6 +42,7 @@ _POLICY = (
 _REST = 20  # times as long as a survey took, so that surveys take at most a twentieth of the time
 _PATIENCE, _FIRST_PATIENCE, _TURN_PATIENCE = 0.5, 50, 20  # seconds
 _MOST_STRAYS, _MOST_EXCURSIONS, _MOST_DETECTOR_ROWS = 200, 100, 12
+_MOST_SILENT = 3  # sensors that have a notice each
 _THUMBNAIL_PIXELS = 96
 
 _Query = TypeVar("_Query", bound=Struct)
@@ -90,6 +92,7 @@ class Notice(Struct, omit_defaults=True):
     text: str
     at: float | None = None  # when it last happened, for the page to give in its own zone
     view: str | None = None  # where to see more
+    since: float | None = None  # the time of a silent sensor's last reading
 
 
 class _Surveyed(NamedTuple):
@@ -171,7 +174,7 @@ class Page:
         return {
             "empty": fleet.overview is None and not snapshot.samples,
             "awaiting": len(fleet.overview.awaiting.start) if fleet.overview else 0,
-            "notices": list(_label_notices(snapshot)),
+            "notices": [*_silence_notices(snapshot), *_label_notices(snapshot)],
             "detectors": fleet.overview.detectors if fleet.overview else list(snapshot),
             "focus": fleet.focus,
             "timed": snapshot.settings.timed,
@@ -340,6 +343,23 @@ def _intake_notices(writer: Writer, sources: Sequence[Source]) -> Iterator[Notic
         if gaps:
             losses = f", with {lost:,} or more lost" if lost else ""
             yield Notice(f"The {source.name} source has had {count(gaps, 'gap')}{losses}.", at)
+
+
+def _silence_notices(snapshot: Snapshot) -> Iterator[Notice]:
+    silent = [(name, silence) for name, silence in snapshot.silent.items() if silence.longest]
+    for name, silence in silent[:_MOST_SILENT]:
+        stream, since = silence.longest[0]
+        others = f" and {count(silence.streams - 1, 'other')}" if silence.streams > 1 else ""
+        text = f"The sensor {name} is silent in the stream {stream}{others}."
+        view = "stream?" + urlencode({"name": stream, "column": name})
+        if snapshot.settings.timed:
+            yield Notice(text, view=view, since=since)
+        else:
+            yield Notice(
+                f"{text} Its last reading was sample {moment(since, 'samples')}.", view=view
+            )
+    if rest := [name for name, _ in silent[_MOST_SILENT:]]:
+        yield Notice(f"Also silent: {listed(rest)}.")
 
 
 def _label_notices(snapshot: Snapshot) -> Iterator[Notice]:

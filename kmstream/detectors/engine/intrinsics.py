@@ -21,14 +21,19 @@ _EXP_SERIES = np.array([1 / math.factorial(k) for k in reversed(range(_TERMS))])
 _ATANH_SERIES = np.array([2 / (2 * k + 1) for k in reversed(range(_TERMS))])
 
 
-def compile_now(
-    kernel: Callable[..., int], name: str, signature: str, bulk: bool
-) -> Callable[..., int]:
-    """The machine code itself, which is quicker to call because it checks no argument's type."""
+def register_compilable() -> None:
+    """Lets kernels call the functions that have been marked for it so far."""
     for function, options in list(COMPILABLE.items()):
         register_jitable(**OPTIONS, **options)(function)
         vars(function)["compiled_with"] = options  # the cache's key must cover these
         COMPILABLE.pop(function, None)
+
+
+def compile_now(
+    kernel: Callable[..., int], name: str, signature: str, bulk: bool
+) -> Callable[..., int]:
+    """The machine code itself, which is quicker to call because it checks no argument's type."""
+    register_compilable()
     kernel.__qualname__ = f"{name}{bulk:d}"
     # One sample keeps the GIL: getting it back from a busy thread takes milliseconds.
     dispatcher: Any = jit(kernel, nogil=bulk)

@@ -89,13 +89,14 @@ function tell() {
 
 export function notify(source, found) {
   notices[source] = found;
-  const line = ({ text, at, view }) =>
+  const line = ({ text, at, view, since }) =>
     element(
       "li",
       { className: at < now() - DAY_S ? "past old" : at < now() - NEWS_S ? "past" : "" },
       text,
       at ? ` The last was at ${moment(at)}.` : "",
-      ...(view ? [" ", anchor(`#${view}`, `See the ${view}.`)] : []),
+      since === undefined ? "" : ` Its last reading was at ${moment(since)}.`,
+      ...(view ? [" ", anchor(`#${view}`, `See the ${view.split("?")[0]}.`)] : []),
     );
   morph(byId("notices"), Object.values(notices).flat().map(line));
 }
