@@ -185,8 +185,9 @@ def _meaning(text: str, columns: LogColumns) -> int:
 def _check_ones_raise(
     alarms: LoggedAlarms, streams: Ints, names: Ints, times: Ints, title: str
 ) -> None:
-    """Some logs write 0 for a raise and 1 for a clear. Read as usual, their alarms nearly always
-    stand. The arrays have an entry for each row.
+    """Refuses alarms that nearly always stand, as some logs write 0 for a raise and 1 for a clear.
+
+    The arrays have an entry for each row.
     """
     # The outermost rows are left out, as a wrong date among them would outweigh all the rest.
     first, last = np.quantile(times, [0.05, 0.95], method="nearest")

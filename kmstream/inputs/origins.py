@@ -46,9 +46,7 @@ def origin(given: PathOrFrame, title: str) -> Origin:
 
 
 def is_bare(data: object) -> bool:
-    """Tells whether the data are only readings: a Series, an array or a list of numbers, or
-    several of those. Such data need no option to say which column holds the readings.
-    """
+    """Tells whether the data are only readings: series, arrays or lists of numbers."""
     if isinstance(data, Mapping):
         return bool(data) and all(map(is_bare, data.values()))
     if isinstance(data, list | tuple):
@@ -61,7 +59,10 @@ def is_bare(data: object) -> bool:
 
 
 def _is_numbers(data: object) -> bool:
-    return isinstance(data, list | tuple) and any(isinstance(member, Real) for member in data)
+    """A list of lists is an array too, with a row for each sample."""
+    if not isinstance(data, list | tuple):
+        return False
+    return any(isinstance(member, Real) or _is_numbers(member) for member in data)
 
 
 def origins(data: Data, title: str) -> list[Origin]:

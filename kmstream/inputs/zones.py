@@ -99,23 +99,38 @@ def settled(zone: Zone, walls: Ints, streams: Ints, tables: Ints) -> tuple[Ints,
     """
     earliest, latest = (times.reshape(walls.shape) for times in zone.place(walls.ravel()))
     shifts = latest - earliest
-    # A stream's own rows tell best. In a sparse log, the other streams' rows may tell the rest.
-    for groups, width in (streams, walls.shape[1]), (tables, 1):
-        order = np.argsort(groups, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            if (earliest[rows] == latest[rows]).all():
-                continue
-            rising = rows[::-1] if _is_falling(walls[rows, 0], shifts[rows, 0]) else rows
-            cells = (rising[:, None] * walls.shape[1] + np.arange(width)).ravel()
-            cells = cells[walls.flat[cells] != NO_TIME]
-            for first, second in _passes(walls.flat[cells], shifts.flat[cells]):
-                latest.flat[cells[first]] = earliest.flat[cells[first]]
-                earliest.flat[cells[second]] = latest.flat[cells[second]]
-    if walls.shape[1] > 1:  # Nothing ends before it starts.
+    width = walls.shape[1]
+
+    def follow(rows: Ints, columns: int) -> None:
+        """Goes through these rising rows' times, and with two columns through their ends too."""
+        cells = (rows[:, None] * width + np.arange(columns)).ravel()
+        cells = cells[walls.flat[cells] != NO_TIME]
+        for first, second in _passes(walls.flat[cells], shifts.flat[cells]):
+            (row, column), next_row = divmod(cells[first[-1]], width), cells[second[0]] // width
+            if column and walls[next_row, 0] >= walls[row, 0]:
+                continue  # A start before the last end may only mean that the two overlap.
+            latest.flat[cells[first]] = earliest.flat[cells[first]]
+            earliest.flat[cells[second]] = latest.flat[cells[second]]
+
+    for table in _grouped(np.arange(len(walls)), tables):
+        direction = _direction(walls[table, 0], shifts[table, 0], 0)
+        # A stream's own rows tell best. In a sparse log, the other streams' rows may tell the rest.
+        for rows in _grouped(table, streams):
+            if shifts[rows].any():
+                rising = rows[:: _direction(walls[rows, 0], shifts[rows, 0], direction)]
+                for columns in range(1, width + 1):
+                    follow(rising, columns)
+        follow(table[::direction], 1)
+    if width > 1:  # Nothing ends before it starts.
         np.copyto(earliest[:, 1], latest[:, 1], where=earliest[:, 1] < earliest[:, 0])
         ends_before = (latest[:, 1] != NO_TIME) & (latest[:, 1] < latest[:, 0])
         np.copyto(latest[:, 0], earliest[:, 0], where=ends_before)
     return earliest, latest
+
+
+def _grouped(rows: Ints, keys: Ints) -> list[Ints]:
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(keys[rows])) + 1)
 
 
 def _inner_steps(walls: Ints, shifts: Ints) -> Bools:
@@ -123,14 +138,16 @@ def _inner_steps(walls: Ints, shifts: Ints) -> Bools:
     return (shifts[:-1] > 0) & (shifts[1:] > 0) & (abs(np.diff(walls)) < shifts[1:])
 
 
-def _is_falling(walls: Ints, shifts: Ints) -> bool:
+def _direction(walls: Ints, shifts: Ints, usual: int) -> int:
+    """Returns 1 for rising times and -1 for falling. Steps in a repeated hour count last."""
     signs = np.sign(np.diff(walls))
-    return bool((signs[~_inner_steps(walls, shifts)].sum() or signs.sum()) < 0)
+    return -1 if (signs[~_inner_steps(walls, shifts)].sum() or usual or signs.sum()) < 0 else 1
 
 
 def _passes(walls: Ints, shifts: Ints) -> Iterator[tuple[Ints, Ints]]:
-    """Yields the indices of the first and the second pass through each hour where the clock shows
-    that it was put back. The times are in rising order, and `shifts` is 0 outside such hours.
+    """Yields the indices of the two passes through each hour in which the times go back once.
+
+    The times are otherwise rising, and `shifts` is 0 outside repeated hours.
     """
     steps, inner = np.diff(walls), _inner_steps(walls, shifts)
     # Rows that are out of order elsewhere may be so in the repeated hour too.

@@ -188,6 +188,7 @@ def test_rows_keep_their_indices_across_batches(kept, monkeypatch):
         (np.array([[0, 1], [0, 2]], np.float32), "1"),
         (np.array([(1, 0), (2, 0)], [("flow", float), ("level", int)]), "flow"),
         ([1, 2.0], "value"),
+        ([[0, 1], [0, 2]], "1"),
         ([np.array([1]), pd.Series([2.5]) - 0.5], "value"),
         ({"a": np.array([1]), "b": np.array([2])}, "value"),
     ],

@@ -101,11 +101,13 @@ def test_streams_in_the_order_of_logging(placed, monkeypatch, zone, direction, i
         [("a", at + (-1) ** at * 0.75) for at in range(-90, 91)],
         # No stream of this log is in the hour twice.
         [("a", -5000), ("b", -10), ("c", 10), ("a", 40), ("b", 7000)],
+        # The newest row is first, as only the other stream shows.
+        [("b", 900), ("a", 4), ("a", -42), ("a", -58), ("b", -900)],
         # These are two autumns.
         [("a", year + at) for year in (-364 * 1440, 0) for at in range(-120, 120, 20)],
         # Each row has a start and an end.
         [("a", -3000, -2900), ("a", -10, 10), ("a", 20, 30), ("a", 900, None)],
-        [("a", 900, 950), ("a", 20, 30), ("a", -50, -10), ("a", -3000, -2900)],
+        [("a", 900, 950), ("a", 20, 30), ("a", -30, -10), ("a", -3000, -2900)],
         [("a", -10, 10)],
     ],
 )
@@ -128,8 +130,9 @@ def test_each_small_table_has_its_own_order(placed):
         [("a", -500), ("a", 30), ("a", 30), ("a", 500)],
         [("a", 500), ("b", -900), ("c", -10), ("d", -50), ("e", 700), ("f", -300)],
         [("a", -100, 30)],
+        [("a", -500, -490), ("a", -50, -20), ("a", -30, -10), ("a", 500, 510)],
     ],
-    ids=["alone", "once", "sorted", "shuffled", "equal", "in no order", "an end"],
+    ids=["alone", "once", "sorted", "shuffled", "equal", "in no order", "an end", "overlapping"],
 )
 def test_the_order_does_not_tell(placed, rows):
     with pytest.raises(ValueError, match=r"log, row \d+.*comes twice.*repeated_hour='first'"):
