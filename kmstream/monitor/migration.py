@@ -38,7 +38,7 @@ def monitored_state(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a pickled `Monitored`, as this release would have pickled them."""
     state.pop("_used", None)  # Only format 2 has it.
     state.setdefault("_sensors", {})
-    state.setdefault("_screens", state["_timed"])
+    state = {"_screens": state["_timed"], "_condition": None} | state
     names = state.pop("_fingerprints", None)  # Only format 1 has them.
     if not names:
         return state

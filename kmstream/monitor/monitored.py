@@ -65,7 +65,6 @@ class Monitored(base.DriftDetector):
 
     drift_detected = False  # A plain attribute is faster to read than river's property.
     _clones: tuple["Monitored", ...] = ()  # the first few, to tell whether they ran in its place
-    _condition: Condition | None = None
     _is_running = False  # whether the condition held on its sensor's last reading
 
     def __new__(cls, detector: Template = None, *_: object, **rules: object) -> Self:
@@ -99,8 +98,12 @@ class Monitored(base.DriftDetector):
             present = is_number = isfinite(x)
         except TypeError:
             present, is_number = is_present(x), False
-        if (time is not None or self._screens) and not self._admits(x, time):
-            return None
+        if time is not None or self._screens:
+            if self._condition is None:
+                if not self._admits(time):
+                    return None
+            elif not self._admits_running(self._condition, x, time):
+                return None
         detector = self._running
         if not present:
             pass_over(detector)
@@ -198,24 +201,26 @@ class Monitored(base.DriftDetector):
         vars(self).update(state, _ledger=ledger, _sensors=sensors, _lock=fork_safe_lock())
         self.__class__ = _forwarding_class(type(self), self.detector)
 
-    def _admits(self, x: object, time: Place | None) -> bool:
-        """Notes a sample's time. Returns False if it is too old, or the stream is not running."""
-        condition = self._condition
-        holds = None if condition is None else holds_on(condition, samples.sample(x))
-        if self._timed:
-            if type(time) is not float or not self._latest <= time < clock.LATEST:
-                time = clock.checked_seconds(time)
-                if time < self._latest and not admit_older(self._flush(), 0, clock.time_tick(time)):
-                    self.drift_detected &= self.is_level
-                    return False
-            if len(self._times) >= _BATCH:
-                self._flush()
-            self._latest = time
-            self._times[self._seen] = time
-        elif time is not None:
+    def _admits(self, time: Place | None) -> bool:
+        """Notes a sample's time. Returns False if the sample is too old, and is dropped."""
+        if not self._timed:
             raise ValueError('samples carry times only with clock="time"')
-        if condition is None:
-            return True
+        if type(time) is not float or not self._latest <= time < clock.LATEST:
+            time = clock.checked_seconds(time)
+            if time < self._latest and not admit_older(self._flush(), 0, clock.time_tick(time)):
+                self.drift_detected &= self.is_level
+                return False
+        if len(self._times) >= _BATCH:
+            self._flush()
+        self._latest = time
+        self._times[self._seen] = time
+        return True
+
+    def _admits_running(self, condition: Condition, x: object, time: Place | None) -> bool:
+        """Like `_admits`, but it also notes a sample that comes in a stop, and returns False."""
+        holds = holds_on(condition, samples.sample(x))
+        if (time is not None or self._timed) and not self._admits(time):
+            return False
         if holds is not None:
             self._is_running = holds
         if not self._is_running:

@@ -43,8 +43,8 @@ class Job:
     """The checked arguments of a job. They go to the executors, so they hold no DataFrame."""
 
     def __init__(self, detectors: Mapping[str, Template], shards: int, rules: RuleKeywords) -> None:
-        self.settings = Monitor(detectors, **rules).settings
-        self.detectors = dict(detectors)
+        monitor = Monitor(detectors, **rules)
+        self.settings, self.detectors = monitor.settings, dict(monitor.detectors)
         self.shards = operator.index(shards)
         self._rules = rules
         if not 1 <= shards <= MAX_SHARDS:

@@ -9,7 +9,7 @@ from river import drift
 
 from kmstream import Monitor, Threshold, checkpoint
 from kmstream.daemon import Daemon, service
-from kmstream.detectors import CUSUM, Limit
+from kmstream.detectors import CUSUM, Column, Limit
 from tests.servers import Client, wait_for
 
 OLD = {"old": CUSUM(threshold=3, warmup=50)}
@@ -59,6 +59,25 @@ def test_a_new_detector_has_the_scores_that_it_would_have_had(configure):
     with Daemon(configure(), OLD | NEW) as daemon:
         assert not daemon.backfilling
         assert daemon.monitor.snapshot() == all_along(OLD | NEW, 0, 4000)
+
+
+def test_stops_are_kept_so_that_a_new_detector_skips_them_too(configure):
+    rules = {"running": "Mode=Run", "skip": 5}
+    config = configure(**{f"monitor__{key}": value for key, value in rules.items()})
+    records = [{"x": x} for x in VALUES[:900, 0].tolist()]
+    for number, record in enumerate(records[10::50]):
+        record["Mode"] = "Idle" if number % 3 == 2 else "Run"
+    old, new = ({name: Column("x") | given[name] for name in given} for given in (OLD, NEW))
+    with Daemon(config, old) as daemon:
+        daemon.submit({"stream": "a", "value": record} for record in records[:600])
+    with Daemon(config, old | new) as daemon:
+        filled(daemon)
+        daemon.submit({"stream": "a", "value": record} for record in records[600:])
+        snapshot = daemon.monitor.snapshot()
+    monitor = Monitor(old | new, **rules)
+    monitor.update_many("a", records)
+    assert snapshot == monitor.snapshot()
+    assert snapshot["river"].clean.counts.totals.watched == 6 * (100 - 5)
 
 
 def test_it_starts_after_the_last_sample_that_is_gone(configure, folder):

@@ -10,6 +10,7 @@ import pytest
 from river import base, drift, ensemble, evaluate, forest, metrics, naive_bayes, rules, tree
 
 import kmstream as km
+from tests.oracle import counted
 
 CHANGES = 500, 1000
 
@@ -145,6 +146,17 @@ def test_times_with_an_outage():
         pooled.advance(start)
     pooled.mark_change(place(99))
     assert pooled.snapshot().waiting_labels == 1
+
+
+def test_time_is_watched_across_empty_rows_and_a_fault_in_an_outage_is_missed():
+    pooled = km.Pooled(Echo(), clock="time", max_gap=5, changes="fault")
+    clone = pooled.clone()
+    for second, x in [(0, 0), (1, None), (2, None), (3, 0), (50, 0), (52, 0)]:
+        pooled.advance(1.7e9 + second)
+        clone.update(x)
+    pooled.mark_change(1.7e9 + 20)
+    pooled.mark_recovery(1.7e9 + 30)
+    assert counted(pooled.scores) == ({(3, False): 1, (2, False): 1}, {(0, False): 1})
 
 
 def test_a_warning_level_is_scored_beside_the_drifts():

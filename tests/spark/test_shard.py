@@ -189,6 +189,15 @@ def test_bad_rows_are_counted_and_the_rest_are_applied():
     assert all(cause in " ".join(report.reasons) for cause in bad)
 
 
+def test_a_stream_is_watched_only_while_it_runs():
+    detectors = {"a": km.Threshold(lambda x: x["p"], threshold=2)}
+    rows = samples([{"p": 3, "rpm": rpm} for rpm in (None, 900, None, 0, None, 900, None, None)])
+    kind = pa.struct({"p": pa.float64(), "rpm": pa.float64()})
+    batches = rows[:2], rows[2:4], rows[4:]
+    report = run(*batches, detectors=detectors, value=kind, running="rpm>100", skip=1)
+    assert clean(report) == {(1, 1): 3}
+
+
 def test_vectors_and_dicts_reach_their_detectors():
     detectors = {"a": km.Threshold(sum, threshold=2)}
     for odd in ([None, None], None, [None, None, None]):
