@@ -13,17 +13,19 @@ import numpy as np
 from kmstream import pickles
 from kmstream.compiled import Ints
 from kmstream.detectors import migration
-from kmstream.detectors.builtin.base import Recursive
+from kmstream.detectors.builtin.base import Recursive, VectorDetector
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.builtin.limit import Limit
-from kmstream.detectors.engine.bank import Bank, BankGroup, WidthBank, complete, sections_of
+from kmstream.detectors.engine.bank import Bank, BankGroup
+from kmstream.detectors.engine.hold import Hold, HoldBank
 from kmstream.detectors.engine.lanes import LaneBank
 from kmstream.detectors.engine.limits import LimitBank
 from kmstream.detectors.engine.objects import ObjectBank, PythonStepBank, ThresholdBank
 from kmstream.detectors.engine.recursion import Numbers, Shape
 from kmstream.detectors.engine.transforms import CompiledStepBank, Transformer, state_size
+from kmstream.detectors.engine.widths import WidthBank, sections_of
 from kmstream.detectors.identity import fingerprint, sharing_key
-from kmstream.detectors.readings import guarded, require_one_number, width_of
+from kmstream.detectors.readings import require_one_number, width_of
 from kmstream.detectors.registry import is_registered
 from kmstream.detectors.steps.chain import Chain, CompiledStep, PythonStep, Step
 from kmstream.detectors.steps.simple import Column, Score
@@ -39,8 +41,7 @@ class Banks:
     """Detector `d` is `templates[d]`. With `first_only`, each stops at its first alarm on a row.
 
     A detector that raises signals PAUSE, which also ends an alarm that stands. It is replaced, and
-    signals RESUME at the next sample that it takes. `Bank` has the other rules. The sample of an
-    `update` must be `guarded` already.
+    signals RESUME at the next sample that it takes. `Bank` has the other rules.
     """
 
     def __init__(
@@ -58,7 +59,9 @@ class Banks:
         for route in routes.values():
             router.check(route)
         # Whether `update` and `update_many` need ticks, which on the sample clock are indices.
-        self.uses_time = any(step.uses_time for route in routes.values() for step in route.steps)
+        self.uses_time = any(route.uses_time for route in routes.values())
+        steps = [step for route in routes.values() for step in route.steps]
+        self._follows_clock = any(step.uses_time for step in steps)  # a hold can count samples
         self._may_draw = any(route.may_draw for route in routes.values())
         self._numeric = numeric = {d: route for d, route in routes.items() if route.is_numeric}
         self._widths: WidthBank | None = None
@@ -67,7 +70,7 @@ class Banks:
         else:
             # A section is made at its first sample, and the caller may change a template by then.
             make = functools.partial(router.section, copy.deepcopy(numeric))
-            self._widths = WidthBank(numeric.keys(), make, self._seeds)
+            self._widths = WidthBank(numeric.keys(), make, self._seeds, first_only)
             # The widths come first, so that no other bank takes a sample that they refuse.
             banks = [self._widths, *router.python_banks(routes)]
             self._group = BankGroup([], banks, 0, lambda features: None)
@@ -92,13 +95,15 @@ class Banks:
         `rows` is called only if it matters. It gives the row of each sample that is not missing,
         with a negative number of its own for each stream that is not yet open.
         """
-        if not self._numeric:
+        if not len(values):
             return
-        places, samples = complete(_all_guarded(values))
-        if len(samples) and self._widths:
-            self._widths.check(rows()[places], samples)
-        elif len(samples):
-            self._group.numbers(samples)
+        if self._widths:
+            present = rows()
+            # All the samples of an array or a table are alike, so the missing ones need no row.
+            if len(present):
+                self._widths.check(present, values[: len(present)])
+        elif self._numeric:
+            self._group.numbers(values)
 
     def update_many(
         self, rows: Ints, values: Any, ticks: Ints = _NO_TICKS
@@ -106,10 +111,10 @@ class Banks:
         """Index, detector and signal of all that happened; in order for each row and detector."""
         if len(rows) != len(values):
             raise ValueError(f"{len(rows)} rows for {len(values)} samples")
-        if len(ticks) != len(rows) and (len(ticks) or self._clock.timed or self.uses_time):
+        if len(ticks) != len(rows) and (len(ticks) or self._clock.timed or self._follows_clock):
             raise ValueError(f"{len(ticks)} times for {len(values)} samples")
         rows, ticks = np.ascontiguousarray(rows, np.int64), np.ascontiguousarray(ticks, np.int64)
-        signals = self._group.update_many(rows, _all_guarded(values), ticks)
+        signals = self._group.update_many(rows, values, ticks)
         index, detector, signal = np.ascontiguousarray(signals)
         return index, detector, signal
 
@@ -159,10 +164,6 @@ class Banks:
             self._group.restore(detector, section, rows[places], slots)
 
 
-def _all_guarded(values: Any) -> Any:
-    return list(map(guarded, values)) if isinstance(values, list) else values
-
-
 class Route(NamedTuple):
     """The steps that a monitor runs itself, and the detector that a sample then reaches."""
 
@@ -184,6 +185,16 @@ class Route(NamedTuple):
     def is_numeric(self) -> bool:
         """Whether it starts with compiled code."""
         return _is_compiled(self.steps[0] if self.steps else self.detector)
+
+    @property
+    def uses_time(self) -> bool:
+        """Whether it needs indices on the sample clock, as the hold in front of what joins does."""
+        steps = [step for step in self.steps if isinstance(step, CompiledStep)]
+        if any(step.uses_time for step in self.steps) or any(step.joins for step in steps):
+            return True
+        if self.steps and not _is_compiled(self.detector):
+            return True
+        return isinstance(self.detector, VectorDetector)
 
     @property
     def may_share(self) -> bool:
@@ -240,7 +251,21 @@ class _Router:
     def group(self, routes: _Routes, features: int) -> BankGroup:
         compiled_banks = functools.partial(self._compiled_banks, routes)
         numeric = compiled_banks(features)
-        return BankGroup(numeric, self.python_banks(routes), features, refuse=compiled_banks)
+        others = self.python_banks(routes)
+        if features > 1:  # a Python detector behind a step joins that step's columns
+            objects = [bank for bank in others if type(bank) is ObjectBank]
+            joining = [bank for bank in objects if not bank.takes_blanks]
+            others = [bank for bank in others if bank not in joining]
+            others += self._behind_hold(joining, features, joins=True, has_indices=True)
+        return BankGroup(numeric, others, features, refuse=compiled_banks)
+
+    def _behind_hold(
+        self, banks: Sequence[Bank], features: int, joins: bool, has_indices: bool
+    ) -> list[Bank]:
+        if features == 1 or not banks:
+            return list(banks)
+        behind = banks[0] if len(banks) == 1 else BankGroup([], banks, 0, lambda features: None)
+        return [HoldBank(Hold(features, self.clock, joins, has_indices), behind)]
 
     def section(self, routes: _Routes, features: int, seeds: Mapping[int, int]) -> BankGroup:
         """A group for a `WidthBank`, which numbers the rows of each width apart."""
@@ -259,12 +284,17 @@ class _Router:
         """Raises if one of the routes cannot take samples of that many numbers."""
         shared, detectors = _by_first_step(routes, is_numeric=True)
         banks: list[Bank] = []
+        joining: list[Bank] = []
         for step, behind in shared:
             assert isinstance(step, CompiledStep)
             transform = step.transform(features, self.clock)
             _require_room(step, state_size(transform, features), features)
             group = self.group(behind, transform.outputs)
-            banks.append(CompiledStepBank(Transformer(transform, features, self.clock), group))
+            bank = CompiledStepBank(step, Transformer(transform, features, self.clock), group)
+            if step.joins:
+                joining.append(bank)
+            else:
+                banks += self._behind_hold([bank], features, False, step.uses_time)
         by_shape: dict[Shape, dict[int, tuple[Numbers, float]]] = {}
         bounds = {}
         for number, detector in detectors.items():
@@ -276,7 +306,8 @@ class _Router:
                 _require_room(detector, shape.state, features)
                 by_shape.setdefault(shape, {})[number] = parameters, detector.threshold
         for shape, settings in by_shape.items():
-            banks.append(LaneBank(shape, settings, features, self.first_only))
+            joining.append(LaneBank(shape, settings, features, self.first_only))
+        banks += self._behind_hold(joining, features, joins=True, has_indices=True)
         if bounds:
             banks.append(LimitBank(bounds, self.first_only, self.clock))
         return banks

@@ -2,17 +2,23 @@
 
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kmstream.detectors.builtin.base import Recursive
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.description import show
+from kmstream.detectors.engine.recursion import Transform
 from kmstream.detectors.readings import width_of
 from kmstream.detectors.registry import PACKAGE, REGISTRY, path
+from kmstream.detectors.steps.chain import CompiledStep
+from kmstream.detectors.steps.simple import Lags, Rate, Smooth
 from kmstream.detectors.templates import PLAIN, Template, defaults_of
 from kmstream.detectors.wrappers import External, Restarting
+
+if TYPE_CHECKING:
+    from kmstream.compiled import Floats
 
 # The fingerprint of a class, perhaps with keywords: its module, name, keywords and restarting.
 _CLASS = re.compile(r"([\w.]+)\.(\w+)(?:\[\[\], \{([^{}<]*)\}\])?(?: #\w+)?( restarting)?")
@@ -58,6 +64,21 @@ def upgraded(state: Any, detector: Template, is_numeric: bool, first_only: bool)
     if is_numeric and isinstance(state[0], list):
         return _as_compiled(state[0], detector, first_only)
     return state
+
+
+def widened(step: CompiledStep, transform: Transform, features: int, old: "Floats") -> "Floats":
+    """The rows of a step's state from when all its columns had a reading in every sample."""
+    from kmstream.detectors.engine.transforms import HEAD, state_size  # numba is slow to import
+
+    head, numbers = old[:, :HEAD], old[:, HEAD:]
+    if isinstance(step, Smooth | Lags):  # the columns had one count
+        return np.hstack([head, numbers[:, :1].repeat(features, axis=1), numbers[:, 1:]])
+    if isinstance(step, Rate):  # they had one count, one clock and one ring
+        ring = numbers[:, 2:].reshape(len(old), -1, 1 + features)
+        rings = [ring[:, :, [0, 1 + column]].reshape(len(old), -1) for column in range(features)]
+        return np.hstack([head, *(np.hstack([numbers[:, :2], ring]) for ring in rings)])
+    lacking = state_size(transform, features) - old.shape[1]
+    return np.insert(old, [HEAD + transform.state - lacking] * lacking, 0.0, axis=1)
 
 
 def _with_restarts_by_row(state: Any, restarts: bool) -> Any:

@@ -1,18 +1,19 @@
-"""The readings of a stream's sensors, and when a sensor is silent.
+"""The readings of a stream's sensors, when a sensor is silent, and how they become rows of floats.
 
 A sample is a number, a vector or a dict, and each part of it is a sensor. None, NaN, ±inf or an
-absent key is no reading of that sensor. Built-in detectors read a sample as a row of floats, with
-a dict's keys in sorted order.
+absent key is no reading of that sensor.
 """
 
 from __future__ import annotations
 
+import functools
+import logging
 import zlib
-from collections.abc import Hashable, ItemsView, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from decimal import Decimal
-from math import inf, isfinite
+from math import inf, isfinite, nan
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,10 +23,11 @@ from kmstream.detectors.engine.recursion import exact
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from kmstream.compiled import Floats, Ints
+    from kmstream.compiled import Bools, Floats, Ints
 
-_NUMBER = Real | Decimal | np.bool_ | None
+_NUMBER = Real | Decimal | np.bool_
 _WIDTHS = 2**24  # no sample that is let through has this many numbers
+_MOST_AWAITED = 256  # keys that a fitted step waits for
 
 
 class Readings:
@@ -52,6 +54,15 @@ class Readings:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
         return np.array(self.values, dtype, copy=copy)
+
+    def columns(self, sensors: Sequence[Hashable]) -> Floats:
+        """The values of these sensors, with NaN for one that the table lacks."""
+        if tuple(sensors) == self.sensors:
+            return self.values
+        places = {sensor: place for place, sensor in enumerate(self.sensors)}
+        columns = self.values.take([places.get(sensor, 0) for sensor in sensors], axis=1)
+        columns[:, [sensor not in places for sensor in sensors]] = nan
+        return columns
 
     def dicts(self) -> list[dict[Hashable, float | None]]:
         cells = self.values.astype(object)
@@ -97,7 +108,7 @@ def note_reading(pace: Floats, tick: int) -> None:
 
 @exact
 def silent_after(pace: Floats, max_gap: int) -> float:
-    """For how many ticks the sensor may go unread. `max_gap` is in ticks, and 0 if there is none."""
+    """For how many ticks the sensor may go unread. `max_gap` is in ticks, or 0 for none."""
     usual = pace[USUAL_GAP] if pace[USUAL_GAP] else pace[_SILENCE]  # that is its only gap so far
     longest = max(_MISSED_GAPS * usual, float(max_gap))
     return longest if longest else inf
@@ -110,20 +121,35 @@ def is_silent(pace: Floats, tick: int, max_gap: int) -> bool:
     return last < 0 or tick - last > silent_after(pace, max_gap)
 
 
+def is_blank(reading: object) -> bool:
+    if isinstance(reading, float | np.floating):
+        return not isfinite(reading)
+    return reading is None or type(reading).__name__ == "NAType"  # that is pandas.NA
+
+
+def has_reading(values: Floats) -> Bools:
+    """Which rows of an array have a reading. The first column settles it for most."""
+    if not (present := np.isfinite(values[:, 0])).all() and values.shape[1] > 1:
+        present[~present] = np.isfinite(values[~present]).any(axis=1)
+    return present
+
+
 def as_rows(samples: Any) -> Floats:
-    """Numbers, vectors or dicts as a contiguous array with one row a sample."""
+    """Numbers, vectors or dicts as a contiguous array with one row a sample.
+
+    It has a column for each key of any of the dicts, in sorted order.
+    """
     try:
         array = np.asarray(samples)
-        if array.dtype.kind == "O" and any(isinstance(x, Mapping) for x in array.flat):
-            array = np.array([_in_order(x) for x in array.flat], object)
-            array.shape = len(array), -1
     except ValueError:
         raise ValueError("samples must all have the same number of values") from None
+    if array.dtype.kind == "O" and any(isinstance(x, Mapping) for x in array.flat):
+        dicts = [x for x in array.flat if isinstance(x, Mapping)]
+        keys = _in_order({key for x in dicts for key in x})
+        rows = [_cells(x, keys) if isinstance(x, Mapping) else [_number(x)] for x in array.flat]
+        return as_rows(rows)
     if array.dtype.kind not in "fiub":
-        if odd := [value for value in array.flat if not isinstance(value, _NUMBER)]:
-            hint = "; put Column in front" if any(isinstance(x, Mapping) for x in samples) else ""
-            raise TypeError(f"built-in detectors take numbers or vectors, not {odd[0]!r:.60}{hint}")
-        array = array.astype(np.float64)
+        array = np.reshape([_number(value) for value in array.flat], array.shape)
     if array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2 or not 0 < array.shape[1] <= MAX_FEATURES:
@@ -131,8 +157,21 @@ def as_rows(samples: Any) -> Floats:
     return np.ascontiguousarray(array, np.float64)
 
 
-def _in_order(x: object) -> list[object]:
-    return [x[key] for key in sorted(x, key=_rank)] if isinstance(x, Mapping) else [x]
+def _cells(x: Mapping[Any, Any], keys: Sequence[Hashable]) -> list[float]:
+    hint = "; put Column in front"
+    return [cell if type(cell) is float else _number(cell, hint) for cell in map(x.get, keys)]
+
+
+def _number(reading: Any, hint: str = "") -> float:
+    if type(reading) is int or isinstance(reading, _NUMBER):
+        return float(reading)
+    if is_blank(reading):
+        return nan
+    raise TypeError(f"built-in detectors take numbers or vectors, not {reading!r:.60}{hint}")
+
+
+def _in_order(keys: Collection[Hashable]) -> tuple[Hashable, ...]:
+    return tuple(sorted(keys, key=_rank))
 
 
 def _rank(key: object) -> tuple[bool, object]:
@@ -154,20 +193,8 @@ def require_one_number(detector: str, features: int) -> None:
         )
 
 
-def form_of(x: object) -> int:
-    """One number for what a stream's samples must have in common: a length, and a dict's keys."""
-    if not isinstance(x, Mapping):
-        return len(x) if isinstance(x, list | tuple) else getattr(x, "size", 1)
-    return (1 + zlib.crc32(repr(sorted(map(_rank, x))).encode())) * _WIDTHS + len(x)
-
-
 def width_of(form: Any) -> Any:
     return form % _WIDTHS
-
-
-def lacks_keys(earlier: int, form: int) -> bool:
-    """Whether a dict has fewer keys than its stream's earlier ones, and so lacks a reading."""
-    return min(earlier, form) >= _WIDTHS and bool(width_of(form) < width_of(earlier))
 
 
 def require_form(earlier: int, form: int) -> None:
@@ -177,56 +204,92 @@ def require_form(earlier: int, form: int) -> None:
         raise ValueError("this stream's earlier samples had other keys")
 
 
-def is_blank(reading: object) -> bool:
-    if isinstance(reading, float | np.floating):
-        return not isfinite(reading)
-    return reading is None or type(reading).__name__ == "NAType"  # that is pandas.NA
+def _form_of(keys: Sequence[Hashable]) -> int:
+    return (1 + zlib.crc32(repr(list(map(_rank, keys))).encode())) * _WIDTHS + len(keys)
 
 
-class Incomplete(dict[Hashable, Any]):
-    """A sample with blank keys. Every way to read one raises, so that no blank passes for data."""
-
-    def __getitem__(self, key: Hashable) -> Any:
-        if is_blank(reading := super().__getitem__(key)):
-            raise KeyError(key)
-        return reading
-
-    def __contains__(self, key: object) -> bool:
-        return not is_blank(super().get(key))
-
-    def __iter__(self) -> Iterator[Hashable]:  # without it, `dict(x)` would not call `__getitem__`
-        return super().__iter__()
-
-    def get(self, key: Hashable, default: Any = None) -> Any:
-        return self[key] if super().__contains__(key) else default
-
-    def values(self) -> ValuesView[Any]:  # type: ignore[override]
-        return ValuesView(self)
-
-    def items(self) -> ItemsView[Hashable, Any]:  # type: ignore[override]
-        return ItemsView(self)
-
-    def copy(self) -> Incomplete:
-        return Incomplete(super().items())
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return Incomplete, (list(super().items()),)
+RequireWidth = Callable[[int], object]  # raises a ValueError if detectors cannot take so many
 
 
-def guarded(x: object) -> object:
-    """The sample as detectors get it: an `Incomplete` if it is a dict with blank keys."""
-    if isinstance(x, Mapping) and type(x) is not Incomplete and any(map(is_blank, x.values())):
-        return Incomplete(x)
-    return x
+class Layout(NamedTuple):
+    """Which number of a stream's samples goes where in the rows that built-in detectors get.
+
+    `form` is one number for a vector's length or a dict's keys. It is 0 until the detectors can
+    start, and they start afresh when it changes. Formats 1 and 2 stored it without the `keys`.
+    """
+
+    form: int = 0
+    keys: tuple[Hashable, ...] = ()
+
+    def after(self, x: object, require_width: RequireWidth) -> Layout:
+        """The layout once this sample, or these `Readings`, have come. Raises if they do not fit.
+
+        A new key is taken in if the detectors can take one more, and is otherwise left out. A step
+        that was fitted on more keys than have come so far waits for the rest.
+        """
+        if not isinstance(x, Mapping | Readings):
+            width = len(x) if isinstance(x, list | tuple) else getattr(x, "size", 1)
+            if self.form:
+                require_form(self.form, width)
+                return self
+            require_width(width)
+            return Layout(width)
+        given = x.sensors if isinstance(x, Readings) else x.keys()
+        if not (new := set(given).difference(self.keys)):
+            return self
+        if isinstance(x, Readings) and self.form == len(given):  # the table goes on from vectors
+            return self
+        keys = x.sensors if isinstance(x, Readings) and self == Layout() else None
+        keys = keys or _in_order([*self.keys, *new])
+        if 0 < self.form < _WIDTHS:
+            require_form(self.form, _form_of(keys))
+        if len(keys) < width_of(self.form):  # the stored keys are not yet known again
+            return Layout(self.form, keys)
+        if _takes(require_width, len(keys)):
+            return Layout(_form_of(keys), keys)
+        if self.form:
+            _warn(f"built-in detectors leave out {_in_order(new)}, as they can take no more keys")
+            return self
+        if not any(_takes(require_width, len(keys) + more) for more in range(1, _MOST_AWAITED)):
+            require_width(len(keys))
+        _warn("built-in detectors wait until a stream has had as many keys as they were fitted on")
+        return Layout(0, keys)
+
+    def take(self, x: Any, require_width: RequireWidth) -> tuple[Layout, Floats | None]:
+        """The layout after one sample, and its row, or None if that has no reading."""
+        if type(x) is np.ndarray and x.shape == (self.form,) and x.dtype == float:
+            layout, numbers = self, x
+        elif not isinstance(x, Mapping) and not np.isfinite(as_rows([x])).any():
+            return self, None  # a missing sample says nothing of the stream's length
+        else:
+            layout = self.after(x, require_width)
+            numbers = layout.rows([x])[0]
+        if isfinite(numbers.item(0)) or np.isfinite(numbers).any():
+            return layout, numbers
+        return layout, None
+
+    def rows(self, samples: Readings | Sequence[Any] | Floats) -> Floats:
+        """A row for each sample. They are all NaN while some of the keys are awaited."""
+        if self.keys and len(self.keys) != width_of(self.form):
+            return np.full((len(samples), 1), nan)
+        if isinstance(samples, Readings):
+            return samples.columns(self.keys or samples.sensors)
+        if self.keys:
+            return np.array([_cells(x, self.keys) for x in samples])
+        if self.form == 1 and isinstance(samples, list):  # numbers and vectors of one may mix
+            samples = list(map(np.ravel, samples))
+        return as_rows(samples)
 
 
-def is_lack_of_reading(error: BaseException, x: object) -> bool:
-    """Whether a detector raised because it asked the sample for a key that has no reading."""
-    if not (isinstance(error, KeyError) and isinstance(x, Mapping) and len(error.args) == 1):
+def _takes(require_width: RequireWidth, width: int) -> bool:
+    try:
+        require_width(width)
+    except ValueError:
         return False
-    (key,) = error.args
-    if not any(isinstance(key, str) == isinstance(known, str) for known in x):
-        return False
-    # A detector that fails to look a reading up, as in `limits[x["mode"]]`, is itself at fault.
-    texts = [x[known] for known in x if known in x and isinstance(x[known], str)]
-    return isinstance(key, Hashable) and key not in x and key not in texts
+    return width <= MAX_FEATURES
+
+
+@functools.lru_cache(maxsize=256)
+def _warn(message: str) -> None:
+    """Logs a message once, and not for each sample."""
+    logging.getLogger("kmstream").warning(message)

@@ -23,6 +23,11 @@ class Clock:
     def longest_gap(self) -> int:
         return NEVER if self.max_gap is None else length_ticks(self.max_gap, self.timed)
 
+    @property
+    def shortest_silence(self) -> int:
+        """`max_gap` as the rule for a silent sensor takes it."""
+        return 0 if self.max_gap is None else self.longest_gap
+
     def ticks(self, name: str, length: Length) -> int:
         unit = "seconds" if self.timed else "samples"
         return length_ticks(whole_length(length, unit, name), self.timed)

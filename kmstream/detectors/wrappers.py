@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from river import base
 
+from kmstream.detectors.blanks import Held, LastReadings, Row, is_lack_of_reading, takes_blanks
+from kmstream.detectors.readings import is_blank
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import Detector, Template, is_used, maker
 from kmstream.detectors.timing import Clock, attach
+from kmstream.runs.clock import time_tick
 
 _WHOLE = ()  # the key of a scorer that takes the whole sample, and not one feature
 
@@ -23,7 +26,13 @@ class Scoring:
 
     `scorer` is a function of one sample, or an object with `score_one` and `learn_one`. Such an
     object is left as it is, and a copy goes on from what it has learned.
+
+    A scorer of whole samples gets each sensor's last reading. A function's score counts only if it
+    has read a new one, so a function of one slow sensor scores just that sensor's readings.
     """
+
+    _last_readings: LastReadings | None = None
+    _max_gap = 0
 
     def __init__(self, scorer: Any) -> None:
         self._learns = hasattr(scorer, "score_one")
@@ -36,16 +45,57 @@ class Scoring:
         self._takes_target = self._learns and _takes_target(kind)
         self._by_feature: dict[Hashable, Any] = {}
 
-    def score(self, x: object) -> float:
+    def use_clock(self, clock: Clock) -> None:
+        self._max_gap = clock.shortest_silence
+
+    def score(self, x: object, tick: int | None = None) -> float:
+        """It is NaN if there is no score."""
+        if type(x) is float or not isinstance(x, (dict, np.ndarray, list, tuple, Mapping)):
+            return self._score_whole(x)
+        features = _features(x)
+        if self._takes_target:  # each sensor has a scorer of its own, so nothing is held
+            scores = [
+                self._score_then_learn(key, {}, y) for key, y in features.items() if not is_blank(y)
+            ]
+            return max(scores, default=math.nan)
+        if self._last_readings is None:
+            self._last_readings = LastReadings()
+        held = self._last_readings.held(features, tick, self._max_gap)
+        if self._learns:
+            return self._score_then_learn(_WHOLE, dict(features if held is None else held))
+        if held is None:
+            return self._call(x)
+        new = {key for key, reading in features.items() if not is_blank(reading)}
+        if isinstance(x, Mapping):
+            score, asked = self._call(held), held.asked
+        else:
+            score, asked = self._call_on_vector(x, list(features), held)
+        return math.nan if asked and asked.isdisjoint(new) else score
+
+    def _score_whole(self, x: object) -> float:
         if not self._learns:
             return float(self.scorer(x))
         if not self._takes_target:
             return self._score_then_learn(_WHOLE, _features(x))
         if isinstance(x, float | int) or np.isscalar(x):
             return self._score_then_learn(_WHOLE, {}, x)
-        if isinstance(x, Mapping):  # `in` is false for a blank key, so the others are still scored
-            x = {key: x[key] for key in x if key in x}
-        return max(self._score_then_learn(key, {}, y) for key, y in _features(x).items())
+        return self.score(np.ravel(np.asarray(x)))
+
+    def _call(self, x: object) -> float:
+        try:
+            return float(self.scorer(x))
+        except KeyError as error:
+            if is_lack_of_reading(error, x):
+                return math.nan
+            raise
+
+    def _call_on_vector(
+        self, x: object, sensors: list[Hashable], held: Held
+    ) -> tuple[float, set[Hashable]]:
+        """The score with NaN for the silent sensors, and the sensors that were asked for."""
+        row = np.array([dict.get(held, sensor, math.nan) for sensor in sensors]).view(Row)
+        row.places, row.asked = getattr(x, "places", {}), set()
+        return self._call(row), {sensors[place] for place in row.asked}
 
     def _score_then_learn(self, feature: Hashable, *sample: object) -> float:
         if feature not in self._by_feature:
@@ -74,7 +124,11 @@ def _takes_target(kind: Any) -> bool:
 def _features(x: object) -> dict[Hashable, object]:
     if isinstance(x, float):
         return {0: x}
-    return dict(x) if isinstance(x, Mapping) else dict(enumerate(np.asarray(x).ravel().tolist()))
+    if isinstance(x, np.ndarray):
+        return x.as_dict() if type(x) is Row else dict(enumerate(x.ravel().tolist()))
+    if isinstance(x, (dict, Mapping)):
+        return dict(x)
+    return dict(enumerate(np.asarray(x, object).ravel().tolist()))
 
 
 @register
@@ -93,6 +147,8 @@ class Threshold(Scoring, base.DriftDetector):
     (True, 3.5)
     """
 
+    takes_blanks = True
+
     def __init__(self, scorer: object, threshold: float) -> None:
         base.DriftDetector.__init__(self)
         Scoring.__init__(self, scorer)
@@ -105,8 +161,10 @@ class Threshold(Scoring, base.DriftDetector):
         """River's `clone` copies these as they stand, so the scorer keeps its training."""
         return {**super()._get_params(), "scorer": self.scorer}
 
-    def update(self, x: object) -> None:
-        self.statistic = score = self.score(x)
+    def update(self, x: object, time: object = None) -> None:
+        tick = None if time is None or type(x) is float else time_tick(time)
+        if (score := self.score(x, tick)) == score:
+            self.statistic = score
         self._drift_detected = bool(score > self.threshold)
 
 
@@ -134,6 +192,10 @@ class Restarting(base.DriftDetector):
             raise ValueError("put Restarting behind these steps, which follow the stream's clock")
         self._clock: Clock | None = None
         self._takes_time, self._made = False, 0
+
+    @property
+    def takes_blanks(self) -> bool:
+        return takes_blanks(self.current)
 
     def use_clock(self, clock: Clock) -> None:
         self._takes_time, self._clock = attach(self.current, clock), clock

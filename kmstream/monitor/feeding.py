@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmstream.compiled import Bools, Ints, kernel
-from kmstream.detectors.readings import Readings, guarded
+from kmstream.detectors.readings import Readings
 from kmstream.monitor.rows import Name
 from kmstream.monitor.running import holds_on, judged, stopped_at
 from kmstream.monitor.samples import (
@@ -84,7 +84,7 @@ class Feeder:
             if x is None or is_stopped or self._banks is None:
                 signals: Sequence[tuple[int, int]] = ()
             else:
-                signals = self._banks.update(row, guarded(x), place)
+                signals = self._banks.update(row, x, place)
             self._inbox.add(row, x is not None, tick, signals)
             if sensors and place is not None:
                 sensors.take_one(row, x, place, not is_stopped)

@@ -64,7 +64,7 @@ def test_one_count_of_restarts_for_all_streams_is_taken_behind_steps():
     template, values = Smooth() | Restarting(drift.PageHinkley(threshold=5)), shifting(900)
     before, after = opened([template]), opened([template])
     assert signals(before, values[:450])
-    places, sections = pickle.loads(next(before.dump()))
+    places, sections, *_ = pickle.loads(next(before.dump()))
     step, (objects, restarts, failures, error) = sections[1]
     format_2 = places, {1: (step, (objects, restarts[0], failures, error))}
     assert after.load(0, pickle.dumps(format_2), np.arange(1))

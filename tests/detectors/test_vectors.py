@@ -132,7 +132,7 @@ def test_a_dict_is_the_vector_of_its_values_in_the_order_of_its_keys(template, k
     assert [i for i, x in enumerate(dicts) if monitor.update("b", x)] == expected
 
 
-def test_a_streams_dicts_must_keep_their_keys():
+def test_a_stream_of_dicts_takes_no_vector_and_no_text():
     monitor, lone = km.Monitor({"d": Window()}), Window()
     monitor.update("s", {"a": 1, "b": 2}), lone.update({"a": 1, "b": 2})
     for update in (
@@ -141,9 +141,9 @@ def test_a_streams_dicts_must_keep_their_keys():
         lone.update,
     ):
         with pytest.raises(ValueError, match="other keys"):
-            update({"a": 1, "c": 2})
+            update([1, 2])
     with pytest.raises(km.RowError, match="other keys") as refusal:
-        monitor.apply(km.Batch(["t", "s", "t"], [{"x": 1}, {"a": 1, "b": 2}, {"y": 1}]))
+        monitor.apply(km.Batch(["t", "s", "t"], [{"x": 1}, {"a": 1, "b": 2}, 1.0]))
     assert refusal.value.sample == 2
     with pytest.raises(TypeError, match="'text'; put Column in front"):
         monitor.update("s", {"a": 1, "b": "text"})

@@ -46,9 +46,9 @@ def outcome(way, detector, samples, **others):
         (km.Threshold(lambda x: x.copy()["flow"], threshold=3), 2),
         (Column("flow") | Limit(high=3), 2),
         (Score(lambda x: x["flow"]) | Limit(high=3), 2),
-        (km.Threshold(lambda x: max(x.values()), threshold=3), 1),
-        (km.Threshold(lambda x: {**x}["flow"], threshold=3), 1),
-        (Smooth(1) | Column(1) | Limit(high=3), 1),
+        (km.Threshold(lambda x: max(x.values()), threshold=3), 5),
+        (km.Threshold(lambda x: {**x}["flow"], threshold=3), 3),
+        (Smooth(1) | Column(1) | Limit(high=3), 2),
         (km.Threshold(anomaly.GaussianScorer(), threshold=-1), 5),
     ],
     ids=["a key", "get", "a copy", "Column", "Score", "all", "unpacked", "compiled", "each key"],
@@ -67,10 +67,11 @@ def test_absent_keys_and_the_order_of_samples_do_not_matter(way, caplog):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_detector_of_whole_dicts_passes_over_one_that_has_lost_a_key(way):
+def test_a_detector_of_whole_dicts_takes_one_that_has_lost_a_key(way):
     samples = [{"flow": 0, "battery": 80}, {"flow": 5}, {"flow": 0, "battery": 80}]
     joining, flow = Smooth(1) | Column(1) | Limit(high=3), Column("flow") | Limit(high=3)
-    assert outcome(way, joining, samples) == outcome(way, Window(), samples) == (0, 0, 0)
+    assert outcome(way, joining, samples) == (0, 1, 0)
+    assert outcome(way, Window(), samples) == (0, 0, 0)
     assert outcome(way, flow, samples, joining=joining) == (0, 1, 0)
 
 

@@ -5,16 +5,17 @@ import inspect
 import math
 import numbers
 import operator
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from river import base
 
 from kmstream.detectors.engine.recursion import Numbers, Shape
-from kmstream.detectors.readings import as_rows, form_of, lacks_keys, require_form, width_of
+from kmstream.detectors.readings import Layout, require_one_number, width_of
 from kmstream.detectors.registry import Kind, is_registered, register
 from kmstream.detectors.timing import Clock
+from kmstream.runs.clock import time_tick
 
 Choice = TypeVar("Choice")
 
@@ -31,6 +32,10 @@ class BuiltIn(base.DriftDetector):
     def compiles(self) -> bool:
         """Whether a monitor may run compiled code in place of `update`."""
         return is_registered(type(self))
+
+    def require_width(self, features: int) -> None:
+        """Raises a ValueError if it cannot take samples of that many numbers."""
+        require_one_number(type(self).__name__, features)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         # A stored attribute may be named like a parameter, and must then go through its property.
@@ -55,38 +60,63 @@ class Recursive(BuiltIn):
 class VectorDetector(Recursive):
     """A detector that takes vectors too. Its state is an array, and its step is always compiled.
 
-    On its own, it runs as a bank of one row.
+    On its own, it runs as a bank of one row, behind a hold.
     """
+
+    takes_blanks = True
+    _keys: tuple[Hashable, ...] = ()
+    _hold: Any = None
+    _seen = 0
 
     def __init__(self, threshold: float) -> None:
         super().__init__(threshold)
         self._bank: Any = None
-        self._features = 0  # the `form_of` its samples, once it has had one
+        self._features = 0  # this and `_keys` are the `Layout` of its samples
 
-    def update(self, x: Any) -> None:
+    def require_width(self, features: int) -> None:
+        self.recursion(features)
+
+    def use_clock(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def skip(self) -> None:
+        """Counts a missing sample, which keeps its index."""
+        self._seen += 1
+
+    def update(self, x: Any, time: object = None) -> None:
+        self._seen += 1
+        self.take(x, self._seen if time is None or type(x) is float else time_tick(time))
+
+    def take(self, x: Any, tick: int) -> None:
         self._drift_detected = False
         if self._features != 1 or not isinstance(x, float):
-            x, form = as_rows([x])[0], form_of(x)
-            if not np.isfinite(x).all() or lacks_keys(self._features, form):
+            if (x := self._held(x, tick)) is None:
                 return
-            if form != self._features:
-                self._start(form)
-            x = x if len(x) > 1 else x[0]
         elif not math.isfinite(x):
             return
         self._drift_detected = bool(self._bank.update(0, x, None))
         self.statistic = self._bank.statistic
 
-    def _start(self, form: int) -> None:
-        from kmstream.detectors.engine.lanes import LaneBank  # numba is slow to import
+    def _held(self, x: object, tick: int) -> Any:
+        earlier = Layout(self._features, self._keys) if self._features else Layout()
+        layout, numbers = earlier.take(x, self.require_width)
+        features = width_of(layout.form)
+        if layout.form != self._features:
+            from kmstream.detectors.engine.lanes import LaneBank  # numba is slow to import
 
-        require_form(self._features or form, form)
-        features = width_of(form)
-        shape, parameters = self.recursion(features)
-        alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
-        self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, features, False)
-        self._bank.open(np.arange(1), 1)
-        self._features = form
+            shape, parameters = self.recursion(features)
+            alone = shape._replace(slides=False)  # so that `statistic` starts afresh too
+            self._bank = LaneBank(alone, {0: (parameters, self.threshold)}, features, False)
+            self._bank.open(np.arange(1), 1)
+            self._hold = None
+        self._features, self._keys = layout
+        if numbers is None or features == 1:
+            return None if numbers is None else numbers[0]
+        if self._hold is None:
+            from kmstream.detectors.engine.hold import hold_of_one_stream
+
+            self._hold = hold_of_one_stream(features, self._clock or Clock(), True, True)
+        return self._hold.run_one(0, numbers, tick)
 
 
 def built_in(kind: Kind) -> Kind:

@@ -7,16 +7,23 @@ import itertools
 import logging
 import operator
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from river import base
 
 from kmstream.compiled import Ints
+from kmstream.detectors.blanks import (
+    Incomplete,
+    Row,
+    as_list,
+    guarded,
+    is_lack_of_reading,
+    takes_blanks,
+)
 from kmstream.detectors.engine.bank import Bank, Failures, Signals
 from kmstream.detectors.engine.transforms import pass_on
-from kmstream.detectors.readings import is_lack_of_reading
 from kmstream.detectors.registry import path
 from kmstream.detectors.steps.chain import PythonStep
 from kmstream.detectors.templates import Detector, Template, is_level, maker, seeder
@@ -99,7 +106,9 @@ class ObjectBank(Bank):
         self._restarts = type(template) is Restarting
         template = template.template if self._restarts else template
         self._make, self._clock, self._first_only = maker(template), clock, first_only
-        self._takes_time = attach(self._make(0), clock)
+        self._takes_time = attach(made := self._make(0), clock)
+        self.takes_blanks = takes_blanks(made)
+        self._reads_names: bool | None = None
         named = template if hasattr(template, "__qualname__") else type(template)
         self._errors = _Errors(path(named))
         # Reading the attribute behind river's property saves a tenth of a cheap detector's time.
@@ -121,6 +130,8 @@ class ObjectBank(Bank):
         return dict.fromkeys(self.detectors, (self._errors.count, self._errors.last))
 
     def update(self, row: int, x: object, tick: Any) -> Signals:
+        if type(x) is not float and not self.takes_blanks and (x := guarded(x)) is None:
+            return ()
         detector, time = self._objects[row], None
         try:
             if self._takes_time:
@@ -134,12 +145,37 @@ class ObjectBank(Bank):
             return self._fail(row, x, error)
 
     def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
+        samples = as_list(values)
+        if self.takes_blanks or (not isinstance(values, list) and np.isfinite(values).all()):
+            return self._update_each(rows, samples, ticks)
+        samples = [x if type(x) is float else self._guarded(x) for x in samples]
+        places = np.flatnonzero([x is not None for x in samples])
+        samples = [x for x in samples if x is not None]
+        signals = self._update_each(rows[places], samples, ticks[places] if len(ticks) else ticks)
+        signals[0] = places[signals[0]]
+        return signals
+
+    def _guarded(self, x: object) -> object:
+        """A table's row with a blank goes as a dict to a detector that cannot take a vector."""
+        if (sample := guarded(x)) is not None or not isinstance(x, Row):
+            return sample
+        if self._reads_names is None:
+            try:
+                time = {"time": 0.0} if self._takes_time else {}
+                self._make(0).update(np.ones(len(x)), **time)
+                self._reads_names = False
+            except Exception:
+                self._reads_names = True
+        return Incomplete(x.as_dict()) if self._reads_names else None
+
+    def _update_each(self, rows: Ints, samples: list[object], ticks: Ints) -> Ints:
         """This repeats the body of `update`, to spare the hot loop a call for each sample."""
         objects, plain_flag = self._objects, self._plain_flag
         lines: list[int] = []
         unread = iter(rows.tolist())  # what is left of it gives the index, faster than `enumerate`
-        times = epoch_seconds(ticks).tolist() if self._takes_time else itertools.repeat(None)
-        for row, x, time in zip(unread, _as_list(values), times, strict=False):
+        is_timed = self._takes_time and len(ticks)
+        times = epoch_seconds(ticks).tolist() if is_timed else itertools.repeat(None)
+        for row, x, time in zip(unread, samples, times, strict=False):
             detector = objects[row]
             try:
                 if time is None:
@@ -239,6 +275,11 @@ class ThresholdBank(ObjectBank):
         for row in self._finished.keys() & rows.tolist():
             del self._finished[row]
 
+    def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
+        # Only the hold needs the time, and passing it would slow the scoring of plain numbers.
+        are_numbers = isinstance(values, np.ndarray) and values.ndim == 1
+        return self._update_each(rows, as_list(values), ticks[:0] if are_numbers else ticks)
+
     def _alarm(self, row: int, detector: Detector) -> Signals:
         above = [d for d, _ in self._from_all(row, ALARM) if detector.statistic > self._heights[d]]
         if self._first_only:
@@ -296,7 +337,7 @@ class PythonStepBank(Bank):
         self._behind.close(row)
 
     def update(self, row: int, x: object, tick: int | None) -> Signals:
-        output, signal = self._take(row, x)
+        output, signal = self._take(row, x, tick)
         signals = () if signal is None else tuple((d, signal) for d in self.detectors)
         if signal == PAUSE:
             self._start_afresh(row)
@@ -314,8 +355,10 @@ class PythonStepBank(Bank):
             signals.append(pass_on(self._behind, rows[part], outputs[part], ticks[part]))
             signals[-1][0] += start
 
-        for index, (row, x) in enumerate(zip(rows.tolist(), _as_list(values), strict=True)):
-            output, signal = self._take(row, x)
+        times = ticks.tolist() if len(ticks) else [None] * len(rows)
+        samples = zip(rows.tolist(), as_list(values), times, strict=True)
+        for index, (row, x, tick) in enumerate(samples):
+            output, signal = self._take(row, x, tick)
             if output is not None:
                 outputs[index] = output
             if signal == PAUSE:
@@ -327,7 +370,7 @@ class PythonStepBank(Bank):
         catch_up(len(rows))
         return np.concatenate(signals, axis=1)
 
-    def _take(self, row: int, x: object) -> tuple[Any, int | None]:
+    def _take(self, row: int, x: object, tick: int | None) -> tuple[Any, int | None]:
         """The output or None, and PAUSE or RESUME if this sample brings one."""
         function = self._running[row]
         was_paused = function == _PAUSED_STEP
@@ -335,13 +378,11 @@ class PythonStepBank(Bank):
             if not callable(function):
                 step = self._seeded(self._seeds.get(row, 0)) if self._seeded else self._step
                 function = self._running[row] = step.start(self._clock)
-            output = function(x, None)
+            output = function(x, tick if self._clock.timed else None)
         except BaseException as error:
-            if not is_lack_of_reading(error, x):
-                self._errors.note(error)
-                self._running[row] = _PAUSED_STEP
-                return None, None if was_paused else PAUSE
-            output = None
+            self._errors.note(error)
+            self._running[row] = _PAUSED_STEP
+            return None, None if was_paused else PAUSE
         return output, RESUME if was_paused else None
 
     def _start_afresh(self, row: int) -> None:
@@ -367,10 +408,3 @@ class PythonStepBank(Bank):
         for row, function in zip(rows.tolist(), chosen, strict=True):
             self._running[row] = function
         self._errors.count, self._errors.last = count, last
-
-
-def _as_list(values: Any) -> Sequence[object]:
-    """Samples as Python code gets them. Each vector is a copy, which it may keep or change."""
-    if isinstance(values, np.ndarray):
-        values = values.tolist() if values.ndim == 1 else list(values.copy())
-    return values  # type: ignore[no-any-return]

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 
 from kmstream.compiled import Floats, Ints
+from kmstream.detectors import migration
 from kmstream.detectors.engine.bank import Bank, Failures, Signals, checked, grown
 from kmstream.detectors.engine.intrinsics import compile_now
 from kmstream.detectors.engine.recursion import Learner, Transform
+from kmstream.detectors.readings import has_reading
+from kmstream.detectors.steps.chain import CompiledStep
 from kmstream.detectors.timing import Clock
 
 # A row of state has the tick after the last sample, the lines in the buffer, and whether there is a
@@ -80,7 +83,7 @@ def state_size(transform: Transform, features: int) -> int:
 
 
 class Transformer:
-    """An output that overflows becomes the largest float. Where there is none, it is all NaN."""
+    """An output that overflows becomes the largest float. A column that has none is NaN."""
 
     def __init__(self, transform: Transform, features: int, clock: Clock) -> None:
         self.features, self._transform = features, transform
@@ -108,9 +111,17 @@ class Transformer:
         rows, values, ticks = self._one
         rows[0], values[0], ticks[0] = row, x, tick or 0
         outputs = self.run(rows, values, ticks, bulk=False)
-        if (first := outputs.item(0)) != first:  # NaN
+        if (first := outputs.item(0)) != first and not has_reading(outputs)[0]:
             return None
         return outputs[0] if outputs.size > 1 else first
+
+    def restore(self, step: CompiledStep, state: Floats, rows: Ints) -> None:
+        """Gives these rows the step's stored state. Raises if it does not fit."""
+        if state.shape[1] < self.state.shape[1]:
+            state = migration.widened(step, self._transform, self.features, state)
+        if state.shape[1] != self.state.shape[1]:
+            raise ValueError("the step's state has another layout")
+        self.state[rows] = state
 
     def _learn(self, learner: Learner, stream: Floats) -> None:
         start = HEAD + self._transform.state
@@ -131,8 +142,9 @@ class CompiledStepBank(Bank):
     has a copy of the step's, and the last one that is restored on a row holds.
     """
 
-    def __init__(self, step: Transformer, behind: Bank) -> None:
-        self._step, self._behind, self.detectors = step, behind, behind.detectors
+    def __init__(self, step: CompiledStep, transformer: Transformer, behind: Bank) -> None:
+        self._template, self._step = step, transformer
+        self._behind, self.detectors = behind, behind.detectors
 
     def open(self, rows: Ints, size: int) -> None:
         self._step.open(rows, size)
@@ -156,16 +168,14 @@ class CompiledStepBank(Bank):
 
     def restore(self, detector: int, state: Any, rows: Ints, saved_rows: Ints) -> None:
         step_state, behind = state
-        if step_state.shape[1:] != self._step.state.shape[1:]:
-            raise ValueError("the step's state has another layout")
+        self._step.restore(self._template, step_state[saved_rows], rows)
         self._behind.restore(detector, behind, rows, saved_rows)
-        self._step.state[rows] = step_state[saved_rows]
 
 
 def pass_on(bank: Bank, rows: Ints, outputs: Floats, ticks: Ints) -> Ints:
-    """Gives a step's outputs to the bank behind it. A row of NaN is no output."""
+    """Gives a step's outputs to the bank behind it. A row with no reading is no output."""
     values = outputs if outputs.shape[1] > 1 else outputs[:, 0]
-    if not (is_silent := np.isnan(outputs[:, 0])).any():
+    if (present := has_reading(outputs)).all():
         return bank.update_many(rows, values, ticks)
-    places = np.flatnonzero(~is_silent)
+    places = np.flatnonzero(present)
     return bank.update_at(places, rows[places], values[places], ticks)

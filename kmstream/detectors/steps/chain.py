@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import abc
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from math import isfinite
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from river import base
 
 from kmstream.detectors import templates
-from kmstream.detectors.builtin.base import BuiltIn
+from kmstream.detectors.blanks import as_list, guarded, takes_blanks
+from kmstream.detectors.builtin.base import BuiltIn, VectorDetector
 from kmstream.detectors.engine.recursion import Transform
-from kmstream.detectors.readings import as_rows, form_of, lacks_keys, require_form
+from kmstream.detectors.readings import Layout, Readings, as_rows, is_blank, require_form
 from kmstream.detectors.registry import register
 from kmstream.detectors.templates import Detector, Template, chosen_parameters
 from kmstream.detectors.timing import Clock, attach
@@ -21,6 +23,7 @@ from kmstream.runs.clock import time_tick, time_ticks
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats, Ints
+    from kmstream.detectors.engine.hold import Hold
     from kmstream.detectors.engine.transforms import Transformer
 
 # A step at work on one stream. From a sample and its tick it gives a number, a vector or None.
@@ -38,15 +41,16 @@ class Stretch(NamedTuple):
         ticks = np.arange(len(values)) if times is None else time_ticks(times)
         if len(ticks) != len(values) or np.any(np.diff(ticks) < 0):
             raise ValueError("times must be in order, with one for each sample")
-        return Stretch(np.asarray(values), ticks)
+        return Stretch(values if isinstance(values, Readings) else np.asarray(values), ticks)
 
     def present(self) -> tuple[Stretch, Ints]:
         """The samples that are not missing, and their places."""
         values = self.values
-        if values.dtype.kind == "O":
-            places = np.flatnonzero([x is not None for x in values])
+        if np.asarray(values).dtype.kind == "O":
+            places = np.flatnonzero([not _is_missing(x) for x in values])
         else:
-            places = np.flatnonzero(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+            is_finite = np.isfinite(values)
+            places = np.flatnonzero(is_finite.any(axis=tuple(range(1, is_finite.ndim))))
         if len(places) == len(values):
             return self, places
         return Stretch(values[places], self.ticks[places]), places
@@ -60,6 +64,11 @@ class Stretch(NamedTuple):
         padded = np.full((len(self.ticks), outputs.shape[1]), np.nan)
         padded[places] = outputs
         return Stretch(padded, self.ticks)
+
+
+def _is_missing(x: object) -> bool:
+    readings = x.values() if isinstance(x, Mapping) else np.ravel(np.asarray(x, object))
+    return all(map(is_blank, readings))
 
 
 class Composable(base.Base):
@@ -86,10 +95,11 @@ class Composable(base.Base):
     def fit(self, values: Any, times: Any = None, max_gap: float | None = None) -> Steps:
         """Copies that have learned from normal samples, and will learn no more.
 
-        `values` is an array, or a list of arrays that each have one stream's; `times` likewise.
+        `values` is an array or `Readings`, or a list with one for each stream; `times` likewise.
         """
         clock, fitted = Clock(times is not None, max_gap), list[Step]()
-        if not (isinstance(values, list) and all(isinstance(part, np.ndarray) for part in values)):
+        kinds = np.ndarray | Readings
+        if not (isinstance(values, list) and all(isinstance(part, kinds) for part in values)):
             values, times = [values], [times]
         elif times is None:
             times = [None] * len(values)
@@ -97,7 +107,8 @@ class Composable(base.Base):
         for step in self.parts:
             if fitted:
                 stretches = [stretch.through(fitted[-1], clock) for stretch in stretches]
-            fitted.append(step.learned([stretch.present()[0] for stretch in stretches], clock))
+            given = [step.as_given(stretch.present()[0], clock) for stretch in stretches]
+            fitted.append(step.learned(given, clock))
         return Steps(tuple(fitted))
 
     def dumps(self) -> str:
@@ -140,6 +151,10 @@ class Step(Composable):
     def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
         """As `apply`, on samples of which none is missing."""
 
+    def as_given(self, stretch: Stretch, clock: Clock) -> Stretch:
+        """Samples of which none is missing, as the step gets them."""
+        return stretch
+
     def learned(self, stretches: Sequence[Stretch], clock: Clock) -> Step:
         """As `fit`, on samples of which none is missing."""
         return self
@@ -168,29 +183,62 @@ class CompiledStep(Step):
         return _RunningStep(self, clock)
 
     def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
-        numbers = as_rows(stretch.values)
+        numbers = self._held(stretch, clock)
         transformer = _on_one_row(self, numbers.shape[1], clock)
         return transformer.run(np.zeros(len(numbers), np.int64), numbers, stretch.ticks)
 
+    def as_given(self, stretch: Stretch, clock: Clock) -> Stretch:
+        if not len(stretch.ticks):
+            return stretch
+        numbers = self._held(stretch, clock)
+        return Stretch(np.where(numbers == np.inf, np.nan, numbers), stretch.ticks)
+
+    def _held(self, stretch: Stretch, clock: Clock) -> Floats:
+        numbers = as_rows(stretch.values)
+        if numbers.shape[1] == 1:
+            return numbers
+        rows = np.zeros(len(numbers), np.int64)
+        return self.hold(numbers.shape[1], clock).run(rows, numbers, stretch.ticks)
+
+    def hold(self, features: int, clock: Clock) -> Hold:
+        """The hold that stands in front of it on one stream."""
+        return _hold(features, clock, self.joins, self.joins or self.uses_time)
+
+
+def _hold(features: int, clock: Clock, joins: bool, has_indices: bool) -> Hold:
+    from kmstream.detectors.engine.hold import hold_of_one_stream  # numba is slow to import
+
+    return hold_of_one_stream(features, clock, joins, has_indices)
+
 
 class _RunningStep:
+    """It takes a number or a row of floats, with at least one reading."""
+
     def __init__(self, step: CompiledStep, clock: Clock) -> None:
         self._step, self._clock = step, clock
         self._transformer: Transformer | None = None
-        self._form = 0
+        self._hold: Hold | None = None
 
-    def __call__(self, x: object, tick: int | None) -> object:
-        numbers = as_rows([x])[0]
-        if not np.isfinite(numbers).all():
-            return None
-        form = form_of(x)
-        if self._transformer is None:
-            self._transformer = _on_one_row(self._step, len(numbers), self._clock)
-            self._form = form
-        if lacks_keys(self._form, form):
-            return None
-        require_form(self._form, form)
-        return self._transformer.run_one(0, numbers, tick)
+    def __call__(self, x: Any, tick: int | None) -> object:
+        features = getattr(x, "size", 1)
+        transformer = self._transformer or self._start(features)
+        if features != transformer.features:
+            require_form(transformer.features, features)
+        if self._hold:
+            x = self._hold.run_one(0, x, tick)
+        return transformer.run_one(0, x, tick)
+
+    def _start(self, features: int) -> Transformer:
+        self._transformer = _on_one_row(self._step, features, self._clock)
+        self._hold = self._step.hold(features, self._clock) if features > 1 else None
+        return self._transformer
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_hold" not in state:  # it is from format 1 or 2, whose state may be narrower
+            self._hold = None
+            if stored := self._transformer:
+                self._start(stored.features).restore(self._step, stored.state[:1], np.arange(1))
 
 
 def _on_one_row(step: CompiledStep, features: int, clock: Clock) -> Transformer:
@@ -212,12 +260,14 @@ class PythonStep(Step):
 
     def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
         if (outputs := self.at_once(stretch.values)) is not None:
-            return outputs
+            return np.where(np.isfinite(outputs), outputs, np.nan)
         running, outputs = self.start(clock), np.full((len(stretch.ticks), self.width), np.nan)
-        values = stretch.values.reshape(len(outputs), -1)
-        samples = values if values.shape[1] > 1 else values[:, 0].tolist()
-        for index, x in enumerate(samples):
-            if (output := running(x, None)) is not None:
+        values = stretch.values
+        if isinstance(values, np.ndarray) and values.size == len(values):
+            values = values.ravel()
+        samples = zip(as_list(values), stretch.ticks.tolist(), strict=True)
+        for index, (x, tick) in enumerate(samples):
+            if (output := running(x, tick if clock.timed else None)) is not None:
                 outputs[index] = output
         return outputs
 
@@ -241,6 +291,10 @@ class Chain(BuiltIn):
     [False, False, True, False]
     """
 
+    takes_blanks = True
+    _layout = Layout()  # of its samples, if its first step is compiled
+    _hold: Hold | None = None  # in front of a Python detector of vectors
+
     def __init__(self, steps: tuple[Step, ...], detector: Detector) -> None:
         super().__init__()
         if templates.is_factory(detector):
@@ -259,6 +313,15 @@ class Chain(BuiltIn):
             step.check(clock)
         self._running = [step.start(clock) for step in self.steps]
         self._takes_time, self._clock = attach(self.detector, clock), clock
+        self._layout, self._hold = Layout(), None
+
+    def require_width(self, features: int) -> None:
+        for step in self.steps:
+            if not isinstance(step, CompiledStep):
+                return
+            features = step.transform(features, self._clock or Clock()).outputs
+        if isinstance(self.detector, BuiltIn) and self.detector.compiles:
+            self.detector.require_width(features)
 
     def skip(self) -> None:
         """Counts a missing sample, which keeps its index."""
@@ -270,11 +333,31 @@ class Chain(BuiltIn):
         tick = time_tick(time) if self._clock and self._clock.timed else self._seen
         self._seen += 1
         self._drift_detected &= self.is_level  # a pulse is over even if a step has no output
+        if self.steps and isinstance(self.steps[0], CompiledStep):
+            x = self._numbers(x)
         for step in self._running:
-            if (x := step(x, tick)) is None:
+            if x is None or (x := step(x, tick)) is None:
                 return
-        if self._takes_time:
-            self.detector.update(x, time=time)
+        detector = self.detector
+        if isinstance(x, np.ndarray) and not takes_blanks(detector):
+            self._hold = self._hold or _hold(len(x), self._clock or Clock(), True, True)
+            if (x := guarded(self._hold.run_one(0, x, tick))) is None:
+                return
+        if isinstance(detector, VectorDetector) and detector.compiles:
+            detector.take(x, tick)
+        elif self._takes_time:
+            detector.update(x, time=time)
         else:
-            self.detector.update(x)
-        self._drift_detected = bool(self.detector.drift_detected)
+            detector.update(x)
+        self._drift_detected = bool(detector.drift_detected)
+
+    def _numbers(self, x: object) -> object:
+        """The sample as a compiled step takes it, or None. With a new key all starts afresh."""
+        if type(x) is float and self._layout.form == 1:
+            return x if isfinite(x) else None
+        layout, numbers = self._layout.take(x, self.require_width)
+        if self._layout.form not in (0, layout.form):
+            self.detector, self._drift_detected = templates.maker(self.detector)(0), False
+            self.use_clock(self._clock or Clock())
+        self._layout = layout
+        return numbers

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kmstream.capacity import MAX_FEATURES
+from kmstream.detectors.blanks import Row
 from kmstream.detectors.builtin.base import require
 from kmstream.detectors.engine.recursion import Transform, exact
+from kmstream.detectors.readings import Readings, is_blank
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running
 from kmstream.detectors.templates import fresh, seeder
@@ -29,6 +31,8 @@ _LARGEST = sys.float_info.max
 class Column(PythonStep):
     """One part of a vector, counted from 0, or of a dict. A list of keys gives a vector.
 
+    That has NaN for a sensor with no reading. If none has one, there is no output.
+
     >>> Column(["b", "a"]).apply([{"a": 1, "b": 2, "note": "text"}])
     array([[2., 1.]])
     """
@@ -44,23 +48,34 @@ class Column(PythonStep):
         return self._pick
 
     def _pick(self, x: object, tick: int | None) -> float | Floats | None:
-        parts = x if isinstance(x, Mapping) else np.atleast_1d(np.asarray(x))
-        try:
-            picked = [math.nan if parts[key] is None else float(parts[key]) for key in self.keys]
-        except KeyError:  # the dict has no reading there
-            return None
-        except IndexError:
-            raise LookupError(f"the sample has no column {self.key!r}") from None
-        if not all(map(math.isfinite, picked)):
+        parts = x if isinstance(x, (dict, Row, Mapping)) else np.atleast_1d(np.asarray(x))
+        picked, has_reading = [math.nan] * self.width, False
+        for place, key in enumerate(self.keys):
+            try:
+                reading = parts[key]
+            except KeyError:
+                continue
+            except IndexError:
+                raise LookupError(f"the sample has no column {self.key!r}") from None
+            if type(reading) is not float:
+                reading = math.nan if is_blank(reading) else float(reading)
+            if math.isfinite(reading):
+                picked[place], has_reading = reading, True
+        if not has_reading:
             return None
         return np.array(picked) if self.width > 1 else picked[0]
 
     def at_once(self, values: object) -> Floats | None:
-        if isinstance(values, np.ndarray) and values.ndim == 2 and values.dtype.kind == "f":
-            count = values.shape[1]
+        if isinstance(values, Readings):
+            if not any(isinstance(key, int) and key not in values.sensors for key in self.keys):
+                return values.columns(self.keys)
+            values = values.values
+        if isinstance(values, np.ndarray) and values.ndim <= 2 and values.dtype.kind in "fiub":
+            table = values if values.ndim == 2 else values[:, None]
+            count = table.shape[1]
             places = [key for key in self.keys if isinstance(key, int) and -count <= key < count]
             if places == self.keys:
-                return values.take(places, axis=1).astype(np.float64, copy=False)
+                return table.take(places, axis=1).astype(np.float64, copy=False)
         return None
 
 
@@ -82,38 +97,43 @@ class Score(PythonStep):
 
     def start(self, clock: Clock) -> Running:
         if seeded := seeder(self.scorer):  # a monitor seeds it sooner, by the stream's name
-            return _Scores(seeded(0))
-        return _Scores(self.scorer if hasattr(self.scorer, "score_one") else fresh(self.scorer))
+            scores = _Scores(seeded(0))
+        else:
+            learns = hasattr(self.scorer, "score_one")
+            scores = _Scores(self.scorer if learns else fresh(self.scorer))
+        scores.use_clock(clock)
+        return scores
 
 
 class _Scores(Scoring):
     def __call__(self, x: object, tick: int | None) -> float | None:
         """A NaN is no score. An infinite one must not pass for a missing sample."""
-        score = self.score(x)
+        score = self.score(x, tick)
         return None if score != score else min(max(score, -_LARGEST), _LARGEST)
 
 
 @exact
 def rate(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state is a count, the ticks since an outage, and a ring of (those ticks, sample)."""
+    """A column's state is a count, the ticks since it began, and a ring of (ticks, reading)."""
     per, lag = given[0], int(given[1])
-    if elapsed == math.inf:
-        state[0] = state[1] = 0.0
-    else:
-        state[1] += elapsed
-    oldest = state[2 + int(state[0]) % lag * (1 + len(x)) :]
-    if state[0] >= lag and state[1] > oldest[0]:
-        for k in range(len(x)):
-            out[k] = (x[k] - oldest[1 + k]) * per / (state[1] - oldest[0])
-    state[0] += 1.0
-    oldest[0] = state[1]
     for k in range(len(x)):
-        oldest[1 + k] = x[k]
+        count = k * (2 + 2 * lag)
+        ticks = count + 1
+        if elapsed == math.inf or x[k] == math.inf:
+            state[count] = state[ticks] = 0.0
+        else:
+            state[ticks] += elapsed
+        if x[k] - x[k] == 0.0:
+            oldest = count + 2 + (2 * (int(state[count]) % lag) if lag > 1 else 0)
+            if state[count] >= lag and state[ticks] > state[oldest]:
+                out[k] = (x[k] - state[oldest + 1]) * per / (state[ticks] - state[oldest])
+            state[count] += 1.0
+            state[oldest], state[oldest + 1] = state[ticks], x[k]
 
 
 @register
 class Rate(CompiledStep):
-    """The change for each `per` of the clock, measured from the sample `lag` before.
+    """Each column's change for each `per` of the clock, measured from its reading `lag` before.
 
     It gives nothing across an outage, or between samples of one time.
 
@@ -122,6 +142,7 @@ class Rate(CompiledStep):
     """
 
     uses_time = True
+    joins = False
     lengths = ("per",)
 
     def __init__(self, per: Length = 1, lag: int = 1) -> None:
@@ -131,19 +152,22 @@ class Rate(CompiledStep):
 
     def transform(self, features: int, clock: Clock) -> Transform:
         parameters = clock.ticks("per", self.per), self.lag
-        return Transform(rate, parameters, 2 + int(self.lag) * (1 + features), features)
+        return Transform(rate, parameters, features * (2 + 2 * int(self.lag)), features)
 
 
 @exact
 def smooth(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state is a count of samples, and the averages."""
-    state[0] = 1.0 if elapsed == math.inf else state[0] + 1.0
-    weight = max(given[0], 1.0 / state[0])
+    """The state is each column's count of readings, and then each one's average."""
     for k in range(len(x)):
-        move = x[k] * weight - state[1 + k] * weight  # x[k] - state[1 + k] could overflow
-        state[1 + k] = x[k] if weight == 1.0 else state[1 + k] + move
-        if state[0] * given[0] >= 1.0:
-            out[k] = state[1 + k]
+        if elapsed == math.inf or x[k] == math.inf:
+            state[k] = 0.0
+        if x[k] - x[k] == 0.0:
+            state[k] += 1.0
+            weight, average = max(given[0], 1.0 / state[k]), state[len(x) + k]
+            move = x[k] * weight - average * weight  # x[k] - average could overflow
+            state[len(x) + k] = x[k] if weight == 1.0 else average + move
+            if state[k] * given[0] >= 1.0:
+                out[k] = state[len(x) + k]
 
 
 @register
@@ -156,32 +180,42 @@ class Smooth(CompiledStep):
     array([nan,  3.,  5.])
     """
 
+    joins = False
+
     def __init__(self, weight: float = 0.2) -> None:
         require("weight", weight, above=0, at_most=1)
         self.weight = weight
 
     def transform(self, features: int, clock: Clock) -> Transform:
-        return Transform(smooth, (self.weight,), 1 + features, features)
+        return Transform(smooth, (self.weight,), 2 * features, features)
 
 
 @exact
 def lagged(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state is a count of samples, and the last output."""
-    state[0] = 1.0 if elapsed == math.inf else state[0] + 1.0
-    for k in range(len(out) - 1, -1, -1):
-        state[1 + k] = x[k] if k < len(x) else state[1 + k - len(x)]
-        if state[0] * len(x) >= len(out):
-            out[k] = state[1 + k]
+    """The state is each column's count of readings, and then its last readings as in `out`."""
+    for k in range(len(x)):
+        if elapsed == math.inf or x[k] == math.inf:
+            state[k] = 0.0
+        if x[k] - x[k] == 0.0:
+            state[k] += 1.0
+            newer, at = x[k], k
+            while at < len(out):
+                if state[k] * len(x) >= len(out):
+                    out[at] = newer
+                state[len(x) + at], newer = newer, state[len(x) + at]
+                at += len(x)
 
 
 @register
 class Lags(CompiledStep):
-    """The sample and the `count` before it as one vector. None reaches back across an outage.
+    """Each column's reading and the `count` before it, as one vector. None spans an outage.
 
     >>> Lags(1).apply([5, 6, 7])[1:]
     array([[6., 5.],
            [7., 6.]])
     """
+
+    joins = False
 
     def __init__(self, count: int = 2) -> None:
         require("count", count, at_least=1, at_most=MAX_FEATURES - 1, whole=True)
@@ -191,4 +225,4 @@ class Lags(CompiledStep):
         width = features * (int(self.count) + 1)
         if width > MAX_FEATURES:
             raise ValueError(f"Lags would give {width:,} numbers; the limit is {MAX_FEATURES:,}")
-        return Transform(lagged, (), 1 + width, width)
+        return Transform(lagged, (), features + width, width)
