@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,18 +17,23 @@ from numpy.typing import NDArray
 
 from kmstream.capacity import MAX_FEATURES, MAX_GROUPS, MAX_KINDS
 from kmstream.compiled import Bools, Floats, Ints
-from kmstream.inputs import spellings, sql
-from kmstream.inputs.names import Keywords, Names, is_pattern, matching
+from kmstream.formatting import listed
+from kmstream.inputs import misfits, spellings, sql
+from kmstream.inputs.names import Keywords, Names, folded, is_pattern, matching
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
 from kmstream.inputs.reader import Cells, Reader, Wanted
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.tables import InputTable
+from kmstream.runs.settings import Condition
 
 log = logging.getLogger(__name__)
 
 # These are a sample's states. A change of the kind numbered k has the state CHANGED + 1 + k.
 UNSAID, NORMAL, CHANGED = -1, 0, 1
+PARTIAL = -2  # The label is empty, in a row that has only some of the sensors.
+
+Flags = NDArray[np.int8]
 
 # Loggers write such codes where they have no reading.
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(3, 10) for part in range(4)]
@@ -40,7 +45,7 @@ _FAR, _ENOUGH_READINGS = 2, 20
 
 @dataclass(frozen=True)
 class Columns:
-    """The samples' columns. Each but `values` is none, one, or several that are read as one."""
+    """The samples' columns. From `label` to `sensor`, several are read as one."""
 
     values: Sequence[str]
     label: Sequence[str] = ()
@@ -48,13 +53,22 @@ class Columns:
     time: Sequence[str] = ()
     group: Sequence[str] = ()
     kind: Sequence[str] = ()
+    sensor: Sequence[str] = ()  # With this the table is long, and has one column of values.
+    running: Condition | None = None
+    only_sensors: Sequence[str] = ()  # A long table's other sensors are then left out.
 
     @property
     def others(self) -> list[str]:
-        return [*self.label, *self.stream, *self.time, *self.group, *self.kind]
+        return [*self.label, *self.stream, *self.time, *self.group, *self.kind, *self.sensor]
 
-    def expanded(self, table: InputTable) -> Self:
-        """Replaces each pattern by the columns that fit it and have no other role."""
+    def with_sensors(self, sensors: Sequence[str]) -> Self:
+        """The columns for further tables, which must give the sensors that the first ones gave."""
+        if self.sensor:
+            return replace(self, only_sensors=sensors)
+        return replace(self, values=sensors)
+
+    def expanded(self, table: InputTable, notation: Notation) -> Self:
+        """Replaces each pattern by the columns of numbers that fit it and have no other role."""
         taken, values = set(map(table.find, self.others)), []
         for name in self.values:
             if table.has(name) or not is_pattern(name):
@@ -62,13 +76,18 @@ class Columns:
                 continue
             # A column with no name is an index, or follows a last separator.
             fitting = [i for i in matching(name, table.names) if i not in taken and table.names[i]]
+            taken.update(fitting)
+            if 0 < len(fitting) <= 2 * MAX_FEATURES:  # Any more are refused below, with no look.
+                fitting = misfits.with_numbers(table, fitting, notation, bool(self.time))
             if not fitting:
                 table.require(name, f"; none is left for the pattern {option('value', name)}")
             values += [table.names[i] for i in fitting]
-            taken.update(fitting)
         if len(values) > MAX_FEATURES:
             limit = f"a sample can have at most {MAX_FEATURES:,} values"
             raise ValueError(f"{limit}, not {len(values):,}")
+        if self.sensor and len(values) > 1:
+            one = f"{option('value')} must name one column"
+            raise ValueError(f"with {option('sensor')}, {one}, not {listed(values)}")
         return replace(self, values=values)
 
     def wanted(self, notation: Notation) -> dict[str, Wanted]:
@@ -79,24 +98,43 @@ class Columns:
             "time": Wanted(self.time, spellings.times(notation.time_format, notation.timezone)),
             "group": Wanted(self.group, spellings.OPTIONAL_NAMES),
             "kind": Wanted(self.kind, spellings.OPTIONAL_NAMES),
+            "sensor": Wanted(self.sensor, spellings.NAMES),
         }
         return {role: column for role, column in roles.items() if column.names}
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Which rows count, by their epoch microseconds, and the seconds between samples if given."""
+
+    since: int | None = None
+    until: int | None = None
+    every: float | None = None
+
+
+ALL_ROWS = Rows()
+
+
 class Chunk(NamedTuple):
-    """Some samples. `times` and `states` are empty if the tables have no such column."""
+    """Some samples, with NaN for no reading. An array is empty if the tables have no such column.
+
+    Until they have been surveyed, these are the tables' rows.
+    """
 
     streams: Ints
-    values: Floats
+    values: Floats  # a column for each sensor, or a plain array for one
     times: Ints  # epoch microseconds
-    states: NDArray[np.int8]
+    states: Flags
+    running: Flags = np.zeros(0, np.int8)  # 1 or 0, and before the survey also UNSAID
+    sensors: Ints = np.zeros(0, np.int64)  # Only a long table's rows have these.
 
     def part(self, rows: Bools | Ints) -> "Chunk":
         return Chunk._make(array[rows] if len(array) else array for array in self)
 
     @property
     def present(self) -> Bools:
-        return np.asarray(np.isfinite(self.values).all(axis=tuple(range(1, self.values.ndim))))
+        """Tells which samples have any reading."""
+        return np.asarray(np.isfinite(self.values).any(axis=tuple(range(1, self.values.ndim))))
 
 
 class Labels(NamedTuple):
@@ -144,38 +182,74 @@ class Samples:
         notation: Notation,
         reader: Reader,
         tick: Callable[[float], None],
+        rows: Rows = ALL_ROWS,
     ) -> None:
         """Reads the tables, and calls `tick` with the share done. `clean` ones need no label."""
-        self.columns, self._notation, self._reader, self._tick = columns, notation, reader, tick
+        self.columns, self.rows = columns, rows
+        self._notation, self._reader, self._tick = notation, reader, tick
         self.kinds, self.groups, self._stream_names = Keywords(), Keywords(), Names()
+        self._sensor_names = Names()
+        self._sensor_names.numbers(list(columns.only_sensors))
         self.group_of = np.zeros(0, np.int64)
-        self._codes: dict[str, _Codes] = defaultdict(partial(_Codes, notation.missing))
-        self._table_names, self._tables_done = [table.name for table in [*labelled, *clean]], 0
+        self.says_normal = False  # whether the label column ever does so outright
+        self._has_running = False
+        # With `every`, infinity marks where a sensor's last reading stops holding.
+        no_reading = np.inf if rows.every else np.nan
+        self._codes: dict[str, _Codes] = defaultdict(partial(_Codes, notation.missing, no_reading))
+        self._origins, self._tables_done = [*labelled, *clean], 0
+        self._table_names = [table.name for table in self._origins]
         chunks = itertools.chain(self._read(labelled), self._read(clean, are_clean=True))
         self.spool = Spool(reader.scratch / "samples").write(chunks)
         for codes in self._codes.values():
             codes.check()
         self.streams = list(self._stream_names) if columns.stream else self._table_names
+        if columns.stream and not self.streams:
+            self._refuse_empty(listed(self._table_names))
+        if columns.running and not self._has_running:
+            raise ValueError(f"{option('running')} needs {columns.running.column!r}, but no row has it")
+        if columns.group:
+            self._extend_groups(len(self.streams))
+        self.sensors = list(self.columns.values)
+        if columns.sensor:  # Sorted, they do not depend on the order of the rows.
+            self.sensors = list(columns.only_sensors) or sorted(self._sensor_names)
+
+    def sensor_places(self) -> Ints:
+        """For each number in a long table's `Chunk.sensors`, its place in `sensors`."""
+        return np.argsort(self._sensor_names.numbers(self.sensors))
 
     def _read(self, origins: Sequence[Origin], *, are_clean: bool = False) -> Iterator[Chunk]:
         if not origins:
             return
         columns = replace(self.columns, label=(), kind=()) if are_clean else self.columns
         first = self._open(origins[0], columns)
-        columns = columns.expanded(first)
+        with self._reader.explained(first.title):
+            columns = columns.expanded(first, self._notation)
         self.columns = replace(self.columns, values=columns.values)
         tables = itertools.chain([first], (self._open(origin, columns) for origin in origins[1:]))
-        wanted = columns.wanted(self._notation)
+        if not are_clean:
+            yield from self._read_alike(tables, columns, first)
+            return
+        # A file of normal data often comes from one machine, and so names no stream or group.
+        for lacking, alike in itertools.groupby(tables, partial(_lacking, columns)):
+            yield from self._read_alike(alike, replace(columns, **lacking), first)
+
+    def _read_alike(
+        self, tables: Iterable[InputTable], columns: Columns, first: InputTable
+    ) -> Iterator[Chunk]:
+        wanted = self._wanted(columns, first)
         # With values alone, a blank row is a missing sample, and later samples keep their indices.
         for table, batches in self._reader.read_many(tables, wanted, keep_blank=not columns.others):
             done, has_rows = self._tables_done, np.zeros(table.parts, bool)
-            for cells in batches:
-                parts = table.part_of(cells.rows)
-                has_rows[parts if table.parts > 1 else 0] = True
-                yield self._chunk(cells, done + parts)
+            for batch in batches:
+                if len((cells := self._chosen(batch)).rows):
+                    parts = table.part_of(cells.rows)
+                    has_rows[parts if table.parts > 1 else 0] = True
+                    yield self._chunk(cells, done + parts)
                 self._tick((done + self._reader.progress()) / len(self._table_names))
-            if not has_rows.all():
-                raise ValueError(f"{self._table_names[done + has_rows.argmin()]} has no rows")
+            # If a column names the streams, all of one table's rows may rightly be left out.
+            is_excused = columns.stream and (self._has_period or self._reader.filters(table))
+            if not has_rows.all() and not is_excused:
+                self._refuse_empty(self._table_names[done + has_rows.argmin()], table)
             self._tables_done += table.parts
 
     def _open(self, origin: Origin, columns: Columns) -> InputTable:
@@ -184,20 +258,65 @@ class Samples:
             table.require(name, f". Give data that is known to be normal with {option('clean')}")
         return table
 
-    def _chunk(self, cells: Cells, streams: Ints) -> Chunk:
-        """`streams` are the numbers of the rows' tables, which serve if no column names streams."""
-        read = cells.columns
+    def _wanted(self, columns: Columns, table: InputTable) -> dict[str, Wanted]:
+        wanted = columns.wanted(self._notation)
+        if condition := columns.running:
+            content = spellings.OPTIONAL_NAMES
+            if not isinstance(condition.value, str):
+                content = wanted["value 0"].content
+            if columns.sensor and not table.has(condition.column):
+                wanted["running sensor"] = Wanted(columns.values, content)
+            else:
+                wanted["running"] = Wanted([condition.column], content)
+        if self.rows.every and any(self._notation.missing):
+            for i, name in enumerate(columns.values):
+                wanted[f"text of value {i}"] = Wanted([name], spellings.OPTIONAL_NAMES)
+        return wanted
+
+    @property
+    def _has_period(self) -> bool:
+        return self.rows.since is not None or self.rows.until is not None
+
+    def _refuse_empty(self, name: str, table: InputTable | None = None) -> NoReturn:
+        self._reader.check_rows_left()
+        problem = f"{name} has no rows"
+        if self._has_period:
+            problem += f" between {option('since')} and {option('until')}"
+        elif table and self._reader.filters(table):
+            problem += f" that {option('where')} keeps"
+        elif self.columns.only_sensors:
+            problem += f" of the sensors {listed(self.columns.only_sensors)}"
+        raise ValueError(problem)
+
+    def _chosen(self, cells: Cells) -> Cells:
+        """Leaves out the rows of other times and other sensors than were asked for."""
+        read, is_chosen = cells.columns, np.ones(len(cells.rows), bool)
+        if self.rows.since is not None:
+            is_chosen &= read["time"] >= self.rows.since
+        if self.rows.until is not None:
+            is_chosen &= read["time"] <= self.rows.until
+        if self.columns.only_sensors:
+            is_chosen &= self._sensor_names.number(read["sensor"]) < len(self.columns.only_sensors)
+        if is_chosen.all():
+            return cells
+        rows = np.flatnonzero(is_chosen)
+        columns = {role: column.take(rows) for role, column in read.items()}
+        return replace(cells, rows=cells.rows[rows], columns=columns)
+
+    def _chunk(self, cells: Cells, tables: Ints) -> Chunk:
+        """`tables` has the number of each row's table."""
+        read, streams = cells.columns, self._streams(cells, tables)
         roles = [f"value {i}" for i in range(len(self.columns.values))]
-        values = _stacked([self._codes[role].cleaned(cells, role) for role in roles])
-        if "stream" in read:
-            streams = self._stream_names.number(read["stream"])
-            cells.refuse(streams < 0, "stream", "an empty cell is not a name")
+        values = _stacked([self._readings(cells, role) for role in roles])
         unlabelled = np.full(len(streams) if self.columns.label else 0, NORMAL)
         states = np.array(read.get("label", unlabelled), np.int8)
         chunk = Chunk(streams, values, read.get("time", np.zeros(0, np.int64)), states)
+        if "sensor" in read:
+            chunk = chunk._replace(sensors=self._sensors(cells))
+        if self.columns.running:
+            chunk = chunk._replace(running=self._running(cells, self.columns.running))
         if "label" in read:
-            # An empty label is normal, but a row with no value either does not end a fault.
-            states[(states == UNSAID) & chunk.present] = NORMAL
+            self._settle_empty_labels(chunk)
         if "kind" in read:
             changed = np.flatnonzero(states == CHANGED)
             kinds = np.full(len(streams), -1)
@@ -208,39 +327,125 @@ class Samples:
             self._assign_groups(cells, streams)
         return chunk
 
+    def _streams(self, cells: Cells, tables: Ints) -> Ints:
+        """A table with no column of streams is one stream, which has the table's name."""
+        if "stream" in cells.columns:
+            streams = self._stream_names.number(cells.columns["stream"])
+            cells.refuse(streams < 0, "stream", "an empty cell is not a name")
+            return streams
+        if not self.columns.stream:
+            return tables
+        names = self._table_names[tables[0] : tables[-1] + 1]
+        return self._stream_names.numbers(names)[tables - tables[0]]
+
+    def _sensors(self, cells: Cells) -> Ints:
+        sensors = self._sensor_names.number(cells.columns["sensor"])
+        cells.refuse(sensors < 0, "sensor", "an empty cell is not a name")
+        limit = f"there can be at most {MAX_FEATURES:,} sensors"
+        cells.refuse(sensors >= MAX_FEATURES, "sensor", limit)
+        return sensors
+
+    def _readings(self, cells: Cells, role: str) -> Floats:
+        readings = self._codes[role].cleaned(cells, role)
+        if (texts := cells.columns.get(f"text of {role}")) is not None:
+            words = {folded(word) for word in self._notation.missing if word}
+            return np.where(_each(texts, lambda text: folded(text) in words), np.inf, readings)
+        return readings
+
+    def _running(self, cells: Cells, condition: Condition) -> Flags:
+        """Tells where the condition holds. It is UNSAID where its column has no reading."""
+        role = "running" if "running" in cells.columns else "running sensor"
+        column = cells.columns[role]
+        if isinstance(column, np.ndarray):
+            readings = _Codes(self._notation.missing, np.nan).cleaned(cells, role)
+            is_said, holds = np.isfinite(readings), condition.holds(readings)
+        else:
+            blanks = {*spellings.NO_READING, *map(folded, self._notation.missing)}
+            if role == "running sensor":  # Its words can be among numbers only as `missing`.
+                blanks = set(spellings.NO_READING)
+            is_said = _each(column, lambda text: folded(text) not in blanks)
+            holds = _each(column, condition.holds)
+        if role == "running sensor":
+            name = folded(condition.column)
+            is_said &= _each(cells.columns["sensor"], lambda sensor: folded(sensor) == name)
+        self._has_running = self._has_running or bool(is_said.any())
+        return np.where(is_said, holds, UNSAID).astype(np.int8)
+
+    def _settle_empty_labels(self, chunk: Chunk) -> None:
+        """An empty label is normal, but a row with no reading either does not end a fault."""
+        states = chunk.states
+        self.says_normal = self.says_normal or NORMAL in states
+        if len(rows := np.flatnonzero(states == UNSAID)):
+            has_reading = np.isfinite(chunk.values[rows]).reshape(len(rows), -1)
+            states[rows[has_reading.any(axis=1)]] = PARTIAL
+            if not self.columns.sensor:
+                states[rows[has_reading.all(axis=1)]] = NORMAL
+
+    def _extend_groups(self, stream_count: int) -> None:
+        lacking = max(stream_count - len(self.group_of), 0)
+        self.group_of = np.append(self.group_of, np.full(lacking, -1))
+
     def _assign_groups(self, cells: Cells, streams: Ints) -> None:
         """Puts each stream in the first group that a row names, and refuses any other."""
         groups = self.groups.number(cells.columns["group"])
         cells.refuse(groups >= MAX_GROUPS, "group", f"there can be at most {MAX_GROUPS} groups")
-        lacking = max(streams.max() + 1 - len(self.group_of), 0)
-        self.group_of = np.append(self.group_of, np.full(lacking, -1))
+        self._extend_groups(streams.max() + 1)
         new = np.flatnonzero((self.group_of[streams] < 0) & (groups >= 0))
         newcomers, first = np.unique(streams[new], return_index=True)
         self.group_of[newcomers] = groups[new[first]]
         conflicts = (groups >= 0) & (groups != self.group_of[streams])
         cells.refuse(conflicts, "group", "this stream is in another group above")
 
+    def refuse_long(self, first: Chunk) -> None:
+        """Raises if these first rows mix sensors, and a column that has no role names them."""
+        columns = self.columns
+        if columns.sensor or len(columns.values) > 1:
+            return
+        rows = first.part(first.streams == first.streams[0])
+        if misfits.looks_mixed(rows.values, rows.times):
+            table = self._reader.open(self._origins[0], [*columns.values, *columns.others])
+            roles = replace(columns, label=(), group=(), kind=()).wanted(self._notation)
+            misfits.refuse_long(table, roles, columns.others, self._reader)
+
+    def rewrite(self, chunks: Iterable[Chunk]) -> None:
+        """Replaces the spool by chunks that may be made from it meanwhile."""
+        Spool(self._reader.scratch / "new samples").write(chunks).path.replace(self.spool.path)
+
     def sort(self) -> None:
         """Puts all samples in order of time. Those with equal times keep the files' order."""
-        connection, width = self._reader.connection, len(self.columns.values)
+        connection, first = self._reader.connection, next(iter(self.spool))
+        width = first.values.size // len(first.streams)
+        fields = [name for name in Chunk._fields if name != "values" and len(getattr(first, name))]
+        names = [*fields, *(f"c{i}" for i in range(width))]
+
+        def chunk_of(batch: pa.RecordBatch) -> Chunk:
+            arrays = list(map(sql.to_numpy, batch))
+            others = dict(zip(fields, arrays, strict=False))
+            return first._replace(values=_stacked(arrays[len(fields) :]), **others)
+
         with self._reader.explained("sorting by time"), sql.spilling(connection, width):
             for number, chunk in enumerate(self.spool):
-                arrays = [chunk.streams, chunk.times, *chunk.values.reshape(-1, width).T]
-                if self.columns.label:
-                    arrays.append(chunk.states)
-                connection.register(
-                    "chunk", pa.table(arrays, [f"c{i}" for i in range(len(arrays))])
-                )
+                arrays = [getattr(chunk, name) for name in fields]
+                arrays += list(chunk.values.reshape(-1, width).T)
+                connection.register("chunk", pa.table(arrays, names))
                 into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
                 connection.execute(f"{into} FROM chunk")
-            ordered = sql.batches(connection, "FROM samples ORDER BY c1, rowid", width)
-            self.spool.write(map(self._from_sorted, ordered))
+            ordered = sql.batches(connection, "FROM samples ORDER BY times, rowid", width)
+            self.spool.write(map(chunk_of, ordered))
             connection.execute("DROP TABLE samples")
 
-    def _from_sorted(self, batch: pa.RecordBatch) -> Chunk:
-        streams, times, *values = map(sql.to_numpy, batch)
-        states = values.pop() if self.columns.label else np.zeros(0, np.int8)
-        return Chunk(streams, _stacked(values), times, states)
+
+def _lacking(columns: Columns, table: InputTable) -> dict[str, Any]:
+    """The roles of stream and group, where the table has none of their columns."""
+    roles = {"stream": columns.stream, "group": columns.group}
+    return {role: () for role, names in roles.items() if not any(map(table.has, names))}
+
+
+def _each(texts: pa.Array, test: Callable[[str], object]) -> Bools:
+    """Tests each cell, at the cost of testing each distinct one."""
+    encoded = texts.dictionary_encode()
+    answers = np.array([test(text) for text in encoded.dictionary.to_pylist()], bool)
+    return answers[np.from_dlpack(encoded.indices)]
 
 
 def _stacked(columns: list[Floats]) -> Floats:
@@ -258,8 +463,8 @@ class _Codes:
 
     _USUAL = frozenset(_as_stored(_CODES).tolist())
 
-    def __init__(self, missing: Sequence[str]) -> None:
-        numbers = []
+    def __init__(self, missing: Sequence[str], no_reading: float) -> None:
+        self._no_reading, numbers = no_reading, []
         for text in missing:
             with suppress(ValueError):
                 numbers.append(float(text.replace(",", ".")))
@@ -271,7 +476,7 @@ class _Codes:
     def cleaned(self, cells: Cells, role: str) -> Floats:
         values: Floats = cells.columns[role]
         if len(self._named):
-            values = np.where(np.isin(values, self._named), np.nan, values)
+            values = np.where(np.isin(values, self._named), self._no_reading, values)
         readings, low, high = values, np.fmin.reduce(values), np.fmax.reduce(values)
         if not all(abs(end) < _HUGE and end not in self._USUAL for end in (low, high)):
             finite = np.isfinite(values)

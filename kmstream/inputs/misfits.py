@@ -1,0 +1,232 @@
+"""Signs that a table does not fit the options given, so that its scores would be wrong.
+
+Each sign must be plain, since a refusal of good data leaves its user with nothing.
+"""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from kmstream import formatting
+from kmstream.compiled import Floats, Ints
+from kmstream.inputs import spellings
+from kmstream.inputs.names import Names, folded
+from kmstream.inputs.options import option
+from kmstream.inputs.reader import Reader, Wanted
+from kmstream.inputs.spellings import Notation
+from kmstream.inputs.tables import InputTable, ParsedTable
+
+log = logging.getLogger(__name__)
+
+_HEAD_ROWS, _MOST_SPARE_COLUMNS, _MOST_BATCHES = 200, 12, 8  # to look at
+_DAY = 86_400 * 10**6
+_DECADE_DAYS = 3650
+DECADE = _DECADE_DAYS * _DAY
+
+_TIME = re.compile(r"\d{1,4}([-/.])(\d\d?|[a-z]{3})\1(\d\d|\d{4})(?!\d)|\d:\d\d|^\d{4}-\d\d-\d\d")
+_NUMBER = re.compile(r"[$€£]?\s*[-+]?[\d.,\s]*\d\.?(e[-+]?\d+)?\s*([^\W\d]\S*|[°%€]\S*)?|true|false|-?inf\w*")
+_EPOCH = re.compile(r"1\d{9}(\d{3})*([.,]\d*)?")
+_TIME_NAME = re.compile(r"(.*[\W_])?(t|ts|(date)?time(stamp)?|date|epoch|clock)([\W_].*)?")
+_SENSOR_NAME = re.compile(r"tag|sensor|channel|point|name|id\b")
+
+
+# Columns that hold no numbers
+
+
+def with_numbers(
+    table: InputTable, columns: Sequence[int], notation: Notation, has_time: bool
+) -> list[int]:
+    """Leaves out, with a note, those of the columns that hold times or text."""
+    kept, times, texts = [], [], []
+    for column, cells in zip(columns, _first_cells(table, columns, notation), strict=True):
+        name = table.names[column]
+        if _are_times(name, cells):
+            times.append(name)
+        elif cells and not any(map(_NUMBER.fullmatch, cells)):
+            texts.append(name)
+        else:
+            kept.append(column)
+    if times:
+        advice = "" if has_time else f"; {option('time', times[0])} would score by the clock"
+        log.info("Left out for holding times: %s%s", _quoted(times), advice)
+    if texts:
+        log.info("Left out for holding text: %s", _quoted(texts))
+    return kept
+
+
+def _quoted(names: Sequence[str]) -> str:
+    return formatting.listed(list(map(repr, names)))
+
+
+def _are_times(name: str, cells: Sequence[str]) -> bool:
+    if cells and _TIME_NAME.fullmatch(folded(name)) and all(map(_EPOCH.fullmatch, cells)):
+        return True
+    return bool(cells) and all(map(_TIME.search, cells))
+
+
+def _first_cells(table: InputTable, columns: Sequence[int], notation: Notation) -> list[list[str]]:
+    """Some of each column's cells that are not empty, in lower case."""
+    connection = table.workspace.connection
+    rows: list[Sequence[str | None]]
+    if isinstance(table, ParsedTable):
+        rows = [cells for _, cells in itertools.islice(table.rows(columns), _HEAD_ROWS)]
+    else:
+        query = f"SELECT COLUMNS(*)::VARCHAR FROM ({table.select(columns)}) LIMIT {_HEAD_ROWS}"
+        rows = list(connection.sql(query).fetchall())
+    blanks = {*spellings.NO_READING, *(word.strip().lower() for word in notation.missing)}
+    heads = {}
+    for place, column in enumerate(columns):
+        cells = ((row[place] or "").strip().lower() for row in rows)
+        heads[column] = [cell for cell in cells if cell not in blanks]
+    # Remarks may start far down. Digits sort before letters, so the least cell shows any number.
+    if len(rows) == _HEAD_ROWS and (late := [column for column in columns if not heads[column]]):
+        empty = spellings.numbers(missing=notation.missing).empty
+        least = [f"min(lower(trim(c{i}::VARCHAR))) FILTER (NOT {empty.format(cell=f'c{i}')})" for i in late]
+        with suppress(duckdb.Error):  # The reader has its ways with a file that DuckDB cannot read.
+            [row] = connection.sql(f"SELECT {', '.join(least)} FROM ({table.select(late)})").fetchall()
+            heads |= {column: [cell] for column, cell in zip(late, row, strict=True) if cell}
+    return list(heads.values())
+
+
+# Long tables
+
+
+def looks_mixed(values: Floats, times: Ints) -> bool:
+    """Tells cheaply whether one stream's rows share times, or keep jumping between far levels."""
+    if len(times) > 1 and np.mean(times[1:] == times[:-1]) > 0.25:
+        return True
+    readings = values[:10_000][np.isfinite(values[:10_000])]
+    if len(readings) < 40:
+        return False
+    middle = np.sort(readings)[len(readings) // 10 : -len(readings) // 10]
+    hole = np.diff(middle).argmax()
+    is_above = readings > middle[hole]
+    is_wide = middle[hole + 1] - middle[hole] > (middle[-1] - middle[0]) / 5
+    return bool(is_wide and np.mean(is_above[1:] != is_above[:-1]) > 0.1)
+
+
+def refuse_long(
+    table: InputTable, roles: Mapping[str, Wanted], used: Sequence[str], reader: Reader
+) -> None:
+    """Raises if a column that is not `used` tells apart the sensors of the first stream's rows."""
+    taken = set(map(table.find, [*used, *roles["value 0"].names]))
+    spare = [name for i, name in enumerate(table.names) if name and i not in taken]
+    spare = spare[:_MOST_SPARE_COLUMNS]
+    wanted = {f"spare {name}": Wanted([name], spellings.OPTIONAL_NAMES) for name in spare}
+    batches = []
+    with suppress(ValueError):  # A column that nobody asked for may hold anything.
+        if spare:
+            batches = list(itertools.islice(reader.read(table, {**roles, **wanted}), _MOST_BATCHES))
+    if not batches:
+        return
+
+    def numbered(role: str, names: Names) -> Ints:
+        return names.number(pa.concat_arrays([batch.columns[role] for batch in batches]))
+
+    values = np.concatenate([batch.columns["value 0"] for batch in batches])
+    rows = np.isfinite(values)
+    if "stream" in roles:
+        rows &= numbered("stream", Names()) == 0
+    times = None
+    if "time" in roles:
+        times = np.concatenate([batch.columns["time"] for batch in batches])[rows]
+    for column in spare:
+        names = Names()
+        sensors = numbered(f"spare {column}", names)[rows]
+        if _could_name_sensors(column, list(names)) and _tells_apart(sensors, values[rows], times):
+            needs = "" if "time" in roles else f" and {option('time')}"
+            raise ValueError(
+                f"{table.title} mixes the readings of {_quoted(list(names))} in one column; give "
+                f"{option('sensor', column)}{needs} if they are sensors of one thing, or "
+                f"{option('stream', column)} to score each on its own"
+            )
+
+
+def _could_name_sensors(column: str, names: Sequence[str]) -> bool:
+    cells = [name.lower() for name in names[:_HEAD_ROWS]]
+    if _are_times(column, cells):
+        return False
+    return bool(_SENSOR_NAME.search(folded(column))) or not any(map(_NUMBER.fullmatch, cells))
+
+
+def _tells_apart(sensors: Ints, values: Floats, times: Ints | None) -> bool:
+    """They do so if each has its own row at a shared time, or they take turns at their own levels."""
+    distinct, sensors, counts = np.unique(sensors, return_inverse=True, return_counts=True)
+    if not 2 <= len(distinct) <= len(sensors) / 5 or distinct[0] < 0:
+        return False
+    if times is not None:
+        moments, at = np.unique(times, return_inverse=True)
+        if len(moments) < 0.75 * len(times):
+            return len(np.unique(at * len(distinct) + sensors)) > 0.95 * len(times)
+        order = np.argsort(times, kind="stable")
+        sensors, values = sensors[order], values[order]
+    within = np.var(values - (np.bincount(sensors, values) / counts)[sensors])
+    # A column that only restates the value, such as "high" and "low", leaves no variance at all.
+    return bool(np.mean(sensors[1:] != sensors[:-1]) > 0.2 and 0 < within < np.var(values) / 20)
+
+
+# Rows only on a change
+
+
+def refuse_change_only(sensor: str, times: Ints, readings: Floats) -> None:
+    """Raises if the sensor is often long unheard, and its readings plainly avoid repeating.
+
+    A signal that is sampled by the clock stays put about as often as it takes its smallest step
+    up, or down. So many such steps with next to no repeat show that the repeats were left out.
+    """
+    gaps, steps = np.diff(times), np.diff(readings)
+    if not steps.any():
+        return
+    smallest = steps[(steps != 0) & (abs(steps) < 1.5 * abs(steps[steps != 0]).min())]
+    fewer_way = min(np.count_nonzero(smallest > 0), np.count_nonzero(smallest < 0))
+    repeats = np.count_nonzero(steps == 0)
+    if fewer_way < max(15, len(steps) / 50, 10 * repeats):
+        return
+    is_long = gaps > 2 * np.median(gaps)
+    if np.mean(is_long) > 0.03 and gaps[is_long].sum() > gaps.sum() / 3:
+        example = formatting.written(max(float(f"{np.quantile(gaps, 0.25) / 1e6:.2g}"), 1))
+        raise ValueError(
+            f"{sensor!r} seems to be written only when it changes, so its steady spells would pass "
+            f"for outages; give {option('every')} to hold each value until the next row, as in "
+            f"{option('every', example)}. To go on as it is, give {option('max_gap')}"
+        )
+
+
+# Clocks that were not set
+
+
+def check_dates(times: Iterable[Ints], what: str) -> None:
+    """Raises if a few of these epoch microseconds lie decades from the rest."""
+    by_day: dict[int, int] = {}
+    for some in times:
+        for day, count in zip(*np.unique(some // _DAY, return_counts=True), strict=True):
+            by_day[int(day)] = by_day.get(int(day), 0) + int(count)
+    if not by_day:
+        return
+    days, counts = np.array(sorted(by_day.items())).T
+    eras = np.append(0, np.cumsum(np.diff(days) > _DECADE_DAYS))
+    is_main = eras == np.bincount(eras, counts).argmax()
+    first, last = days[is_main][[0, -1]]
+    # Rows of a long history, such as one a year, may rightly have a hole of decades.
+    is_stray = np.maximum(first - days, days - last) > max(last - first, _DECADE_DAYS)
+    strays = int(counts[is_stray].sum())
+    if 0 < strays <= counts.sum() / 5:
+        bounds = []
+        if days[is_stray][0] < first:
+            bounds.append(option("since", _date(first - 1)))
+        if days[is_stray][-1] > last:
+            bounds.append(option("until", _date(last + 2)))
+        raise ValueError(
+            f"{what} has {formatting.count(strays, 'row')} dated decades from the rest, as on "
+            f"{_date(days[is_stray][0])}; to leave such rows out, give {' and '.join(bounds)}"
+        )
+
+
+def _date(day: int) -> str:
+    return str(np.datetime64(int(day), "D"))
