@@ -148,7 +148,6 @@ def _read(
     with reader_of(keywords, scratch) as reader:
         samples = Samples(labelled, clean, columns, notation, reader, tick)
         survey = Survey(samples, interleave=bool(settings.window or settings.label_delay))
-        survey.check_values()
         incidents = incidents_of(keywords, settings, reader, columns.stream)
         if labelled:
             reader.check_where()

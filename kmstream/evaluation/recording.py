@@ -144,7 +144,7 @@ def _feed_samples(monitor: Monitor, recording: Recording, shard: Bools, tick: Ti
         wanted = shard[chunk.streams]
         if not wanted.any():
             continue
-        streams, values, times, _ = chunk if wanted.all() else chunk.part(np.flatnonzero(wanted))
+        streams, values, times, *_ = chunk if wanted.all() else chunk.part(np.flatnonzero(wanted))
         least = streams.min()
         seen = np.flatnonzero(np.bincount(streams - least)) + least  # quicker than np.unique
         _introduce(monitor, recording, seen[unstarted[seen]])

@@ -229,7 +229,7 @@ def _sample_lines(recording: Recording, streams: list[int]) -> dict[int, Floats]
     for chunk in recording.number_chunks():
         chunk = chunk.part(np.isin(chunk.streams, streams))
         for stream in np.unique(chunk.streams).tolist():
-            _, values, times, _ = chunk.part(chunk.streams == stream)
+            _, values, times, *_ = chunk.part(chunk.streams == stream)
             x = times / 1e6 if len(times) else done[stream] + np.arange(len(values))
             y = values.reshape(len(values), -1)[:, 0]
             done[stream] += len(values)

@@ -30,7 +30,10 @@ _DECADE_DAYS = 3650
 DECADE = _DECADE_DAYS * _DAY
 
 _TIME = re.compile(r"\d{1,4}([-/.])(\d\d?|[a-z]{3})\1(\d\d|\d{4})(?!\d)|\d:\d\d|^\d{4}-\d\d-\d\d")
-_NUMBER = re.compile(r"[$€£]?\s*[-+]?[\d.,\s]*\d\.?(e[-+]?\d+)?\s*([^\W\d]\S*|[°%€]\S*)?|true|false|-?inf\w*")
+_NUMBER = re.compile(
+    r"[$€£]?\s*[-+\u2212]?[\d.,\s]*\d\.?(e[-+]?\d+)?\s*(([^\W\d]|[°%€])\S*)?"
+    r"|true|false|-?inf(inity)?"
+)
 _EPOCH = re.compile(r"1\d{9}(\d{3})*([.,]\d*)?")
 _TIME_NAME = re.compile(r"(.*[\W_])?(t|ts|(date)?time(stamp)?|date|epoch|clock)([\W_].*)?")
 _SENSOR_NAME = re.compile(r"tag|sensor|channel|point|name|id\b")
@@ -87,9 +90,10 @@ def _first_cells(table: InputTable, columns: Sequence[int], notation: Notation) 
     # Remarks may start far down. Digits sort before letters, so the least cell shows any number.
     if len(rows) == _HEAD_ROWS and (late := [column for column in columns if not heads[column]]):
         empty = spellings.numbers(missing=notation.missing).empty
-        least = [f"min(lower(trim(c{i}::VARCHAR))) FILTER (NOT {empty.format(cell=f'c{i}')})" for i in late]
+        template = f"min(lower(trim({{cell}}::VARCHAR))) FILTER (NOT {empty})"
+        least = ", ".join(template.format(cell=f"c{column}") for column in late)
         with suppress(duckdb.Error):  # The reader has its ways with a file that DuckDB cannot read.
-            [row] = connection.sql(f"SELECT {', '.join(least)} FROM ({table.select(late)})").fetchall()
+            [row] = connection.sql(f"SELECT {least} FROM ({table.select(late)})").fetchall()
             heads |= {column: [cell] for column, cell in zip(late, row, strict=True) if cell}
     return list(heads.values())
 
@@ -156,7 +160,7 @@ def _could_name_sensors(column: str, names: Sequence[str]) -> bool:
 
 
 def _tells_apart(sensors: Ints, values: Floats, times: Ints | None) -> bool:
-    """They do so if each has its own row at a shared time, or they take turns at their own levels."""
+    """Sensors each have a row at a shared time, or else take turns at levels of their own."""
     distinct, sensors, counts = np.unique(sensors, return_inverse=True, return_counts=True)
     if not 2 <= len(distinct) <= len(sensors) / 5 or distinct[0] < 0:
         return False
@@ -184,8 +188,8 @@ def refuse_change_only(sensor: str, times: Ints, readings: Floats) -> None:
     if not steps.any():
         return
     smallest = steps[(steps != 0) & (abs(steps) < 1.5 * abs(steps[steps != 0]).min())]
-    fewer_way = min(np.count_nonzero(smallest > 0), np.count_nonzero(smallest < 0))
-    repeats = np.count_nonzero(steps == 0)
+    fewer_way = min(int((smallest > 0).sum()), int((smallest < 0).sum()))
+    repeats = int(np.count_nonzero(steps == 0))
     if fewer_way < max(15, len(steps) / 50, 10 * repeats):
         return
     is_long = gaps > 2 * np.median(gaps)

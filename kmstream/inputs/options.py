@@ -8,7 +8,7 @@ from contextvars import ContextVar
 _FLAGS = ContextVar("flags", default=False)
 
 
-def option(name: str, value: str | int | None = None) -> str:
+def option(name: str, value: str | float | None = None) -> str:
     """
     >>> option("time_format", "dmy")
     "time_format='dmy'"

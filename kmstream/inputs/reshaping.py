@@ -42,11 +42,12 @@ def _hold_flags(streams: Ints, flags: Flags, latest: Flags) -> None:
 
 def widened(chunks: Iterable[Chunk], width: int, last_chunk: Ints) -> Iterator[Chunk]:
     """Makes one sample of a stream's rows that have one time. `last_chunk` is by stream."""
-    latest, waiting = np.zeros_like(last_chunk), None
+    latest = np.zeros_like(last_chunk)
+    waiting: Chunk | None = None
     for number, chunk in enumerate(chunks):
         rows = chunk._replace(states=_NO_STATES)
         if waiting:
-            rows = Chunk(*map(np.concatenate, zip(waiting, rows, strict=True)))
+            rows = Chunk._make(np.append(*arrays) for arrays in zip(waiting, rows, strict=True))
         # A later chunk may have more rows of a stream's latest time.
         latest[rows.streams] = rows.times
         waits = (rows.times == latest[rows.streams]) & (last_chunk[rows.streams] > number)
@@ -76,7 +77,7 @@ def _gathered(rows: Chunk, width: int) -> Iterator[Chunk]:
 
 
 def _with_repeats(moments: Ints, cells: Ints) -> Ints:
-    """Numbers the rows' samples, where a sensor's second reading at one time starts a second one."""
+    """Numbers the rows' samples. A sensor's second reading at one time is in a second sample."""
     order = np.argsort(cells, kind="stable")
     repeats = np.empty_like(cells)
     repeats[order] = np.arange(len(cells)) - cells[order].searchsorted(cells[order])

@@ -67,9 +67,10 @@ class Columns:
             return replace(self, only_sensors=sensors)
         return replace(self, values=sensors)
 
-    def expanded(self, table: InputTable, notation: Notation) -> Self:
+    def expanded(self, table: InputTable, notation: Notation, where: Sequence[Condition]) -> Self:
         """Replaces each pattern by the columns of numbers that fit it and have no other role."""
-        taken, values = set(map(table.find, self.others)), []
+        fixed = [condition.column for condition in where if condition.comparison == "="]
+        taken, values = set(map(table.find, [*self.others, *fixed])), []
         for name in self.values:
             if table.has(name) or not is_pattern(name):
                 values.append(name)
@@ -206,7 +207,8 @@ class Samples:
         if columns.stream and not self.streams:
             self._refuse_empty(listed(self._table_names))
         if columns.running and not self._has_running:
-            raise ValueError(f"{option('running')} needs {columns.running.column!r}, but no row has it")
+            needed = f"{option('running')} needs {columns.running.column!r}"
+            raise ValueError(f"{needed}, but no row has a reading of it")
         if columns.group:
             self._extend_groups(len(self.streams))
         self.sensors = list(self.columns.values)
@@ -223,7 +225,7 @@ class Samples:
         columns = replace(self.columns, label=(), kind=()) if are_clean else self.columns
         first = self._open(origins[0], columns)
         with self._reader.explained(first.title):
-            columns = columns.expanded(first, self._notation)
+            columns = columns.expanded(first, self._notation, self._reader.where)
         self.columns = replace(self.columns, values=columns.values)
         tables = itertools.chain([first], (self._open(origin, columns) for origin in origins[1:]))
         if not are_clean:
@@ -336,7 +338,7 @@ class Samples:
         if not self.columns.stream:
             return tables
         names = self._table_names[tables[0] : tables[-1] + 1]
-        return self._stream_names.numbers(names)[tables - tables[0]]
+        return self._stream_names.numbers(names).take(tables - tables[0])
 
     def _sensors(self, cells: Cells) -> Ints:
         sensors = self._sensor_names.number(cells.columns["sensor"])
@@ -445,7 +447,7 @@ def _each(texts: pa.Array, test: Callable[[str], object]) -> Bools:
     """Tests each cell, at the cost of testing each distinct one."""
     encoded = texts.dictionary_encode()
     answers = np.array([test(text) for text in encoded.dictionary.to_pylist()], bool)
-    return answers[np.from_dlpack(encoded.indices)]
+    return answers.take(sql.to_numpy(encoded.indices))
 
 
 def _stacked(columns: list[Floats]) -> Floats:

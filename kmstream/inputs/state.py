@@ -9,6 +9,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,17 @@ import pyarrow.parquet as pq
 from kmstream import checkpoint, formatting, kept
 from kmstream.compiled import Floats, Ints
 from kmstream.inputs.names import plain
+from kmstream.inputs.options import option
 from kmstream.inputs.samples import Columns
 from kmstream.monitor import Name, storage
 from kmstream.runs import queries
 from kmstream.runs.incidents import first_normal, incidents_in
+from kmstream.runs.settings import Condition
 
 log = logging.getLogger(__name__)
 
 _STREAM, _TIME, _GROUP = "kmstream stream", "kmstream time", "kmstream group"
-OFFSET = "kmstream offset"
+OFFSET, _RUNNING = "kmstream offset", "kmstream running"
 
 
 def state_in(data: object) -> Path | None:
@@ -60,11 +63,14 @@ class SavedState:
     def holds_dicts(self) -> bool:
         return any(table["record"].null_count < len(table) for table in self._tables())
 
-    def write(self, path: Path, *, whole: bool = False) -> tuple[Columns, pa.Table]:
+    def write(
+        self, path: Path, *, whole: bool = False, running: Condition | None = None
+    ) -> tuple[Columns, pa.Table]:
         """Writes the samples as Parquet. Returns that file's columns, and the incidents.
 
         The columns hold only numbers. With `whole`, the file also has the column OFFSET, by which
-        `samples_at` finds each sample as the daemon's detectors got it.
+        `samples_at` finds each sample as the daemon's detectors got it. The sensor of `running`
+        may hold text, so a column of its own tells where that condition holds.
         """
         firsts, lasts, sensors = self._survey()
         serials = np.array(sorted(firsts))
@@ -84,6 +90,7 @@ class SavedState:
 
         texts = pa.table([pa.array(titles), pa.array(groups, pa.string())], [_STREAM, _GROUP])
         self._whole_samples = path.with_suffix(".jsonl") if whole else None
+        self._running = running
         self._write_samples(path, serials, texts, starts, sensors)
         count = formatting.count(len(incidents), "incident")
         log.info("%s: %s in the kept samples", self._folder, count)
@@ -91,6 +98,8 @@ class SavedState:
         time = [_TIME] if self.settings.timed else []
         group = [_GROUP] if any(groups) else []
         columns = Columns(sensors, stream=[_STREAM], time=time, group=group)
+        if running:
+            columns = replace(columns, running=Condition(_RUNNING, "=", 1.0))
         types = {"stream": pa.string(), "start": place, "end": place, "kind": pa.string()}
         return columns, pa.Table.from_pylist(incidents, pa.schema(types))
 
@@ -131,6 +140,9 @@ class SavedState:
             types[_TIME] = kept.TIME
         if self._whole_samples:
             types[OFFSET] = pa.float64()
+        if self._running:
+            types[_RUNNING] = pa.float64()
+        has_running = False
         with pq.ParquetWriter(path, pa.schema(types)) as writer:
             for table in self._tables():
                 samples, places = kept.values_in(table), kept.places_in(table)
@@ -142,8 +154,14 @@ class SavedState:
                     arrays.append(places)
                 if self._whole_samples:
                     arrays.append(_append_whole(samples, self._whole_samples))
+                if self._running:
+                    arrays.append(_where_running(samples, readings, self._running))
+                    has_running = has_running or not np.isnan(arrays[-1]).all()
                 written = pa.table(arrays, schema=writer.schema)
                 writer.write_table(written.filter(places >= starts[streams]))
+        if self._running and not has_running:
+            needed = f"{option('running')} needs {self._running.column!r}"
+            raise ValueError(f"{needed}, but no kept sample has a reading of it")
 
     def _survey(self) -> tuple[dict[int, int], dict[int, int], list[str]]:
         """Finds each serial's first and last place, and the names of all the sensors."""
@@ -174,12 +192,27 @@ class SavedState:
         return round(at * 1e6) if self.settings.timed else int(at)
 
 
+def _where_running(
+    samples: Floats | list[Any], readings: dict[str, Floats], condition: Condition
+) -> Floats:
+    """Gives 1 where the condition holds, 0 where not, and NaN where a sample does not say."""
+    numbers = readings.get(condition.column, np.full(len(samples), np.nan))
+    flags = np.where(np.isfinite(numbers), condition.holds(numbers), np.nan)
+    if isinstance(samples, list):
+        for i, sample in enumerate(samples):
+            if isinstance(sample, dict) and isinstance(text := sample.get(condition.column), str):
+                flags[i] = condition.holds(text)
+    return flags
+
+
 def _append_whole(samples: Floats | list[Any], path: Path) -> Floats:
     """Appends the samples to a file of JSON lines, and returns their offsets in it."""
     offsets = np.full(len(samples), np.nan)
     with path.open("ab") as file:
         for i, sample in enumerate(samples if isinstance(samples, list) else samples.tolist()):
-            if isinstance(sample, dict) or (sample is not None and np.isfinite(sample).all()):
+            if isinstance(sample, dict) or (
+                sample is not None and np.isfinite(np.array(sample, float)).any()
+            ):
                 offsets[i] = file.tell()
                 file.write(f"{json.dumps(sample)}\n".encode())
     return offsets

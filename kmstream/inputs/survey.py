@@ -93,6 +93,10 @@ class Survey:
     makes samples of them. `max_gap` is the one that the user gave, in seconds.
     """
 
+    lengths: Ints
+    first: Ints
+    last: Ints
+
     def __init__(
         self, samples: Samples, *, interleave: bool = False, max_gap: float | None = None
     ) -> None:

@@ -39,7 +39,7 @@ def read(data, value="x", time=(), stream=(), encoding=None, **notation):
     with reading(Path(), encoding) as reader:
         given = origins(data, "data")
         samples = Samples(given, [], columns, Notation(**notation), reader, lambda share: None)
-    streams, values, times, _ = map(np.concatenate, zip(*samples.spool, strict=True))
+    streams, values, times, *_ = map(np.concatenate, zip(*samples.spool, strict=True))
     moments = times.view("datetime64[us]").tolist()
     return values.tolist(), moments, [samples.streams[i] for i in streams]
 
