@@ -47,7 +47,7 @@ def widened(chunks: Iterable[Chunk], width: int, last_chunk: Ints) -> Iterator[C
     for number, chunk in enumerate(chunks):
         rows = chunk._replace(states=_NO_STATES)
         if waiting:
-            rows = Chunk._make(np.append(*arrays) for arrays in zip(waiting, rows, strict=True))
+            rows = Chunk._make(np.append(waiting[i], rows[i]) for i in range(len(rows)))
         # A later chunk may have more rows of a stream's latest time.
         latest[rows.streams] = rows.times
         waits = (rows.times == latest[rows.streams]) & (last_chunk[rows.streams] > number)
