@@ -143,7 +143,8 @@ class Sensors:
         table = np.asarray(values)
         columns = values.sensors if isinstance(values, Readings) else _places(table.shape[1])
         numbers = np.array([self._number(key) for key in columns], np.int64)
-        chosen, size = np.flatnonzero(present), max(_CELLS // len(columns), 1)
+        # A row with no reading may still tell of a stop.
+        chosen, size = np.flatnonzero(present | ~running), max(_CELLS // len(columns), 1)
         for start in range(0, len(chosen), size):
             part = chosen[start : start + size]
             cells = np.where(np.isfinite(table.take(part, axis=0)), numbers, _NONE)

@@ -88,5 +88,5 @@ def with_a_dead_sensor(name="flow", stream="pump", dead_from=3000, timed=False):
         values[onset, 0] = values[onset + 3, 1] = 9
         monitor.mark_incident(stream, int(places[onset]), int(places[onset + 6]))
     values[dead_from:, 0] = np.nan
-    monitor.update_many(stream, Readings([name, "head"], values).dicts(), places if timed else None)
+    monitor.update_many(stream, Readings([name, "head"], values), places if timed else None)
     return monitor
