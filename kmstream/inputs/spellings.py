@@ -273,7 +273,8 @@ def ends(notation: Notation) -> Content:
     def advice(cell: str) -> str:
         if any(map(str.isdigit, cell)) and "9999" not in cell:
             return content.advice(cell)
-        return f"; if it means that there is no end, give {option('missing', cell)}"
+        otherwise = f"{option('where')} leaves out rows that do not count"
+        return f"; if it means not yet ended, give {option('missing', cell)}; {otherwise}"
 
     empty, default = _empty([*notation.missing, *_ZERO_TIMES]), f"{NO_TIME}::BIGINT"
     return replace(content, spellings=spellings, default=default, empty=empty, advice=advice)
