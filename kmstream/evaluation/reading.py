@@ -22,6 +22,7 @@ from kmstream.inputs.incidents import (
     read_incidents,
     strangers,
 )
+from kmstream.inputs.misfits import check_dates
 from kmstream.inputs.names import Keywords, twins
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Data, Origin, origin, origins
@@ -211,8 +212,8 @@ def from_log(
     columns = LogColumns(*(texts(keywords.get(name)) for name in names))
     with reader_of(keywords, scratch) as reader:
         tables = origins(data, "alarms")
-        streams, alarms, first, last = read_log(tables, columns, _notation(keywords), reader)
-        first, last = _period(first, last, keywords)
+        streams, alarms, times = read_log(tables, columns, _notation(keywords), reader)
+        first, last = _period(times, keywords)
         aliases = list(filter(None, columns.stream)) or ["tag"]
         incidents = incidents_of(keywords, settings, reader, aliases)
         reader.check_where()
@@ -239,13 +240,15 @@ def from_log(
     )
 
 
-def _period(first: int, last: int, keywords: EvaluateKeywords) -> tuple[int, int]:
-    """The time that a log covers. By default that is from its `first` row to its `last`."""
+def _period(times: Ints, keywords: EvaluateKeywords) -> tuple[int, int]:
+    """The time that a log covers. By default that is from its first row to its last."""
+    first, last = int(times.min()), int(times.max())
     since, until, notation = keywords.get("since"), keywords.get("until"), _notation(keywords)
     if until is not None:
         last = notation.moment("until", until, last)
     if since is not None:
         first = notation.moment("since", since, last)
+    check_dates([times[(times >= first) & (times <= last)]], "the log")
     period = " to ".join(formatting.moment(at / 1e6, "seconds") for at in (first, last))
     both = f"{option('since')} and {option('until')}"
     if last <= first:

@@ -68,8 +68,7 @@ class LoggedAlarms(NamedTuple):
 class AlarmLog(NamedTuple):
     streams: list[str]
     alarms: LoggedAlarms
-    first: int  # the times of its first and last rows
-    last: int
+    times: Ints  # of all its rows and ends, in no order
 
 
 def read_log(
@@ -108,8 +107,8 @@ def read_log(
             _check_ones_raise(alarms, streams, names, times, origins[0].name)
     else:
         alarms = LoggedAlarms(streams[order], times[order], ends[order])
-    first, last = int(times.min()), int(max(times.max(), ends.max()))
-    return AlarmLog(list(stream_names) or [origins[0].name], alarms, first, last)
+    all_times = np.append(times, ends[ends > PULSE])
+    return AlarmLog(list(stream_names) or [origins[0].name], alarms, all_times)
 
 
 def _wanted(table: InputTable, columns: LogColumns, notation: Notation) -> dict[str, Wanted]:

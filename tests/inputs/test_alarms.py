@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+import kmstream as km
 from kmstream.inputs.alarms import STANDS, LogColumns, read_log
 from kmstream.inputs.origins import origins
 from kmstream.inputs.reader import reading
@@ -70,3 +71,15 @@ def test_an_end_of_zero_is_an_alarm_that_stands(alarms, written, none, missing):
     rows = [(written(start), written(end)) for start, end in ALARMS[:-1]]
     frame = pd.DataFrame([(written(HOURS[-1]), none), *rows], columns=["start", "end"])
     assert alarms(frame, missing) == [*ALARMS[:-1], (HOURS[-1], None)]
+
+
+@pytest.mark.parametrize(
+    ("stray", "keyword", "bound"),
+    [((36, 51), "since", HOURS[0]), ((HOURS[-1] + 590, 4_102_444_800), "until", HOURS[-1] + 600)],
+)
+def test_rows_dated_decades_from_the_rest(stray, keyword, bound):
+    log = pd.DataFrame([*ALARMS, stray], columns=["start", "end"])
+    with pytest.raises(ValueError, match=f"decades from the rest.*give {keyword}="):
+        km.evaluate(alarms=log)
+    result = km.evaluate(alarms=log, **{keyword: pd.Timestamp(bound, unit="s").isoformat()})
+    assert result.snapshot["alarms"].time_in_alarm == pytest.approx(60 / 310, rel=0.01)

@@ -12,16 +12,22 @@ import pytest
 CASES = sorted(Path(__file__).with_name("exports").glob("*/case.json"))
 
 
+def scores(output):
+    """An export may have empty rows that its twin lacks, so only readings are counted."""
+    readings = output.pop("samples") - output.pop("missing")
+    return output | {"readings": readings}
+
+
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.parent.name)
 def test_an_export_is_read_right_or_the_option_is_named(cli, monkeypatch, path):
     monkeypatch.chdir(path.parent)
     case = json.loads(path.read_text())
-    twin = cli.json(*case["twin"])
-    assert twin["samples"] >= 300 or twin["detectors"]["alarms"]["false_alarms"] >= 30
-    assert cli.json(*case["args"], *case["options"]) == twin
+    twin = scores(cli.json(*case["twin"]))
+    assert twin["readings"] >= 250 or twin["detectors"]["alarms"]["false_alarms"] >= 30
+    assert scores(cli.json(*case["args"], *case["options"])) == twin
     if case.get("told") or not case["options"]:
         return
     if (plain := cli(*case["args"], "--json")).exit_code:
         assert case["options"][0].partition("=")[0] in plain.stderr.splitlines()[-1]
     else:
-        assert json.loads(plain.stdout) == twin
+        assert scores(json.loads(plain.stdout)) == twin
