@@ -1,9 +1,10 @@
 """`kmstream evaluate` and `kmstream score` beside their floor: DuckDB only reading the columns.
 
 Both sides are whole processes, so start-up counts. Give words to run only the cases that have
-them all in their names, as in `python benchmarks/files.py csv time` or `many files`.
+them all in their names, as in `python benchmarks/files.py csv time`, `many files` or `long`.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,43 @@ def many_files(folder, count=5000, rows=50):
         report(f"evaluate, {count:,} {suffix} files of {rows} rows", *race(ours, floor, rounds=2))
 
 
+def long_tables(folder, sensors=200):
+    """A long table beside its wide form, in CPU time. Its memory must not grow with its rows."""
+    value = "round((hash(i, n) % 1000 + hash(n, i) % 1000) / 400 + 2 * bad, 4)"
+    sample = "TIMESTAMP '2024-01-01' + to_seconds(i) AS t, (i % 1000 >= 900)::INT AS bad"
+    long = f"SELECT t, bad, printf('x%03d', n) AS sensor, {value} AS x FROM samples, sensors"
+    orders = {"by time": "t, sensor", "by sensor": "sensor, t", "shuffled": "hash(t, sensor)"}
+
+    def cost(query, suffix, *flags):
+        path = Path(folder, f"table.{suffix}")
+        tables = f"""
+            CREATE VIEW samples AS SELECT i, {sample} FROM range({rows // sensors}) AS r(i);
+            CREATE VIEW sensors AS FROM range({sensors}) AS r(n)"""
+        # A child's peak memory starts from its parent's, so another process writes the table.
+        writer = "import duckdb, sys; duckdb.sql(sys.argv[1])"
+        python("-c", writer, f"{tables}; COPY ({query}) TO '{path}'")()()
+        command = ["evaluate", path, "--time=t", "--label=bad", "--detector=MaxZ|CUSUM:threshold=8"]
+        return min(usage_of("-m", "kmstream", *command, *flags, "--jobs=1") for _ in range(2))
+
+    for suffix, rows in ("parquet", LARGE // 4), ("parquet", LARGE), ("csv", LARGE):
+        wide = f"PIVOT ({long}) ON sensor USING first(x) ORDER BY t"
+        wide_seconds, wide_peak = cost(wide, suffix, "--value=x*")
+        for name, order in orders.items():
+            seconds, peak = cost(f"{long} ORDER BY {order}", suffix, "--value=x", "--sensor=sensor")
+            what = f"long, {suffix}, {rows:,} rows {name} ({peak} MB against {wide_peak} MB)"
+            report(what, seconds, wide_seconds, at_most=2)
+
+
+def usage_of(*arguments):
+    """A Python process's CPU seconds, and its peak memory in MB as Linux counts it."""
+    command = [sys.executable, *map(str, arguments)]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+
+
 def python(*arguments):
     command = [sys.executable, *map(str, arguments)]
     return lambda: lambda: subprocess.run(command, check=True, capture_output=True)
@@ -92,6 +130,8 @@ def main(words):
     with TemporaryDirectory() as folder:
         if set(words) <= {"many", "files"}:
             many_files(folder)
+        if set(words) <= {"long"}:
+            long_tables(folder)
         written = None
         for name, suffix, query, columns, command in cases():
             if not all(word in name for word in words):

@@ -338,7 +338,7 @@ class Samples:
         if not self.columns.stream:
             return tables
         names = self._table_names[tables[0] : tables[-1] + 1]
-        return self._stream_names.numbers(names).take(tables - tables[0])
+        return np.asarray(self._stream_names.numbers(names)[tables - tables[0]])
 
     def _sensors(self, cells: Cells) -> Ints:
         sensors = self._sensor_names.number(cells.columns["sensor"])
@@ -447,7 +447,7 @@ def _each(texts: pa.Array, test: Callable[[str], object]) -> Bools:
     """Tests each cell, at the cost of testing each distinct one."""
     encoded = texts.dictionary_encode()
     answers = np.array([test(text) for text in encoded.dictionary.to_pylist()], bool)
-    return answers.take(sql.to_numpy(encoded.indices))
+    return np.asarray(answers[sql.to_numpy(encoded.indices)])
 
 
 def _stacked(columns: list[Floats]) -> Floats:
