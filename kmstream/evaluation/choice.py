@@ -1,11 +1,11 @@
 """The detectors that are given for an evaluation: their names, and the columns that they name."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from kmstream.detectors import Column, External, fingerprint, naming
+from kmstream.detectors import Column, Cycle, External, Restarting, fingerprint, naming
 from kmstream.detectors.steps.chain import Chain, Step
+from kmstream.detectors.templates import is_factory
 from kmstream.formatting import listed
 from kmstream.inputs.options import option
 
@@ -52,25 +52,45 @@ def _one_setting(spec: str, templates: Templates) -> Templates:
     return settings
 
 
-def for_vectors(templates: Templates, columns: Sequence[str]) -> Templates:
-    """A template may name its columns, as for dicts. In a vector, they must go by their places."""
-    # Settings that share their steps must go on sharing them.
-    placed = functools.cache(lambda steps: steps_for_vectors(steps, columns))
+def for_sensors(templates: Templates, sensors: Sequence[str]) -> Templates:
+    """The templates as they run on a table with these sensors."""
     converted = dict(templates)
     for name, template in templates.items():
         if type(template) is Chain:
-            converted[name] = Chain(placed(template.steps), template.detector)
+            steps = steps_for_sensors(template.steps, sensors)
+            converted[name] = Chain(steps, template.detector) if steps else template.detector
     return converted
 
 
-def steps_for_vectors(steps: tuple[Step, ...], columns: Sequence[str]) -> tuple[Step, ...]:
-    """Returns `steps` itself if they name no column."""
+def steps_for_sensors(steps: tuple[Step, ...], sensors: Sequence[str]) -> tuple[Step, ...]:
+    """A lone sensor's samples are plain numbers, so a `Column` that names it has nothing to do."""
     if not steps or not isinstance(first := steps[0], Column):
         return steps
     names = [key for key in first.keys if isinstance(key, str)]
-    if not names:
-        return steps
-    if unknown := [repr(name) for name in names if name not in columns]:
-        raise ValueError(f"Column names {listed(unknown)}, which {option('value')} lacks")
-    places = [columns.index(key) if isinstance(key, str) else key for key in first.keys]
-    return (Column(places), *steps[1:])
+    if unknown := [name for name in names if name not in sensors]:
+        raise ValueError(
+            f"Column names {listed(map(repr, unknown))}, which {option('value')} lacks; "
+            f"the sensors are {listed(map(repr, sensors))}"
+        )
+    return steps[1:] if names and len(sensors) == 1 else steps
+
+
+def behind_columns(template: object, sensors: Sequence[str]) -> object:
+    """A template that reads these keys of a dict, in this order, unless it chooses its own."""
+    if is_factory(template) or (type(template) is Chain and type(template.steps[0]) is Column):
+        return template
+    return Column(list(sensors) if len(sensors) > 1 else sensors[0]) | template
+
+
+def in_zone(template: object, timezone: str) -> object:
+    """Gives the zone to each `Cycle` that has none. One that was fitted keeps its own phase."""
+    if type(template) is Restarting:
+        inner = in_zone(template.template, timezone)
+        return template if inner is template.template else Restarting(inner)
+    if type(template) is not Chain:
+        return template
+    steps = list(template.steps)
+    for place, step in enumerate(steps):
+        if type(step) is Cycle and step.timezone is None and step.model is None:
+            steps[place] = Cycle(step.period, step.bins, step.warmup, timezone=timezone)
+    return Chain(tuple(steps), in_zone(template.detector, timezone))

@@ -34,10 +34,10 @@ def use(
                 text = value if isinstance(value, str) else _toml(value)
                 words += ["--set", f"{table}.{name}={text}"]
     else:
-        return Use(None, None, _sample(template))
+        return Use(None, None, _sample(template, settings))
     rules = "".join(f", {name}={value!r}" for name, value in tables["monitor"].items())
     python = f"km.Monitor(km.detectors.parse_spec({spec!r}){rules})"
-    return Use(shlex.join(["kmstream", "serve", *words]), python, _sample(template))
+    return Use(shlex.join(["kmstream", "serve", *words]), python, _sample(template, settings))
 
 
 def settings_path(path: FilePath) -> Path:
@@ -83,12 +83,17 @@ def _steps_path(file: Path) -> Path:
     return file.with_suffix(".steps.json")
 
 
-def _sample(template: object) -> str:
+def _sample(template: object, settings: Settings) -> str:
     """Says in words what the template takes as a sample."""
     first = template.steps[0] if type(template) is Chain else None
-    if isinstance(first, Column) and all(isinstance(key, str) for key in first.keys):
-        return f"values that are objects or dicts with {listed(map(repr, first.keys))}"
-    return "values like those that it was scored on"
+    keys = first.keys if isinstance(first, Column) else []
+    if not keys or not all(isinstance(key, str) for key in keys):
+        words = "values like those that it was scored on"
+    else:
+        words = f"values that are objects or dicts with {listed(map(repr, keys))}"
+    if settings.condition and settings.condition.column not in keys:
+        words += f", and with {settings.condition.column!r} to tell when they are running"
+    return words
 
 
 def _tables(settings: Settings, questions: Questions) -> dict[str, dict[str, object]]:

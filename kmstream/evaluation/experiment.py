@@ -12,8 +12,9 @@ from kmstream.advice.pick import Holdout, check_holdout
 from kmstream.advice.standings import Questions, Standings
 from kmstream.compiled import Bools, Ints
 from kmstream.detectors import default_sweep
+from kmstream.detectors.steps.chain import Chain, CompiledStep
 from kmstream.evaluation import deployment
-from kmstream.evaluation.choice import Templates
+from kmstream.evaluation.choice import Templates, behind_columns, in_zone
 from kmstream.evaluation.fitting import (
     Fitter,
     NormalTime,
@@ -59,13 +60,14 @@ def experiment(
     """Scores the templates or, with none, those that a search finds. `pair` are to be compared."""
     rules = recording.settings
     fit_first = rules.length("fit_first", keywords.get("fit_first") or 0)
-    skip = max(rules.skip, fit_first)  # What is learned from is not scored.
-    scored, held = recording.with_rules(skip=skip), None
+    timezone = keywords.get("timezone") if rules.timed else None
+    templates = {name: _adapted(given, recording, timezone) for name, given in templates.items()}
+    scored, held = recording.scored_from(fit_first), None  # What is learned from is not scored.
     if recording.holdout:
-        held = HeldOut(recording.holdout.with_rules(skip=skip))
+        held = HeldOut(recording.holdout.scored_from(fit_first))
     elif not templates:
         scored, held = _split(scored)
-    lessons = _lessons(recording.fit, scored.with_rules(skip=rules.skip), fit_first)
+    lessons = _lessons(recording.fit, replace(scored, settings=rules, unscored=0), fit_first)
 
     searcher = None
     if not templates:
@@ -74,15 +76,15 @@ def experiment(
             raise ValueError(f"no normal time is left to score after {option('fit_first')}")
         if sample_count(normal) >= (1 if lessons else _LEAST_TO_SEARCH):
             fitter = Fitter(lessons or [stream.first_third() for stream in normal], scored)
-            target = _target(questions, recording, normal, fitter.gap)
+            target = _target(questions, recording, normal)
             questions = replace(questions, min_arl=target, fleet=False)
-            searcher = Searcher(scored, [*lessons, *normal], fitter)
+            searcher = Searcher(scored, [*lessons, *normal], fitter, timezone)
             templates = searcher.templates(questions, ticker(keywords, "Searching"))
         else:
             log.info(
                 "Too few normal samples for a search, so built-in detectors are swept instead."
             )
-            scored = recording.with_rules(skip=skip)
+            scored = recording.scored_from(fit_first)
             held = held if recording.holdout else None
             templates = default_sweep(next(iter(scored.chunks)).values)
     if lessons and not searcher:
@@ -101,11 +103,26 @@ def experiment(
         evaluation = replace(evaluation, holdout=_checked(held, trial, standings, pick))
     if pick and searcher:
         search = searcher.summary(trial, standings, pick, held.recording if held else None)
-        use = deployment.use(templates[pick], rules, questions)
+        use = deployment.use(evaluation.detector, rules, questions)
         evaluation = replace(evaluation, search=search, use=use)
     if file := keywords.get("save"):
         evaluation = replace(evaluation, use=evaluation.save(file))
     return evaluation
+
+
+def _adapted(template: object, recording: Recording, timezone: str | None) -> object:
+    """A given template, with the data's zone, and with the sensors in the order that was given.
+
+    Steps would otherwise take them in sorted order, whatever they were fitted on.
+    """
+    if timezone:
+        template = in_zone(template, timezone)
+    columns = list(recording.columns)
+    if recording.holds_dicts or recording.holds_vectors or columns == sorted(columns):
+        return template
+    if type(template) is Chain and isinstance(template.steps[0], CompiledStep):
+        return behind_columns(template, columns)
+    return template
 
 
 def _lessons(fit: Recording | None, scored: Recording, fit_first: float) -> list[NormalTime]:
@@ -118,20 +135,27 @@ def _lessons(fit: Recording | None, scored: Recording, fit_first: float) -> list
     return lessons
 
 
-def _target(
-    questions: Questions, whole: Recording, normal: Sequence[NormalTime], gap: float
-) -> float:
+def _target(questions: Questions, whole: Recording, normal: Sequence[NormalTime]) -> float:
     """The ARL of one stream at which the search aims."""
     unit = whole.settings.unit
     if (min_arl := questions.answers(unit).get("min_arl")) is not None:
         return min_arl * len(whole.streams) if questions.fleet else min_arl
     normal_share = sample_count(normal) / sum(len(stream.values) for stream in normal)
     samples = max(normal_share * whole.lengths.sum() / _ASSUMED_ALARMS, 10)
-    target = float(f"{samples * gap:.1g}")
+    target = float(f"{samples * _mean_gap(normal, whole.settings.max_gap):.1g}")
     log.info(
         "The search aims at an ARL of %s. %s sets that.", spelled(target, unit), option("min_arl")
     )
     return target
+
+
+def _mean_gap(streams: Sequence[NormalTime], max_gap: float | None) -> float:
+    """Outages aside. The median would mislead where sensors are read a moment apart."""
+    if max_gap is None:
+        return 1
+    gaps = np.concatenate([np.diff(stream.places[stream.present]) for stream in streams])
+    gaps = gaps[gaps <= max_gap]
+    return float(gaps.mean()) if gaps.any() else 1
 
 
 def _after_the_choice(held: HeldOut, trial: Trial, pick: str) -> HeldOut:
@@ -139,8 +163,7 @@ def _after_the_choice(held: HeldOut, trial: Trial, pick: str) -> HeldOut:
     if not held.is_later:
         return held
     age = trial.snapshot[pick].trace().watched.stop.max()
-    skip = max(age, held.recording.settings.skip)
-    return held._replace(recording=held.recording.with_rules(skip=skip))
+    return held._replace(recording=held.recording.scored_from(age))
 
 
 def _checked(held: HeldOut, trial: Trial, standings: Standings, pick: str) -> Holdout:
@@ -183,7 +206,9 @@ def _start_of_last_third(recording: Recording) -> int | None:
     """An index or epoch microseconds. None if too little would come before it, or after it."""
     stride = max(recording.lengths.sum() // 100_000, 1)
     places = np.concatenate([at[::stride] for _, at in _with_places(recording)])
-    skip = recording.settings.skip * (1e6 if recording.settings.timed else 1)
+    skip = max(recording.settings.skip, recording.unscored)
+    if recording.settings.timed:
+        skip *= 1e6
     places = places[places >= min(places.min() + skip, places.max())]
     cut = np.quantile(places, 2 / 3, method="lower")
     streams, at, states = recording.labels

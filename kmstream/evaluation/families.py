@@ -1,6 +1,6 @@
 """The kinds of detector that are worth trying on these signals. Each has one threshold to solve."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from kmstream.detectors import (
     EWMA,
     SPE,
     T2,
-    Column,
     Cycle,
     Lags,
     Limit,
@@ -24,7 +23,7 @@ from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.sweeps import changed
 from kmstream.detectors.templates import chosen_parameters
 from kmstream.evaluation.fitting import Fitter
-from kmstream.evaluation.traits import is_autocorrelated, periods
+from kmstream.evaluation.traits import follows_calendar, is_autocorrelated, periods
 
 _MOST_ALONE = 160  # families that watch a single column, for all columns together
 _MOST_COLUMNS = 900  # With more columns than this, none is watched alone.
@@ -58,15 +57,30 @@ class Family(NamedTuple):
         return "high" if isinstance(self.detector, Limit) else "threshold"
 
 
-def families(signals: Sequence[Traits], fitter: Fitter) -> list[Family]:
-    """The most general comes first. The more columns there are, the fewer each gets alone."""
+def families(
+    signals: Sequence[Traits], gaps: Mapping[str, float], fitter: Fitter, timezone: str | None
+) -> list[Family]:
+    """The most general comes first. The more columns there are, the fewer each gets alone.
+
+    `gaps` has the usual gap between each column's readings.
+    """
+
+    def level(period: float | None) -> Front:
+        if not period:
+            return ()
+        zone = timezone if follows_calendar(period) else None
+        return (Cycle(fitter.length(period), timezone=zone),)
+
+    is_named = len(signals) > 1
     signals = [traits for traits in signals if traits.levels]
     signals.sort(key=lambda traits: traits.column)
-    chosen = list(_together([traits for traits in signals if traits.levels > 1], fitter))
+    varied = [traits for traits in signals if traits.levels > 1]
+    chosen = list(_together(varied, level(next(iter(periods(varied)), None)), fitter))
     if len(signals) <= _MOST_COLUMNS:
         for traits in signals:
-            alone = _OneColumn(traits, fitter, is_named=len(signals) > 1)
-            chosen += islice(alone.families(), max(_MOST_ALONE // len(signals), 1))
+            column = _OneColumn(traits, fitter, is_named)
+            alone = column.families(level(traits.period), gaps[traits.column])
+            chosen += islice(filter(None, alone), max(_MOST_ALONE // len(signals), 1))
     return chosen
 
 
@@ -75,22 +89,21 @@ class _OneColumn:
 
     def __init__(self, traits: Traits, fitter: Fitter, is_named: bool) -> None:
         self._traits, self._fitter = traits, fitter
-        self._column: Front = (Column(traits.column),) if is_named else ()
+        self._column: Front = (fitter.column(traits.column),) if is_named else ()
         self._prefix = f"{traits.column}: " if is_named else ""
 
-    def families(self) -> Iterator[Family]:
-        """The most useful come first."""
+    def families(self, level: Front, gap: float) -> Iterator[Family | None]:
+        """The most useful come first. None stands for one that cannot be fitted."""
         traits = self._traits
         if traits.levels == 1:
             yield self._fitted((), EWMA(weight=1))
             return
-        level: Front = (Cycle(self._fitter.length(traits.period)),) if traits.period else ()
         model = (*level, Whiten()) if is_autocorrelated(traits) else level
         yield self._fitted(model, CUSUM())
         yield self._fitted((*level, MaxZ()), Limit())
         yield self._family("learning ", self._column, CUSUM())  # It learns anew after each alarm.
         yield self._learning(model, CUSUM())
-        if traits.counts:
+        if traits.counts and self._fitter.can_fit(traits.column):
             rate = self._fitter.moments(*self._column)["mean"] or 1e-9
             for words, ratio in ("counts rising ", 2), ("counts falling ", 0.5):
                 yield self._family(words, self._column, CUSUM(rate=rate, new_rate=rate * ratio))
@@ -102,13 +115,15 @@ class _OneColumn:
         # fitted: one that learns is as quiet as its first guess at the mean was lucky.
         for side in "upper", "lower":
             yield self._fitted(model, CUSUM(slack=1, side=side))
-        patient = Limit(on_delay=self._fitter.length(3 * self._fitter.gap))  # for spiky noise
+        patient = Limit(on_delay=self._fitter.length(3 * gap))  # for spiky noise
         for way in ways:
             yield way((*level, MaxZ()), patient)
             if model != level:
                 yield way(level, CUSUM(slack=1))
 
-    def _fitted(self, front: Front, detector: object) -> Family:
+    def _fitted(self, front: Front, detector: object) -> Family | None:
+        if not self._fitter.can_fit(self._traits.column):
+            return None
         steps = self._fitter.steps(*self._column, *front)
         if not isinstance(detector, Limit):
             detector = changed(detector, self._fitter.moments(*steps))
@@ -125,28 +140,33 @@ class _OneColumn:
         return Family(self._prefix + title, steps, detector, self._traits.column)
 
 
-def _together(signals: Sequence[Traits], fitter: Fitter) -> Iterator[Family]:
+def _together(signals: Sequence[Traits], level: Front, fitter: Fitter) -> Iterator[Family]:
     """The families that watch all the columns at once."""
     if len(signals) < 2:
         return
-    columns = Column([traits.column for traits in signals])
-    cycles = periods(signals)
-    level: Front = (Cycle(fitter.length(cycles[0])),) if cycles else ()
+    columns = fitter.column(*(traits.column for traits in signals))
+    fittable = [traits.column for traits in signals if fitter.can_fit(traits.column)]
     fronts: list[Front] = [(), (Smooth(0.2),)]
     if any(map(is_autocorrelated, signals)):
         fronts += [(Lags(2),), (Whiten(), Smooth(0.2))]
     distances: list[Step] = [T2(variance=1), MaxZ()]
-    if len(signals) >= _LEAST_REDUCED:
+    if len(fittable) >= _LEAST_REDUCED:
         distances += [T2(), SPE()]
     for front, distance in product(fronts, distances):
-        width = len(signals) * (3 if Lags in map(type, front) else 1)
-        if width <= _MOST_JOINED or isinstance(distance, MaxZ):
+        width = len(fittable) * (3 if Lags in map(type, front) else 1)
+        if len(fittable) > 1 and (width <= _MOST_JOINED or isinstance(distance, MaxZ)):
             steps = (*level, *front, distance)
-            yield Family(f"all: {_title(steps)}", fitter.steps(columns, *steps), Limit(), None)
+            fitted = fitter.steps(fitter.column(*fittable), *steps)
+            yield Family(f"all: {_title(steps)}", fitted, Limit(), None)
     for front in fronts[:2]:
         steps = (*level, *front, MaxZ())
         yield Family(f"all: learning {_title(steps)}", (columns, *steps), Limit(), None)
 
 
 def _title(steps: Front) -> str:
-    return "".join(f"{label(type(step).__name__, chosen_parameters(step))} | " for step in steps)
+    """The zone is left out, as it is the same for all."""
+    title = ""
+    for step in steps:
+        shown = {key: value for key, value in chosen_parameters(step).items() if key != "timezone"}
+        title += f"{label(type(step).__name__, shown)} | "
+    return title

@@ -8,21 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from kmstream.compiled import Bools, Floats, Ints
+from kmstream.detectors import Column
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.identity import sharing_key
 from kmstream.detectors.steps.chain import Chain, Step, Steps
 from kmstream.detectors.sweeps import changed
 from kmstream.detectors.templates import parameters
-from kmstream.evaluation.choice import steps_for_vectors
+from kmstream.detectors.wild import without_wild
+from kmstream.evaluation.choice import steps_for_sensors
 from kmstream.evaluation.recording import Recording
 from kmstream.formatting import written
 from kmstream.inputs.samples import NORMAL, Chunk
 
 _MOST_NUMBERS, _LEAST_ROWS, _MOST_STREAMS = 4_000_000, 20_000, 1000  # to learn from
+_ENOUGH_READINGS = 100  # to fit a sensor on
 
 
 class NormalTime(NamedTuple):
-    """The start of one stream, with a column for each value, and NaN where it was not normal."""
+    """The start of one stream, with a column for each sensor, and NaN for no normal reading."""
 
     values: Floats
     times: Floats | None  # epoch seconds
@@ -30,12 +33,16 @@ class NormalTime(NamedTuple):
 
     @property
     def present(self) -> Bools:
-        return ~np.isnan(self.values[:, 0])
+        return np.asarray(~np.isnan(self.values).all(axis=1))
+
+    @property
+    def places(self) -> Floats:
+        """The times or, with none, the indices."""
+        return np.arange(len(self.values), dtype=float) if self.times is None else self.times
 
     def first(self, length: float) -> "NormalTime":
         """`length` is in samples or seconds."""
-        at = np.arange(len(self.values)) if self.times is None else self.times
-        return self._head(int(at.searchsorted(at[0] + length)))
+        return self._head(int(self.places.searchsorted(self.places[0] + length)))
 
     def first_third(self) -> "NormalTime":
         """A third of the whole stream's normal samples, or as many of them as are here."""
@@ -73,11 +80,16 @@ def _normal_only(recording: Recording, stream: int, chunk: Chunk) -> NormalTime:
     settings, labels = recording.settings, recording.labels.part(recording.labels.streams == stream)
     at = chunk.times if settings.timed else np.arange(len(chunk.streams))
     scale = 1e6 if settings.timed else 1
-    is_normal = chunk.present & (at >= at[0] + settings.skip * scale)
+    is_normal = at >= at[0] + max(settings.skip, recording.unscored) * scale
+    if settings.running:
+        is_start = np.diff(chunk.running, prepend=0) > 0
+        started = at[np.maximum.accumulate(np.where(is_start, np.arange(len(at)), 0))]
+        is_normal &= (chunk.running > 0) & (at >= started + settings.skip * scale)
     is_changed = np.append(False, labels.states != NORMAL)
     for shift in 0, settings.lead, -settings.settle:
         is_normal &= ~is_changed[labels.at.searchsorted(at + round(shift * scale), "right")]
-    values = np.where(is_normal[:, None], chunk.values.reshape(len(at), -1), np.nan)
+    values = chunk.values.reshape(len(at), -1)
+    values = np.where(is_normal[:, None] & np.isfinite(values), values, np.nan)
     return NormalTime(values, at / 1e6 if settings.timed else None, recording.lengths.item(stream))
 
 
@@ -94,23 +106,37 @@ def sample_count(streams: Sequence[NormalTime]) -> int:
     return sum(int(np.count_nonzero(stream.present)) for stream in streams)
 
 
-def usual_gap(streams: Sequence[NormalTime]) -> float | None:
-    """The median seconds between samples, to two digits. None if time never advances."""
-    times = [stream.times for stream in streams if stream.times is not None]
-    gaps = np.concatenate([[], *map(np.diff, times)])
-    return float(f"{np.median(gaps[gaps > 0]):.2g}") if gaps.any() else None
+def usual_gap(streams: Sequence[NormalTime], column: int) -> float:
+    """The median seconds or indices between one sensor's readings, to two digits; or else 1."""
+    places = [stream.places[~np.isnan(stream.values[:, column])] for stream in streams]
+    gaps = np.concatenate([[], *map(np.diff, places)])
+    if not gaps.any():
+        return 1
+    gap = float(f"{np.quantile(gaps[gaps > 0], 0.5, method='lower'):.2g}")
+    return int(gap) if streams[0].times is None else gap
 
 
 class Fitter:
     """Equal steps are fitted once, so that the settings behind them go on sharing them."""
 
     def __init__(self, streams: Sequence[NormalTime], recording: Recording) -> None:
-        self._values = [stream.values for stream in streams]
+        self._recording = recording
+        self._values = [recording.samples(stream.values) for stream in streams]
         self._times = [stream.times for stream in streams if stream.times is not None] or None
         self._columns, self._max_gap = recording.columns, recording.settings.max_gap
-        self.gap = usual_gap(streams) or 1
+        self._readings = np.sum([(~np.isnan(part.values)).sum(axis=0) for part in streams], axis=0)
         self._steps: dict[Hashable, tuple[Step, ...]] = {}
         self._moments: dict[Hashable, dict[str, float]] = {}
+
+    def column(self, *sensors: str) -> Column:
+        """The step that chooses these sensors."""
+        keys = list(map(self._recording.key, sensors))
+        return Column(keys if len(keys) > 1 else keys[0])
+
+    def can_fit(self, sensor: str) -> bool:
+        """A sensor that is slow, or that came late, may have too few readings here."""
+        readings = self._readings[self._columns.index(sensor)]
+        return bool(readings >= min(_ENOUGH_READINGS, self._readings.max() / 2))
 
     def length(self, size: float) -> float | str:
         """A length as a template takes it on this clock."""
@@ -119,9 +145,9 @@ class Fitter:
     def steps(self, *steps: Step) -> tuple[Step, ...]:
         """The fitted steps. A first one that names columns goes on naming them."""
         if (key := sharing_key(steps)) not in self._steps:
-            placed = steps_for_vectors(steps, self._columns)
-            fitted = Steps(placed).fit(self._values, self._times, self._max_gap).parts
-            self._steps[key] = fitted if placed is steps else (steps[0], *fitted[1:])
+            needed = steps_for_sensors(steps, self._columns)
+            fitted = Steps(needed).fit(self._values, self._times, self._max_gap).parts
+            self._steps[key] = (*steps[: len(steps) - len(needed)], *fitted)
         return self._steps[key]
 
     def template(self, template: object) -> object:
@@ -137,12 +163,13 @@ class Fitter:
         return Chain(steps, detector) if steps else detector
 
     def moments(self, *fitted: Step) -> dict[str, float]:
-        """The mean and std of these steps' output."""
+        """The mean and std of these steps' output, without any wild reading."""
         if (key := sharing_key(fitted)) not in self._moments:
-            steps = Steps(steps_for_vectors(fitted, self._columns))
+            steps = Steps(steps_for_sensors(fitted, self._columns))
             streams = zip_longest(self._values, self._times or ())
             by_stream = [steps.apply(values, times, self._max_gap) for values, times in streams]
-            outputs: Floats = np.concatenate(by_stream).ravel()
+            tamed = [without_wild(np.asarray(outputs, float)) for outputs in by_stream]
+            outputs: Floats = np.concatenate(tamed).ravel()
             outputs = outputs[~np.isnan(outputs)]
             if len(outputs) < 2:
                 raise ValueError("the data to fit on are too short: the steps give no output")

@@ -1,6 +1,7 @@
 """Each input as a `Recording`. Every fault in an input shows here, before a detector runs."""
 
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
@@ -27,7 +28,7 @@ from kmstream.inputs.names import Keywords, twins
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Data, Origin, origin, origins
 from kmstream.inputs.reader import Reader, reading
-from kmstream.inputs.samples import Chunk, Columns, Samples, Spool
+from kmstream.inputs.samples import ALL_ROWS, Chunk, Columns, Rows, Samples, Spool
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.state import OFFSET, SavedState
 from kmstream.inputs.survey import Survey
@@ -60,17 +61,23 @@ def from_tables(
         time=texts(keywords.get("time")),
         group=texts(keywords.get("group")),
         kind=texts(keywords.get("kind")) if keywords.get("label") else [],
+        sensor=texts(keywords.get("sensor")),
+        running=settings.condition,
     )
-    recording = _read(labelled, clean, columns, settings, keywords, scratch)
+    rows = _rows(settings, keywords)
+    recording = _read(labelled, clean, columns, settings, keywords, scratch, rows)
 
-    # The other tables must have the columns that a pattern found here, and the same max_gap.
-    columns, settings = replace(columns, values=recording.columns), recording.settings
-    alike: EvaluateKeywords = {**keywords, "max_gap": settings.max_gap}
+    if isinstance(data, np.ndarray) and columns.values == ["*"]:
+        recording = replace(recording, holds_vectors=True)
+
+    # The other tables must have the sensors that were found here.
+    columns = columns.with_sensors(recording.columns)
     if fit:
-        unlabelled: EvaluateKeywords = {**alike, "incidents": None, "normal": None}
-        recording = replace(recording, fit=_read([], fit, columns, settings, unlabelled, scratch))
+        unlabelled: EvaluateKeywords = {**keywords, "incidents": None, "normal": None}
+        lessons = _read([], fit, columns, settings, unlabelled, scratch, rows, beside=recording)
+        recording = replace(recording, fit=lessons)
     if holdout:
-        held = _read(holdout, [], columns, settings, alike, scratch)
+        held = _read(holdout, [], columns, settings, keywords, scratch, rows, beside=recording)
         recording = replace(recording, holdout=held)
     return recording
 
@@ -85,17 +92,20 @@ def from_state(
     """Given detectors get dicts as they did live, unless `value` chooses among the keys."""
     folder, values = scratch.new_folder(), texts(keywords.get("value"))
     as_dicts = has_detectors and not values and state.holds_dicts
-    columns, incidents = state.write(folder / "kept.parquet", whole=as_dicts)
-    tables = origins(folder / "kept.parquet", "data")
+    columns, incidents = state.write(
+        folder / "kept.parquet", whole=as_dicts, running=settings.condition
+    )
+    tables, rows = origins(folder / "kept.parquet", "data"), _rows(settings, keywords)
     keywords = {"incidents": incidents, **keywords, "max_gap": settings.max_gap}
     if not as_dicts:
         columns = replace(columns, values=values or columns.values)
-        recording = _read(tables, [], columns, settings, keywords, scratch)
-        return replace(recording, live_names=state.names)
+        recording = _read(tables, [], columns, settings, keywords, scratch, rows)
+        as_vectors = not values and not state.holds_dicts
+        return replace(recording, live_names=state.names, holds_vectors=as_vectors)
 
     # Only numbers can be read and put in order, so each dict goes that way as its offset.
     offsets, no_codes = replace(columns, values=[OFFSET]), keywords | {"missing": None}
-    recording = _read(tables, [], offsets, settings, no_codes, scratch)
+    recording = _read(tables, [], offsets, settings, no_codes, scratch, rows)
     codes = _codes(texts(keywords.get("missing")))
     chunks = (_with_dicts(chunk, state, codes) for chunk in recording.chunks)
     return replace(
@@ -143,14 +153,21 @@ def _read(
     settings: Settings,
     keywords: EvaluateKeywords,
     scratch: Scratch,
+    rows: Rows = ALL_ROWS,
+    beside: Recording | None = None,
 ) -> Recording:
-    """Reads tables of samples, puts them in order and labels them. `clean` ones are all normal."""
+    """Reads tables of samples, puts them in order and labels them. `clean` ones are all normal.
+
+    Tables that are read `beside` the main data take its settings, and need no column of `where`.
+    """
     notation, tick = _notation(keywords), ticker(keywords, "Reading")
+    given_gap = settings.max_gap if "max_gap" in keywords else None
     with reader_of(keywords, scratch) as reader:
-        samples = Samples(labelled, clean, columns, notation, reader, tick)
-        survey = Survey(samples, interleave=bool(settings.window or settings.label_delay))
+        samples = Samples(labelled, clean, columns, notation, reader, tick, rows)
+        interleave = bool(settings.window or settings.label_delay)
+        survey = Survey(samples, interleave=interleave, max_gap=given_gap)
         incidents = incidents_of(keywords, settings, reader, columns.stream)
-        if labelled:
+        if not beside:
             reader.check_where()
     if columns.stream and (pair := twins(samples.streams)):
         log.warning("%r and %r differ only in letter case, and count as two streams", *pair)
@@ -163,7 +180,9 @@ def _read(
         finder = StreamFinder(names, are_files=not columns.stream)
         spans = survey.first, survey.last
         labels = labels_of(incidents, finder, spans, samples.kinds, settings.changes == "shift")
-    if settings.timed and "max_gap" not in keywords:
+    if beside:
+        settings = beside.settings
+    elif settings.timed and given_gap is None:
         settings = replace(settings, max_gap=survey.max_gap())
         log.info(
             "max_gap is %s, from the data: a longer silence is an outage. %s sets it.",
@@ -174,7 +193,7 @@ def _read(
         settings,
         scratch,
         streams=samples.streams,
-        columns=samples.columns.values,
+        columns=samples.sensors,
         labels=labels,
         kinds=list(samples.kinds),
         lengths=survey.lengths,
@@ -189,6 +208,21 @@ def reader_of(keywords: EvaluateKeywords, scratch: Scratch) -> AbstractContextMa
     where = [Condition.parse(text, option("where")) for text in texts(keywords.get("where"))]
     folder, encoding = scratch.new_folder(), keywords.get("encoding")
     return reading(folder, encoding, where=where, notation=_notation(keywords))
+
+
+def _rows(settings: Settings, keywords: EvaluateKeywords) -> Rows:
+    """As a length, `until` counts back from now, and `since` from `until`."""
+    notation, now = _notation(keywords), time.time_ns() // 1000
+    since = until = every = None
+    if (moment := keywords.get("until")) is not None:
+        until = notation.moment("until", moment, now)
+    if (moment := keywords.get("since")) is not None:
+        since = notation.moment("since", moment, now if until is None else until)
+    if (length := keywords.get("every")) is not None:
+        every = settings.length("every", length)
+        if not every:
+            raise ValueError(f"{option('every')} must be above 0")
+    return Rows(since, until, every)
 
 
 def _tables(data: "Data | None", name: str) -> list[Origin]:

@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 from kmstream import kept, survival
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors import CUSUM, EWMA, Limit, PageHinkley, Score, ShiryaevRoberts
+from kmstream.detectors.readings import Readings
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.steps.chain import Chain
-from kmstream.evaluation.choice import Templates, for_vectors
+from kmstream.evaluation.choice import Templates, for_sensors
 from kmstream.evaluation.keywords import EvaluateKeywords, Tick, no_tick, ticker
 from kmstream.export.results import snapshots_of
 from kmstream.inputs.alarms import PULSE, STANDS, LoggedAlarms
@@ -86,7 +87,7 @@ class Recording:
     settings: Settings
     scratch: Scratch
     streams: list[str]  # their names
-    columns: Sequence[str]  # the names of a sample's parts
+    columns: Sequence[str]  # the sensors' names
     labels: Labels
     kinds: list[str]
     lengths: Ints  # samples, or the rows of a log
@@ -95,6 +96,8 @@ class Recording:
     groups: Sequence[str] = ()
     group_of: Ints = field(default_factory=lambda: np.zeros(0, np.int64))  # -1 for no group
     holds_dicts: bool = False  # A daemon's samples may be dicts, with `columns` as their keys.
+    holds_vectors: bool = False  # These samples came with no names, and detectors get them so.
+    unscored: float = 0  # of each stream's start, where `skip` cannot say that
     live_names: Mapping[str, Name] = field(default_factory=dict)  # where `streams` differ from them
     log: AlarmLog | None = None
     fit: "Recording | None" = None  # normal data that came with it, only to learn from
@@ -102,6 +105,22 @@ class Recording:
 
     def with_rules(self, **rules: float) -> Self:
         return replace(self, settings=replace(self.settings, **rules))  # type: ignore[arg-type]
+
+    def scored_from(self, age: float) -> Self:
+        """Leaves out this much of each stream's start, or `skip` if that is more."""
+        if self.settings.running:  # Then `skip` would apply again after each stop.
+            return replace(self, unscored=max(age, self.unscored))
+        return self.with_rules(skip=max(age, self.settings.skip))
+
+    def key(self, column: str) -> str | int:
+        """What a `Column` takes, to choose this sensor."""
+        return self.columns.index(column) if self.holds_vectors else column
+
+    def samples(self, values: Floats) -> Floats | Readings:
+        """A chunk's values as a daemon would get them: several sensors go by their names."""
+        if values.ndim == 1 or len(self.columns) == 1 or self.holds_vectors:
+            return values
+        return Readings(self.columns, values)
 
     def number_chunks(self) -> Iterator[Chunk]:
         """The chunks with any dicts as vectors, for fitting and drawing."""
@@ -125,8 +144,10 @@ def run(
     if shard is None:
         shard = np.ones(len(recording.streams), bool)
     if not recording.holds_dicts:
-        templates = for_vectors(templates, recording.columns)
+        templates = for_sensors(templates, recording.columns)
     monitor = Monitor(templates, **recording.settings.keywords())
+    if recording.unscored:
+        tracker_of(monitor).leave_out_first(recording.unscored)
     # A random detector must be seeded by the stream's name, as it would be live.
     names = [recording.live_names.get(name, name) for name in recording.streams]
     tracker_of(monitor).seed_by(lambda streams: [names[int(stream)] for stream in streams])
@@ -144,12 +165,17 @@ def _feed_samples(monitor: Monitor, recording: Recording, shard: Bools, tick: Ti
         wanted = shard[chunk.streams]
         if not wanted.any():
             continue
-        streams, values, times, *_ = chunk if wanted.all() else chunk.part(np.flatnonzero(wanted))
-        least = streams.min()
+        part = chunk if wanted.all() else chunk.part(np.flatnonzero(wanted))
+        streams, least = part.streams, part.streams.min()
         seen = np.flatnonzero(np.bincount(streams - least)) + least  # quicker than np.unique
         _introduce(monitor, recording, seen[unstarted[seen]])
         unstarted[seen] = False
-        monitor.update_many(streams, values, recording.positions(times) if len(times) else None)
+        monitor.update_many(
+            streams,
+            recording.samples(part.values),
+            recording.positions(part.times) if settings.timed else None,
+            running=part.running > 0 if settings.running else None,
+        )
         # On the sample clock, ending a stream would release all that label_delay holds back.
         if settings.timed or not settings.label_delay:
             monitor.end_many(seen[recording.last_chunk[seen] == number])
@@ -208,7 +234,7 @@ class Trial:
             snapshot, self.recent = snapshots_of(self.monitor(tick))
         else:
             snapshot, self.recent = _snapshots(recording, templates, keywords.get("jobs"), tick)
-        # The scores must name the detectors as they were given, and not as converted for vectors.
+        # The scores must name the detectors as they were given, and not without a Column.
         setups = dict(snapshot.setups)
         for name, template in templates.items():
             if type(template) is Chain:

@@ -15,7 +15,9 @@ import numpy as np
 from kmstream.advice import Comparison, Questions, Recommendation, Standings, Status, compare
 from kmstream.advice.pick import Holdout, Search, Use
 from kmstream.compiled import Floats
+from kmstream.detectors.banks import sensors_read
 from kmstream.evaluation import deployment
+from kmstream.evaluation.choice import behind_columns
 from kmstream.evaluation.keywords import FilePath
 from kmstream.evaluation.recording import AlarmLog, Recording, Trial
 from kmstream.export.json import Json, to_json
@@ -108,7 +110,13 @@ class Evaluation(Printed):
         """The pick, as a template for a `Monitor`, with all that it has been fitted to."""
         if self._pick is None:
             raise ValueError(f"there is no pick: {self.recommendation or 'that needs min_arl'}")
-        return self._trial.templates[self._pick]
+        template, recording = self._trial.templates[self._pick], self._trial.recording
+        if not self._rules.running or recording.holds_dicts or recording.holds_vectors:
+            return template
+        # Live samples are dicts that also have the condition's key, which is not to be watched.
+        if len(recording.columns) == 1 or sensors_read(template) == "all":
+            return behind_columns(template, recording.columns)
+        return template
 
     def compare(self, a: str, b: str) -> Comparison:
         """`km.compare` of two detectors, by name."""
@@ -229,7 +237,8 @@ def _sample_lines(recording: Recording, streams: list[int]) -> dict[int, Floats]
     for chunk in recording.number_chunks():
         chunk = chunk.part(np.isin(chunk.streams, streams))
         for stream in np.unique(chunk.streams).tolist():
-            _, values, times, *_ = chunk.part(chunk.streams == stream)
+            part = chunk.part(chunk.streams == stream)
+            values, times = part.values, part.times
             x = times / 1e6 if len(times) else done[stream] + np.arange(len(values))
             y = values.reshape(len(values), -1)[:, 0]
             done[stream] += len(values)

@@ -5,6 +5,7 @@ least threshold that is shown to keep the target. Each round runs a ladder of th
 data, and the next ladder lies between the lowest rung that passed and the rung below it.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,15 +19,18 @@ from kmstream.advice.standings import Questions, Standings
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.families import Family, families
-from kmstream.evaluation.fitting import Fitter, NormalTime
+from kmstream.evaluation.fitting import Fitter, NormalTime, usual_gap
 from kmstream.evaluation.keywords import Tick
 from kmstream.evaluation.recording import Recording, Trial, run
-from kmstream.evaluation.traits import described, traits_of
+from kmstream.evaluation.traits import described, stops_in, traits_of
 from kmstream.formatting import count, spelled
+from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL
 from kmstream.monitor import Scores
 from kmstream.monitor.scores import Rung
 from kmstream.survival import assured_arl
+
+log = logging.getLogger(__name__)
 
 _FIRST_RUNGS = 2, 4, 8, 16, 40, 200, 1e4, 1e9  # In normal time, every family's score is about 1.
 _LOWEST, _RUNGS, _ROUNDS = 1e-3, 8, 5
@@ -39,10 +43,24 @@ _NOISIER, _QUIETER = (2, 6, 20), (1.2, 1.5)  # times the false alarms; times the
 class Searcher:
     """Finds the `templates` to score, and gives a `summary` once they have been scored."""
 
-    def __init__(self, recording: Recording, normal: Sequence[NormalTime], fitter: Fitter) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        normal: Sequence[NormalTime],
+        fitter: Fitter,
+        timezone: str | None,
+    ) -> None:
         self._recording = recording
-        self._traits = traits_of(normal, recording.columns)
-        self._families = families(self._traits, fitter)
+        self._traits = traits_of(normal, recording.columns, timezone)
+        gaps = {name: usual_gap(normal, place) for place, name in enumerate(recording.columns)}
+        self._families = families(self._traits, gaps, fitter, timezone)
+        if not recording.settings.running and (stops := stops_in(normal, self._traits)):
+            condition = option("running", f"{stops.column}>{stops.limit:g}")
+            log.warning(
+                f"{stops.column!r} falls to about 0 and stays there, {count(stops.spells, 'time')} "
+                "in normal time. If the machine is then stopped, thresholds must rise to bear "
+                f"those stops; {condition} leaves them out."
+            )
         self._settings: dict[str, tuple[Family, float]] = {}
 
     def templates(self, questions: Questions, tick: Tick) -> Templates:
@@ -50,6 +68,7 @@ class Searcher:
         answers = questions.answers(self._recording.settings.unit)
         target, deadline = answers["min_arl"], answers.get("deadline")
         solutions = _solve(self._families, self._recording, target, deadline, tick)
+        solutions.sort(key=lambda solution: solution.scores.is_blind)
         settings = [(solution.family, solution.threshold) for solution in solutions]
         if np.any(self._recording.labels.states != NORMAL):
             for solution in _quickest(solutions, deadline)[:_LADDERS]:
@@ -186,14 +205,14 @@ def _solve(
 
 
 def _quickest(solutions: Sequence[_Solution], deadline: float | None) -> list[_Solution]:
-    """Sorts by time undetected. With no changes, the order stays."""
+    """Sorts by time undetected. With no changes, the order stays. The blind come last."""
     horizon = horizon_of([solution.scores for solution in solutions], deadline) or 0
 
     def undetected(solution: _Solution) -> float:
         wait = solution.scores.undetected(horizon).mean or 0
         return float(f"{wait:.9g}")  # Rounding errors must not break a tie.
 
-    return sorted(solutions, key=undetected)
+    return sorted(solutions, key=lambda solution: (solution.scores.is_blind, undetected(solution)))
 
 
 def _rounded(threshold: float) -> float:

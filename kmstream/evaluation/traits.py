@@ -1,28 +1,41 @@
 """What each column is like in normal time, which decides the families that are worth trying."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from scipy import fft
 
 from kmstream.advice.pick import Traits
 from kmstream.compiled import Floats, Ints
+from kmstream.detectors.wild import without_wild
 from kmstream.evaluation.fitting import NormalTime, usual_gap
 from kmstream.formatting import listed, spelled
 
-_AUTOCORRELATED = 0.1  # from one sample to the next
+_AUTOCORRELATED = 0.1  # from one reading to the next
 _COARSE = 10  # different readings
 _MOST_COUNT = 20  # Counts with a greater mean are as good as Gaussian.
 
-_CALENDAR = 3600, 86_400, 7 * 86_400
+_LEAST_STOP, _STOPPED_SHARE = 10, 0.7  # readings; of those that are well below the usual level
+
+_DAY = 86_400
+_CALENDAR = 3600, _DAY, 7 * _DAY
 _MOST_POINTS = 1 << 19  # A stream with more is averaged down.
 _LEAST_SHARE, _LEAST_REPEATS = 0.05, 3  # of the variance; of the cycle in a stream
 _ROUNDING = 1e-20  # Where the range is 1, a smaller variance is a rounding error.
 _ERRORS, _CALENDAR_ERRORS = 6, 2  # The calendar's periods are expected, so they need less proof.
 
 
-def traits_of(streams: Sequence[NormalTime], columns: Sequence[str]) -> list[Traits]:
+def traits_of(
+    streams: Sequence[NormalTime], columns: Sequence[str], timezone: str | None = None
+) -> list[Traits]:
+    """Each sensor is taken on its own readings, without any wild one."""
+    streams = [stream._replace(values=without_wild(stream.values)) for stream in streams]
+    local = [_on_wall_clock(stream, timezone) for stream in streams] if timezone else streams
     signals = []
     for number, column in enumerate(columns):
         values = np.concatenate([stream.values[:, number] for stream in streams])
@@ -31,12 +44,57 @@ def traits_of(streams: Sequence[NormalTime], columns: Sequence[str]) -> list[Tra
         if len(levels) < 2:
             signals.append(Traits(column, None, 0, len(levels), False))
             continue
-        period = period_of(streams, number)
+        period, phased = period_of(local, number), local
+        if timezone and period and not follows_calendar(period):
+            period, phased = period_of(streams, number), streams
         scale = abs(levels).max()  # The values are scaled so that no square overflows.
-        residuals = [_residuals(stream, number, scale, period) for stream in streams]
+        residuals = [_residuals(stream, number, scale, period) for stream in phased]
         counts = not period and _are_counts(values)
         signals.append(Traits(column, period, _autocorrelation(residuals), len(levels), counts))
     return signals
+
+
+def follows_calendar(period: float) -> bool:
+    """People keep such a cycle by the wall clock. A machine's own cycle knows no summer time."""
+    return not (period % _DAY and _DAY % period)
+
+
+def _on_wall_clock(stream: NormalTime, timezone: str) -> NormalTime:
+    zone = ZoneInfo(timezone)
+    # Offsets change only at a quarter of an hour.
+    quarters, places = np.unique(stream.places // 900 * 900, return_inverse=True)
+    offsets = [datetime.fromtimestamp(quarter, zone).utcoffset() for quarter in quarters]
+    seconds = np.array([offset.total_seconds() if offset else 0 for offset in offsets])
+    return stream._replace(times=stream.places + seconds[places])
+
+
+class Stops(NamedTuple):
+    """The column is near 0 in so many spells, and otherwise well above `limit`."""
+
+    column: str
+    spells: int
+    limit: float
+
+
+def stops_in(streams: Sequence[NormalTime], signals: Sequence[Traits]) -> Stops | None:
+    """The column that most plainly shows a machine that stops, unless a cycle accounts for that."""
+    plainest, least_spread = None, np.inf
+    for number, traits in enumerate(signals):
+        values = np.concatenate([stream.values[:, number] for stream in streams])
+        values = values[~np.isnan(values)]
+        if traits.period or traits.levels < 2 or (level := np.quantile(values, 0.9)) <= 0:
+            continue
+        is_off, is_on = abs(values) < level / 10, values > level / 2
+        edges = np.flatnonzero(np.diff(is_off, prepend=False, append=False))
+        lengths = edges[1::2] - edges[::2]
+        lengths = lengths[lengths >= _LEAST_STOP]
+        # A signal that merely wanders down to 0 spends time on the way, or only touches it.
+        if lengths.sum() <= np.count_nonzero(~is_on) * _STOPPED_SHARE:
+            continue
+        if (spread := np.ptp(np.quantile(values[is_on], [0.1, 0.9])) / level) < least_spread:
+            limit = float(f"{level / 4:.1g}")
+            plainest, least_spread = Stops(traits.column, len(lengths), limit), spread
+    return plainest
 
 
 def is_autocorrelated(traits: Traits) -> bool:
@@ -79,10 +137,10 @@ def _named(signals: list[Traits]) -> str:
 
 
 def _residuals(stream: NormalTime, column: int, scale: float, period: float | None) -> Floats:
-    """The scaled values, less the stream's mean at that phase of the cycle."""
-    values, period = stream.values[:, column] / scale, period or 1
-    at = np.arange(len(values)) if stream.times is None else stream.times
-    bins = min(int(period), 200, len(values) // 10 + 1)
+    """The column's scaled readings, less the stream's mean at that phase of the cycle."""
+    is_read = ~np.isnan(stream.values[:, column])
+    values, at, period = stream.values[is_read, column] / scale, stream.places[is_read], period or 1
+    bins = min(math.ceil(period), 200, len(values) // 10 + 1)
     return _less_means(values, (at % period * bins / period).astype(np.int64))
 
 
@@ -95,8 +153,8 @@ def _less_means(values: Floats, phases: Ints) -> Floats:
 
 
 def _autocorrelation(streams: list[Floats]) -> float:
-    products = sum(np.nansum(values[1:] * values[:-1]) for values in streams)
-    squares = sum(np.nansum(values**2) for values in streams)
+    products = sum(np.sum(values[1:] * values[:-1]) for values in streams)
+    squares = sum(np.sum(values**2) for values in streams)
     return round(float(products / squares), 3) if squares else 0.0
 
 
@@ -113,7 +171,7 @@ def period_of(streams: Sequence[NormalTime], column: int) -> float | None:
     So one transform scores every period. Longer periods have fewer repeats, and so more error; the
     period with the best lower limit is the true one, and not a multiple of it.
     """
-    step, timed = _grid_step(streams), streams[0].times is not None
+    step, timed = _grid_step(streams, column), streams[0].times is not None
     grids = [_on_grid(stream, column, step) for stream in streams]
     calendar = {round(seconds / step): seconds for seconds in _CALENDAR} if timed else {}
     if not (best := _best_period(grids, list(calendar))):
@@ -126,7 +184,7 @@ def period_of(streams: Sequence[NormalTime], column: int) -> float | None:
     for points, seconds in calendar.items():
         if abs(points - best) <= best / 100:
             return seconds
-    return float(f"{best * step:.6g}") if timed else best
+    return float(f"{best * step:.6g}") if timed else best * step
 
 
 def _best_period(grids: list[Floats], expected: list[int]) -> int:
@@ -140,11 +198,12 @@ def _best_period(grids: list[Floats], expected: list[int]) -> int:
     return int(candidates[assured.argmax()]) if assured.max() >= _LEAST_SHARE else 0
 
 
-def _grid_step(streams: Sequence[NormalTime]) -> float:
-    """A whole number of usual gaps, which divides a day if the gaps do."""
-    if not (gap := usual_gap(streams)):
-        return 1
-    longest = max(np.ptp(stream.times) for stream in streams if stream.times is not None)
+def _grid_step(streams: Sequence[NormalTime], column: int) -> float:
+    """A whole number of the column's usual gaps, which divides a day if the gaps do."""
+    gap = usual_gap(streams, column)
+    if streams[0].times is None:
+        return gap
+    longest = max(np.ptp(stream.places) for stream in streams)
     least = longest / gap / _MOST_POINTS
     return gap * next((gaps for gaps in (1, 2, 5, 10, 30, 60, 300) if gaps >= least), round(least))
 
@@ -157,10 +216,8 @@ def _on_grid(stream: NormalTime, column: int, step: float) -> Floats:
         return np.zeros(0)
     low, high = np.quantile(values[kept], [0.001, 0.999])
     scaled = (values[kept].clip(low, high) - low) / (high - low or 1)
-    places = kept
-    if stream.times is not None:
-        places = np.rint((stream.times[kept] - stream.times[0]) / step).astype(np.int64)
-    cells = places - places[0]
+    places = stream.places[kept]
+    cells = np.rint((places - places.min()) / step).astype(np.int64)
     counts = np.bincount(cells)
     return np.bincount(cells, scaled - scaled.mean()) / np.where(counts, counts, np.nan)
 

@@ -200,9 +200,9 @@ def test_a_label_column_s_edges(cli, rows, changes):
 
 def test_no_labels_no_detectors_and_vectors(cli):
     values = np.random.default_rng(0).normal(0, 1e-4, (600, 2))
-    values[7, 1] = np.nan
+    values[7, 0] = np.nan
     pd.DataFrame(values, columns=["a", "b"]).to_csv("a.csv", index=False)
-    for columns, missing in ((["--value=a"], 0), (["--value=a", "--value=b"], 1)):
+    for columns, missing in ((["--value=a"], 1), (["--value=a", "--value=b"], 0)):
         found = cli.json("evaluate", "a.csv", *columns)
         alarms = [scores["false_alarms"] for scores in found["detectors"].values()]
         assert 0 < max(alarms) <= found["samples"] / found["recommendation"]["min_arl"]
@@ -267,7 +267,6 @@ def test_two_detectors_of_one_name_are_both_kept(cli):
         ("--min-arl=30d", "", "is a length of time"),
         ("--report=b.csv", "", "such as out.html"),
         ("--time=t --timezone=Mars/Olympus", "", "Mars/Olympus"),
-        ("--value=none", "", "'none' has far fewer readings"),
         ("--group=s", "", "a.csv, line 3, column 's': this stream is in another group"),
         ("--stream=none", "", "a.csv, line 2, column 'none': an empty cell is not a name"),
         ("--stream=s", "start\n0", "b.csv needs a column 'stream'"),

@@ -1,6 +1,7 @@
 """The right answer to a scenario, and the check of a road's answer against it.
 
-Each detector is updated by hand, with no monitor, and `tests.oracle` turns its alarms into runs.
+Each detector is updated by hand, with no monitor and only its own sensors' readings.
+`tests.oracle` then turns its alarms into runs.
 """
 
 import copy
@@ -38,14 +39,16 @@ def _pages(pages):
 
 
 def _by_hand(scenario, kind, stream):
-    detector, alarms = copy.deepcopy(kind.template), []
+    detector, alarms = copy.deepcopy(kind.by_hand), []
     takes_time = attach(detector, Clock(scenario.is_timed, scenario.rules.get("max_gap")))
     for sample in scenario.every(Sample, stream):
-        if scenario.is_missing(sample) or None in map(sample.readings.get, kind.reads):
+        readings = {sensor: sample.readings[sensor] for sensor in kind.reads}
+        if not sample.is_running or not kind.needs(x is not None for x in readings.values()):
             if hasattr(detector, "skip"):
                 detector.skip()
             continue
-        detector.update(scenario.value(sample), **({"time": sample.at} if takes_time else {}))
+        x = readings if len(readings) > 1 else readings[kind.reads[0]]
+        detector.update(x, **({"time": sample.at} if takes_time else {}))
         stands = bool(alarms) and alarms[-1][1] is None
         if detector.drift_detected and not stands:
             alarms.append((sample.at, None if is_level(detector) else sample.at))
@@ -65,17 +68,25 @@ def _alone_in_a_monitor(scenario, kind, stream):
 
 def _case(scenario, name, stream):
     """On the time clock each second is one of the oracle's samples, named by the time it ends."""
-    origin, watched, instants, before = START if scenario.is_timed else 0, set(), set(), -math.inf
+    origin = START if scenario.is_timed else 0
+    watched, instants, outages, before = set(), set(), set(), None
     for sample in scenario.every(Sample, stream):
         at = sample.at - origin
-        if not scenario.is_missing(sample):
-            watched.add(at)
-            if scenario.is_timed and at - before > scenario.rules["max_gap"]:
-                instants.add(at)
-            elif scenario.is_timed:
-                watched.update(range(before + 1, at))
+        if scenario.is_missing(sample):
+            continue
+        if not sample.is_running:
+            before = None
+            continue
+        watched.add(at)
+        if scenario.is_timed and before is None:
+            instants.add(at)
+        elif scenario.is_timed and at - before > scenario.rules["max_gap"]:
+            outages.update(range(before + 1, at))
+            instants.update(range(before + 1, at + 1))
+        elif scenario.is_timed:
+            watched.update(range(before + 1, at))
         before = at
-    length, raised, standing = before + 1, set(), set()
+    length, raised, standing = at + 1, set(), set()
     for at, cleared in right_alarms(scenario, name, stream):
         raised.add(at - origin)
         standing.update(range(at - origin, length if cleared is None else cleared - origin))
@@ -84,7 +95,8 @@ def _case(scenario, name, stream):
     changes = {incident.start + shift: incident.kind for incident in incidents}
     recoveries = {incident.end + shift for incident in incidents}
     missing = set(range(length)) - watched
-    return oracle.Case(length, raised | standing, changes, recoveries, missing, instants), standing
+    case = oracle.Case(length, raised | standing, changes, recoveries, missing, instants, outages)
+    return case, standing
 
 
 @functools.cache
@@ -103,7 +115,7 @@ def right_scores(scenario, name):
             else:
                 kind, early = case.changes[run.start], early + run.early
                 duration = 0 if run.early else duration - (not scenario.is_timed)
-            if duration or is_alarm or not scenario.is_timed:
+            if duration or is_alarm or run.start in case.outages or not scenario.is_timed:
                 runs.update([(part, kind, duration, is_alarm) for part in ("fleet", group)])
         stood += case.duration(under_alarm)
     return _scores(runs, early, stood / (stood + clean) if stood + clean else None)

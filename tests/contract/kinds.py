@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from river import anomaly, drift
+from river import anomaly, base, drift
 
 import kmstream as km
 from kmstream.detectors import (
@@ -30,8 +30,12 @@ PAGER = "pager"  # the External detector
 
 @dataclass(frozen=True)
 class Kind:
+    """`by_hand` gives the right alarms when it is updated with each sample that it `needs`."""
+
     template: object
+    by_hand: object = None  # If it reads one sensor, it gets plain numbers, and else whole dicts.
     reads: tuple = ("flow",)
+    needs: object = all  # or `any`, of those readings
     is_seeded: bool = True  # or else only a monitor can say what its alarms are
 
 
@@ -48,6 +52,32 @@ class Above:
 class Sticky(Above):
     def update(self, x):
         self.drift_detected |= x > self.limit
+
+
+class Holding:
+    """Is up while `test` holds on the last reading of each sensor that is not silent."""
+
+    def __init__(self, test, period):
+        self.test, self.period, self.last, self.index = test, period, {}, 0
+        self._drift_detected = False
+
+    @property
+    def drift_detected(self):
+        return self._drift_detected
+
+    def skip(self):
+        self.index += 1
+
+    def update(self, readings, time=None):
+        now = self.index if time is None else time
+        self.index += 1
+        self.last |= {sensor: (now, x) for sensor, x in readings.items() if x is not None}
+        heard = {sensor: x for sensor, (at, x) in self.last.items() if now - at <= 10 * self.period}
+        self._drift_detected = self.test(heard)
+
+
+class HoldingPulses(Holding, base.DriftDetector):
+    """As with any river detector, each of its alarms is a pulse."""
 
 
 def trained_scorer():
@@ -69,7 +99,12 @@ def kinds(shape, period):
         return Column(keys if len(keys) > 1 else keys[0])
 
     def on_flow(template, **more):
-        return Kind(template if shape == "number" else column("flow") | template, **more)
+        whole = template if shape == "number" else column("flow") | template
+        return Kind(whole, template, **more)
+
+    def on_both(template, by_hand=None):
+        both = "flow", "heat"
+        return Kind(column(*both) | template, by_hand or Column(both) | template, both, needs=any)
 
     def sweep(name, template, **values):
         swept = km.sweep(template, **values).values()
@@ -103,8 +138,19 @@ def kinds(shape, period):
         PAGER: Kind(km.External(), reads=()),
     }
     if shape != "number":
-        both = "flow", "heat"
-        found["joining step"] = Kind(column(*both) | MaxZ(warmup=40) | Limit(high=2.5), both)
-        found["window on vectors"] = Kind(column(*both) | Window(10, "l1", threshold=4), both)
-        found["battery"] = Kind(column("battery") | Limit(high=1.8), ("battery",))
+        standard = MaxZ().fit(np.tile([[1.0, 1.0], [-1.0, -1.0]], (10_000, 1)))
+        furthest = Holding(lambda heard: max(map(abs, heard.values())) > 2.5005, period)
+        found["fitted join"] = on_both(standard | Limit(high=2.5005), furthest)
+        found["joining step"] = on_both(MaxZ(warmup=40) | Limit(high=2.5))
+        found["steps and a join"] = on_both(Smooth() | MaxZ(warmup=40) | Limit(high=2.5))
+        found["window on vectors"] = on_both(Window(10, "l1", threshold=4))
+        for name, slow in {
+            "battery": Limit(high=1),
+            "slow chart": CUSUM(mean=0, std=1, threshold=2),
+        }.items():
+            found[name] = Kind(column("battery") | slow, slow, ("battery",))
+    if shape == "dict":
+        gap = km.Threshold(lambda x: x["flow"] - x["heat"], 2.5)
+        by_hand = HoldingPulses(lambda x: len(x) == 2 and x["flow"] - x["heat"] > 2.5, period)
+        found["lambda on a dict"] = Kind(gap, by_hand, ("flow", "heat"), needs=any)
     return found

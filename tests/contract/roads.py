@@ -9,6 +9,7 @@ import pickle
 import random
 from dataclasses import dataclass
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -130,6 +131,16 @@ def update_many(scenario, folder):
     yield unbroken(scenario, scenario.detectors, in_columns)
 
 
+@road(takes=lambda scenario: scenario.shape == "dict")
+def update_many_with_a_frame(scenario, folder):
+    monitor, samples = new_monitor(scenario, scenario.sampling), scenario.every(Sample)
+    monitor.mark_incidents(scenario.incidents())
+    streams, _, times = columns_of(scenario, samples)
+    frame = pd.DataFrame([sample.readings | sample.status for sample in samples])
+    monitor.update_many(streams, frame, times)
+    yield traced(monitor.snapshot(), scenario.sampling)
+
+
 @road()
 def apply(scenario, folder):
     yield unbroken(scenario, scenario.detectors, as_one_batch)
@@ -209,15 +220,13 @@ def named(name, snapshots):
 # Recorded data
 
 
-def fits_a_table(scenario):
-    return scenario.fits_a_table
-
-
 def tables_of(scenario):
     """The samples, the incidents, and the keywords that tell `evaluate` of them."""
     samples = scenario.every(Sample)
     rows = [
-        {"pump": sample.stream, "site": STREAMS[sample.stream], "at": sample.at} | sample.readings
+        {"pump": sample.stream, "site": STREAMS[sample.stream], "at": sample.at}
+        | sample.readings
+        | sample.status
         for sample in samples
     ]
     fields = "stream", "start", "end", "kind"
@@ -230,7 +239,7 @@ def tables_of(scenario):
     return pa.Table.from_pylist(rows), pa.Table.from_pylist(incidents), keywords
 
 
-@road(takes=fits_a_table)
+@road()
 def evaluate_a_frame(scenario, folder):
     samples, incidents, keywords = tables_of(scenario)
     frame, detectors = samples.to_pandas(), scenario.sampling
@@ -238,7 +247,7 @@ def evaluate_a_frame(scenario, folder):
     yield traced(result.snapshot, detectors)
 
 
-@road(takes=fits_a_table)
+@road()
 def evaluate_files(scenario, folder, jobs=1):
     samples, incidents, keywords = tables_of(scenario)
     half = len(samples) // 2
@@ -249,7 +258,27 @@ def evaluate_files(scenario, folder, jobs=1):
     yield Arrival(result.snapshot, scenario.sampling)
 
 
-@road(takes=lambda scenario: scenario.seed in (0, 11), quick=())
+@road(takes=lambda scenario: scenario.is_timed)
+def evaluate_a_long_table(scenario, folder):
+    """Only times can say which rows make one sample. Rows of bad quality are left out."""
+    samples, incidents, keywords = tables_of(scenario)
+    sensors, rows = keywords.pop("value"), []
+    for row in samples.to_pylist():
+        others = {column: cell for column, cell in row.items() if column not in sensors}
+        for place, sensor in enumerate(sensors):
+            # A long table's sensors are sorted by name, and a vector's must keep their places.
+            tag = f"{place} {sensor}" if scenario.shape == "vector" else sensor
+            if row[sensor] is not None or sensor == "flow":
+                rows.append(others | {"tag": tag, "reading": row[sensor], "quality": "good"})
+    rows += [row | {"reading": 77.0, "quality": "bad"} for row in rows[::9]]
+    random.Random(0).shuffle(rows)
+    pyarrow.csv.write_csv(pa.Table.from_pylist(rows), file := folder / "long.csv")
+    keywords |= {"sensor": "tag", "value": "reading", "where": "quality=good"}
+    result = km.evaluate(file, scenario.sampling, incidents=incidents, worst=True, **keywords)
+    yield traced(result.snapshot, scenario.sampling)
+
+
+@road(quick=())
 def evaluate_in_two_jobs(scenario, folder):
     return evaluate_files(scenario, folder, jobs=2)
 

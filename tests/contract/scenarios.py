@@ -9,12 +9,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 import kmstream as km
-from tests.contract.kinds import PAGER, SENSORS, Kind, kinds
+from tests.contract.kinds import PAGER, SENSORS, kinds
 
 STREAMS = {"pump-a": "north", "pump-b": "north", "pump-c": "south"}  # and their groups
 TURNS = 300  # in each, every stream may have a sample
 START, PERIOD = 1_700_000_000, 10  # on the time clock
 SMALL_HISTORY = 30
+# Each condition has its key, and a reading there of a pump that runs and of one that is stopped.
+RUNNING = {"rpm>100": ("rpm", 1450.0, 3.0), "mode=run": ("mode", "run", "off")}
 
 
 @dataclass
@@ -22,6 +24,8 @@ class Sample:
     stream: str
     at: int
     readings: dict  # by sensor, with None for no reading
+    is_running: bool = True
+    status: dict = field(default_factory=dict)  # the key of the `running` condition, if any
 
 
 @dataclass
@@ -68,8 +72,7 @@ class Scenario:
         self.is_forgetful = seed % 12 >= 6
         # In a prompt scenario nothing is counted again, so forgotten alarms count as they should.
         self.is_prompt = self.is_forgetful and seed % 4 in (0, 3)
-        # A table's rows reach detectors as vectors, which are missing if any part is.
-        self.fits_a_table = seed % 12 not in (5, 8)
+        self.omits_blanks = seed % 12 in (2, 11)  # Other dicts have None for no reading.
         self.period = PERIOD if self.is_timed else 1
         self.kinds = kinds(self.shape, self.period)
         self.rules = {"clock": "time", "max_gap": 3 * PERIOD} if self.is_timed else {}
@@ -118,16 +121,16 @@ class Scenario:
         return [event for event in found.values() if isinstance(event, km.Incident)]
 
     def value(self, sample):
-        readings = sample.readings
-        if all(x is None for x in readings.values()):
+        readings = sample.readings | sample.status
+        if self.is_missing(sample):
             return None
+        if self.omits_blanks:
+            return {sensor: x for sensor, x in readings.items() if x is not None}
         shaped = {"number": readings["flow"], "vector": [*readings.values()], "dict": readings}
         return shaped[self.shape]
 
     def is_missing(self, sample):
-        """A dict is missing if it has no reading at all, and a vector if it lacks any."""
-        blanks = [x is None for x in sample.readings.values()]
-        return all(blanks) if self.shape == "dict" else any(blanks)
+        return all(x is None for x in sample.readings.values())
 
     def time(self, sample):
         return sample.at if self.is_timed else None
@@ -142,6 +145,15 @@ class Scenario:
     def samples_in(self, turns, stream):
         found = (event for turn in turns for event in self.turns[turn])
         return [event for event in found if isinstance(event, Sample) and event.stream == stream]
+
+    def read(self, sensor, reading, turns, stream):
+        for sample in self.samples_in(turns, stream):
+            sample.readings[sensor] = reading
+
+    def blank(self, sensor, turns, stream):
+        """A number has only one sensor, whose blanks are missing samples."""
+        if self.shape != "number":
+            self.read(sensor, None, turns, stream)
 
     def some_turn(self):
         return self.random.randrange(20, TURNS - 20)
@@ -177,10 +189,12 @@ def noise(scenario):
 def faults_and_their_incidents(scenario):
     """An incident may come early or late, be wrong at first, or be withdrawn."""
     pick, between = scenario.random.choice, scenario.random.randrange
+    scenario.faults = defaultdict(list)  # by stream, the turns of each
     for stream in STREAMS:
         for number, earliest in enumerate(range(20, TURNS - 40, 65)):
             start, size = earliest + between(20), pick([0.5, 2, 3])
             end = start + between(3, 25)
+            scenario.faults[stream].append(range(start, end))
             for sample in scenario.samples_in(range(start, end), stream):
                 sample.readings["flow"] = round(sample.readings["flow"] + size, 3)
             places = scenario.label_place(start), scenario.label_place(end)
@@ -203,21 +217,36 @@ def missing_readings(scenario):
                 sample.readings = dict.fromkeys(sample.readings)
 
 
-def blank_sensors(scenario):
-    if scenario.shape == "number" or (scenario.shape == "dict" and scenario.fits_a_table):
-        return
-    chances = {"battery": 0.5 if scenario.shape == "dict" else 0.02, "heat": 0.05, "flow": 0.02}
+def mixed_rates(scenario):
+    """The battery is read on every fifth turn, and on one pump only from halfway."""
+    for stream, first in zip(STREAMS, [0, 3, TURNS // 2], strict=True):
+        blank_turns = set(range(TURNS)) - set(range(first, TURNS, 5))
+        scenario.blank("battery", blank_turns, stream)
+
+
+def blank_cells(scenario):
     for stream in STREAMS:
-        for sample in scenario.samples_in(range(TURNS), stream):
-            for sensor, chance in chances.items():
-                if scenario.random.random() < chance:
-                    sample.readings[sensor] = None
+        for sensor, share in {"heat": 0.05, "flow": 0.02}.items():
+            turns = scenario.random.sample(range(TURNS), int(share * TURNS))
+            scenario.blank(sensor, turns, stream)
 
 
-def functions_of_dicts(scenario):
-    if not scenario.fits_a_table:
-        gap = km.Threshold(lambda x: x["flow"] - x["heat"], 2.5)
-        scenario.kinds["lambda on a dict"] = Kind(gap, ("flow", "heat"))
+def sensors_that_die(scenario):
+    """One dies before a fault, one at a fault's onset, and one for good with a reading far out.
+
+    Just when a sensor counts as silent depends on how its usual gap is measured. So the last
+    reading is either harmless, or the other sensor is as far out until the doubt is over.
+    """
+    if scenario.shape == "number":
+        return
+    before, onset = scenario.faults["pump-a"][1].start - 25, scenario.faults["pump-b"][2].start
+    for stream, sensor, turn in ("pump-a", "heat", before), ("pump-b", "flow", onset):
+        scenario.read(sensor, 0.0, [turn - 1], stream)
+        scenario.blank(sensor, range(turn, turn + 55), stream)
+    end = TURNS - 40
+    scenario.read("heat", 4.0, [end - 1], "pump-c")
+    scenario.read("flow", 4.0, range(end, end + 25), "pump-c")
+    scenario.blank("heat", range(end, TURNS), "pump-c")
 
 
 def outages(scenario):
@@ -230,13 +259,56 @@ def outages(scenario):
                     scenario.turns[turn].remove(sample)
 
 
+def a_fault_that_silences_its_stream(scenario):
+    fault = scenario.faults["pump-c"][1]
+    for sample in scenario.samples_in(range(fault.start - 2, fault.stop + 2), "pump-c"):
+        sample.readings = dict.fromkeys(sample.readings)
+
+
+def stops(scenario):
+    """A stopped pump reads far out. Where the status is blank, the last one holds."""
+    if scenario.shape != "dict" or scenario.omits_blanks:
+        return
+    condition = list(RUNNING)[(scenario.seed + 1 + scenario.seed // 12) % 2]
+    scenario.rules |= {"running": condition, "skip": 0}
+    key, on, off = RUNNING[condition]
+    for stream in STREAMS:
+        fault, starts = scenario.faults[stream][0], [scenario.some_turn() for _ in range(2)]
+        stopped = {*range(starts[0], starts[0] + 2), *range(starts[1], starts[1] + 15)}
+        if stream == "pump-a":
+            stopped.update(range(fault.start - 2, fault.stop + 2))
+        is_running = False
+        for turn in range(TURNS):
+            for sample in scenario.samples_in([turn], stream):
+                sample.status = {key: None}
+                if not scenario.is_missing(sample) and scenario.random.random() > 0.1:
+                    is_running = turn not in stopped
+                    sample.status = {key: on if is_running else off}
+                sample.is_running = is_running
+                if not is_running and sample.readings["flow"] is not None:
+                    sample.readings["flow"] = -9.0
+
+
+def empty_rows(scenario):
+    """On the time clock they are as if they had not been sent, even within an outage."""
+    if not scenario.is_timed:
+        return
+    (first, *_) = scenario.turns[0]
+    for stream in STREAMS:
+        for turn in scenario.random.sample(range(TURNS), TURNS // 5):
+            blanks, status = dict.fromkeys(first.readings), dict.fromkeys(first.status)
+            scenario.turns[turn].append(
+                Sample(stream, scenario.place(turn) + 3, blanks, status=status)
+            )
+
+
 def outside_alarms(scenario):
     for stream in STREAMS:
         heard = [
             (turn, sample.at)
             for turn in range(1, TURNS)
             for sample in scenario.samples_in([turn], stream)
-            if not scenario.is_missing(sample)
+            if sample.is_running and not scenario.is_missing(sample)
         ]
         verbs = ["alarm", "raise", "clear", "alarm"] * 2
         for (turn, at), verb in zip(sorted(scenario.random.sample(heard, 8)), verbs, strict=True):
@@ -259,6 +331,8 @@ def settings_that_change_and_change_back(scenario):
     if not scenario.is_prompt:
         lengths = {"window": 60 * scenario.period, "label_delay": 20 * scenario.period}
         change = replace(change, rules=scenario.some_rules() | lengths)
+        if "running" in scenario.rules:  # What was not watched after a start cannot be counted.
+            del change.rules["skip"]
     start, stop = sorted([scenario.some_turn(), scenario.some_turn()])
     scenario.turns[start].append(change)
     scenario.turns[stop].append(Change())
@@ -268,10 +342,14 @@ FEATURES = [
     run_rules,
     noise,
     faults_and_their_incidents,
+    mixed_rates,
+    blank_cells,
+    sensors_that_die,
     missing_readings,
-    blank_sensors,
-    functions_of_dicts,
     outages,
+    a_fault_that_silences_its_stream,
+    stops,
+    empty_rows,
     outside_alarms,
     restarts,
     idle_spell,

@@ -25,6 +25,7 @@ from typer.testing import CliRunner
 
 import kmstream as km
 from kmstream import cli
+from kmstream.detectors import Column, Limit
 from kmstream.evaluation import recording
 from tests import oracle
 
@@ -253,12 +254,12 @@ def test_lead_and_skip():
     assert [counts(), counts(lead=2), counts(lead=2, skip=1)] == [(2, 0), (1, 1), (0, 1)]
 
 
-def test_a_column_that_hides_the_others_is_named(caplog):
-    table = pd.DataFrame({"flow": np.arange(20.0), "lab": [1.0, None] * 10, "dead": np.nan})
-    with pytest.raises(ValueError, match="'lab', 'dead' have far fewer readings"):
-        km.evaluate(table, "MaxZ | Limit:high=3", value="*")
-    assert km.evaluate(table, "MaxZ | Limit:high=3", value=["flow", "lab"]).snapshot.missing == 10
-    assert "'lab' has far fewer readings" in caplog.text
+def test_a_sparse_column_costs_the_others_nothing():
+    table = pd.DataFrame({"flow": [0.0, 9] * 10, "lab": [1.0, None] * 10, "dead": np.nan})
+    snapshot = km.evaluate(table, {"flow": Column("flow") | Limit(high=3)}, value="*").snapshot
+    assert (snapshot["flow"].false_alarms, snapshot.missing) == (10, 0)
+    with pytest.raises(ValueError, match="no row has a number in 'dead'"):
+        km.evaluate(table, "Limit:high=3", value="dead")
 
 
 @pytest.mark.parametrize(("rows", "group"), [(4000, 950), (600_000, 20_001)])
