@@ -198,6 +198,45 @@ def test_missing_samples_never_reach_a_detector(given, taken, bulk):
     assert monitor.snapshot().missing == len(given) - len(taken)
 
 
+def test_detectors_in_a_list_are_named_by_their_classes():
+    monitor = km.Monitor([Loud(0), Loud(1), km.External(), {"mine": Loud(2)}])
+    first, second, *others = monitor.detectors
+    assert (first, others) == ("Loud", ["External", "mine"])
+    assert monitor.update("s", 2) == (second,)
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame, pa.table])
+def test_a_table_gives_what_its_rows_would_as_dicts(table):
+    columns = {"flow": [5, None, None, 0, 5], "on": [True, None, False, True, None]}
+    rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    detectors = {"flow": km.Threshold(lambda x: x["flow"], threshold=3)}
+    from_rows, from_table = km.Monitor(detectors), km.Monitor(detectors)
+    from_rows.update_many("s", rows)
+    assert from_table.update_many("s", table(columns)).index.tolist() == [0, 4]
+    assert from_table.snapshot() == from_rows.snapshot()
+    assert from_table.snapshot().missing == 1
+
+
+def test_a_data_frames_rows_can_still_be_read_as_vectors():
+    monitor = km.Monitor({"second": km.Threshold(lambda x: x[1] - x.mean(), threshold=1)})
+    frame = pd.DataFrame({"z": [0, 9, 0], "a": [0, 0, 9]})
+    assert monitor.update_many("s", frame).index.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({"a": 1.0}, "column under each key"),
+        ({"a": [1], "b": [1, 2]}, "same length"),
+        ({}, "one or more columns"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "same name"),
+    ],
+)
+def test_a_bad_table_is_refused(table, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        km.Monitor({"d": Loud()}).update_many("s", table)
+
+
 @pytest.mark.parametrize(
     "column",
     [
