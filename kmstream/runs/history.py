@@ -279,13 +279,16 @@ def advance(
                 believed = max(believed, start - 1)
             if ticks[index] - believed <= leap or max_gap < 0:
                 believed = max(believed, ticks[index])
-            if watching.bridges and is_watched:
-                start = stream["unwatched"] + age  # This is just after the last tick watched.
-            if max_gap >= 0 and (start == 0 or stream["running_since"] > start):
-                start = position
-            elif max_gap >= 0 and position - start >= max_gap:
-                start, is_outage = position, watching.bridges
-            stream["bridged"] = max(stream["before"] - start, 0)
+            stream["bridged"], last = 0, stream["unwatched"] + age  # the end of the last span
+            is_plain = 0 < start == last and position - start < max_gap and not len(stopped)
+            if max_gap >= 0 and not is_plain:
+                since = last if watching.bridges and is_watched else start
+                if since == 0 or stream["running_since"] > since:
+                    start = position
+                elif position - since >= max_gap:
+                    start, is_outage = position, watching.bridges
+                else:
+                    start, stream["bridged"] = since, start - since
         if stream["next"] == 0:
             stream["first"] = start
         if is_watched:

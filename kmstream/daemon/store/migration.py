@@ -89,11 +89,28 @@ def _needs(template: Template, x: dict[str, Any], blanks: frozenset[str]) -> boo
     sensors = sensors_read(template)
     if sensors is not None:
         return sensors == "all" or not blanks.isdisjoint(sensors)
+    spy = _Spy(x | dict.fromkeys(blanks, 0.0))  # Only its own code knows what it reads.
     try:
-        maker(template)(0).update({key: x[key] for key in x if key not in blanks})
-    except Exception:  # Only its own code knows what it reads.
+        maker(template)(0).update(spy)
+    except Exception:
         return True
-    return False
+    return not spy.read or not blanks.isdisjoint(spy.read)
+
+
+class _Spy(dict[str, Any]):
+    """Notes the keys that are asked for. A detector that asks for none is taken to read all."""
+
+    def __init__(self, readings: Mapping[str, Any]) -> None:
+        super().__init__(readings)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
 
 
 def replayed(
