@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -260,12 +261,17 @@ class _Router:
         return BankGroup(numeric, others, features, refuse=compiled_banks)
 
     def _behind_hold(
-        self, banks: Sequence[Bank], features: int, joins: bool, has_indices: bool
+        self,
+        banks: Sequence[Bank],
+        features: int,
+        joins: bool,
+        has_indices: bool,
+        grace: float = inf,
     ) -> list[Bank]:
         if features == 1 or not banks:
             return list(banks)
         behind = banks[0] if len(banks) == 1 else BankGroup([], banks, 0, lambda features: None)
-        return [HoldBank(Hold(features, self.clock, joins, has_indices), behind)]
+        return [HoldBank(Hold(features, self.clock, joins, has_indices, grace), behind)]
 
     def section(self, routes: _Routes, features: int, seeds: Mapping[int, int]) -> BankGroup:
         """A group for a `WidthBank`, which numbers the rows of each width apart."""
@@ -284,7 +290,7 @@ class _Router:
         """Raises if one of the routes cannot take samples of that many numbers."""
         shared, detectors = _by_first_step(routes, is_numeric=True)
         banks: list[Bank] = []
-        joining: list[Bank] = []
+        joining: dict[float, list[Bank]] = {}  # by the grace of their hold
         for step, behind in shared:
             assert isinstance(step, CompiledStep)
             transform = step.transform(features, self.clock)
@@ -292,7 +298,7 @@ class _Router:
             group = self.group(behind, transform.outputs)
             bank = CompiledStepBank(step, Transformer(transform, features, self.clock), group)
             if step.joins:
-                joining.append(bank)
+                joining.setdefault(step.grace, []).append(bank)
             else:
                 banks += self._behind_hold([bank], features, False, step.uses_time)
         by_shape: dict[Shape, dict[int, tuple[Numbers, float]]] = {}
@@ -306,8 +312,10 @@ class _Router:
                 _require_room(detector, shape.state, features)
                 by_shape.setdefault(shape, {})[number] = parameters, detector.threshold
         for shape, settings in by_shape.items():
-            joining.append(LaneBank(shape, settings, features, self.first_only))
-        banks += self._behind_hold(joining, features, joins=True, has_indices=True)
+            bank_of_lanes = LaneBank(shape, settings, features, self.first_only)
+            joining.setdefault(VectorDetector.grace, []).append(bank_of_lanes)
+        for grace, held in joining.items():
+            banks += self._behind_hold(held, features, joins=True, has_indices=True, grace=grace)
         if bounds:
             banks.append(LimitBank(bounds, self.first_only, self.clock))
         return banks

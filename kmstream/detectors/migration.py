@@ -2,18 +2,23 @@
 
 import re
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kmstream.detectors.builtin.base import Recursive
+from kmstream.detectors.builtin.baselines import FARTHEST, ORIGIN
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.description import show
-from kmstream.detectors.engine.recursion import Transform
+from kmstream.detectors.engine.recursion import Learner, Transform
 from kmstream.detectors.readings import width_of
 from kmstream.detectors.registry import PACKAGE, REGISTRY, path
 from kmstream.detectors.steps.chain import CompiledStep
-from kmstream.detectors.steps.simple import Lags, Rate, Smooth
+from kmstream.detectors.steps.cycle import Cycle
+from kmstream.detectors.steps.distances import Whiten
+from kmstream.detectors.steps.learning import LearningStep
+from kmstream.detectors.steps.simple import RECENT, Lags, Rate, Smooth
 from kmstream.detectors.templates import PLAIN, Template, defaults_of
 from kmstream.detectors.wrappers import External, Restarting
 
@@ -22,6 +27,9 @@ if TYPE_CHECKING:
 
 # The fingerprint of a class, perhaps with keywords: its module, name, keywords and restarting.
 _CLASS = re.compile(r"([\w.]+)\.(\w+)(?:\[\[\], \{([^{}<]*)\}\])?(?: #\w+)?( restarting)?")
+_FILLED = 2  # where the head of a step's state had the count of lines in its buffer
+# How many numbers a chart with a learned baseline had, by the name of its step.
+_LEARNED_CHARTS = {"cusum": 9, "shiryaev_roberts": 9, "ewma": 8}
 
 
 def is_former_name(old_name: str, old_fingerprint: str, name: str) -> bool:
@@ -60,7 +68,7 @@ def as_object(fingerprint: str) -> str:
 
 def upgraded(state: Any, detector: Template, is_numeric: bool, first_only: bool) -> Any:
     """A detector's stored state as its bank takes it today. Raises if it cannot be converted."""
-    state = _with_restarts_by_row(state, restarts=type(detector) is Restarting)
+    state = _with_todays_banks(state, restarts=type(detector) is Restarting)
     if is_numeric and isinstance(state[0], list):
         return _as_compiled(state[0], detector, first_only)
     return state
@@ -68,31 +76,83 @@ def upgraded(state: Any, detector: Template, is_numeric: bool, first_only: bool)
 
 def widened(step: CompiledStep, transform: Transform, features: int, old: "Floats") -> "Floats":
     """The rows of a step's state from when all its columns had a reading in every sample."""
-    from kmstream.detectors.engine.transforms import HEAD, state_size  # numba is slow to import
+    from kmstream.detectors.engine.transforms import HEAD  # numba is slow to import
 
-    head, numbers = old[:, :HEAD], old[:, HEAD:]
-    if isinstance(step, Smooth | Lags):  # the columns had one count
+    head, numbers = old[:, :HEAD].copy(), old[:, HEAD:]
+    if isinstance(step, LearningStep):
+        return np.hstack([head, *_widened_learning(step, transform, features, head, numbers)])
+    if isinstance(step, Smooth):  # the columns had one count, and kept no readings
+        unknown = np.tile([np.nan, 0.0, *[np.nan] * RECENT], (len(old), 1))
+        columns = [np.hstack([numbers[:, [0, 1 + column]], unknown]) for column in range(features)]
+        return np.hstack([head, *columns])
+    if isinstance(step, Lags):  # the columns had one count
         return np.hstack([head, numbers[:, :1].repeat(features, axis=1), numbers[:, 1:]])
     if isinstance(step, Rate):  # they had one count, one clock and one ring
         ring = numbers[:, 2:].reshape(len(old), -1, 1 + features)
         rings = [ring[:, :, [0, 1 + column]].reshape(len(old), -1) for column in range(features)]
         return np.hstack([head, *(np.hstack([numbers[:, :2], ring]) for ring in rings)])
-    lacking = state_size(transform, features) - old.shape[1]
-    return np.insert(old, [HEAD + transform.state - lacking] * lacking, 0.0, axis=1)
+    return old
 
 
-def _with_restarts_by_row(state: Any, restarts: bool) -> Any:
-    """An `ObjectBank` used to count the restarts of all streams together. It may be deep inside."""
+def _widened_learning(
+    step: LearningStep, transform: Transform, features: int, head: "Floats", numbers: "Floats"
+) -> Iterator["Floats"]:
+    """The pieces of the rows after their heads. All columns had one buffer and one memory."""
+    size = 0
+    if isinstance(step, Whiten):  # its columns had one count
+        size = 1 + features * step.order
+        for lags in np.hsplit(numbers[:, 1:size], features):
+            yield from (numbers[:, :1], lags)
+    elif step.joins:
+        size = features
+        yield np.zeros((len(numbers), transform.state))  # this is only working space
+    if learner := transform.learner:
+        filled = head[:, _FILLED, None].copy()
+        head[:, _FILLED] = 0.0
+        start = size + len(transform.parameters)
+        yield numbers[:, size:start]
+        if learner.parts == 1:
+            yield from (filled, numbers[:, start:])
+        else:
+            yield from _blocks(step, learner, filled, numbers[:, start:])
+
+
+def _blocks(
+    step: LearningStep, learner: Learner, filled: "Floats", old: "Floats"
+) -> Iterator["Floats"]:
+    """Gives each column its share of the buffer and the memory."""
+    rows, features = len(old), learner.parts
+    buffer, memory = np.hsplit(old, [learner.stretch * (2 + 2 * features)])
+    lines = buffer.reshape(rows, learner.stretch, 2 + 2 * features)
+    counts, by_column, sums = np.hsplit(memory, [7, 7 + 3 * features])
+    shared = 0
+    if isinstance(step, Cycle):  # it has three rows for all columns, and two for each
+        shared = sums.shape[1] // (3 + 2 * features) * 3
+    for column, totals in enumerate(np.hsplit(sums[:, shared:], features)):
+        own_lines = lines[:, :, [0, 1, 2 + column, 2 + features + column]]
+        yield from (filled, own_lines.reshape(rows, 4 * learner.stretch))
+        yield from (counts, by_column[:, column::features], sums[:, :shared], totals)
+
+
+def _with_todays_banks(state: Any, restarts: bool) -> Any:
+    """An `ObjectBank` used to count the restarts of all streams together. It may be deep inside.
+
+    So may a chart's learned baseline, which kept no farthest sample. Its origin stands in for that.
+    """
     match state:
+        case (tuple([layout, name, size, first_only]), lane, wake) if (
+            size - first_only == _LEARNED_CHARTS.get(name)
+        ):
+            widened_lane = np.insert(lane, FARTHEST, lane[:, ORIGIN], axis=1)
+            return (layout, name, size + 1, first_only), widened_lane, wake
         case (list() as objects, int(), failures, error):
             return [_revived(stored, restarts) for stored in objects], {}, failures, error
         case (places, dict() as by_width):
             return places, {
-                width: _with_restarts_by_row(section, restarts)
-                for width, section in by_width.items()
+                width: _with_todays_banks(section, restarts) for width, section in by_width.items()
             }
         case (step, behind):
-            return step, _with_restarts_by_row(behind, restarts)
+            return step, _with_todays_banks(behind, restarts)
     return state
 
 

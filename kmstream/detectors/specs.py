@@ -125,7 +125,7 @@ def _read_steps(part: str) -> dict[str, tuple[Step, ...]]:
 def _stored_steps(file: str) -> tuple[Step, ...]:
     """Reads what `dumps` of steps wrote."""
     with open(file, "rb") as stored:  # noqa: PTH123
-        entries = json.load(stored)
+        entries = json.load(stored, parse_constant=_refuse_constant)
     if entries and isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries):
         kinds = [REGISTRY.get(str(entry.pop("step", "")), object) for entry in entries]
         if all(issubclass(kind, Step) for kind in kinds):
@@ -133,6 +133,10 @@ def _stored_steps(file: str) -> tuple[Step, ...]:
             steps[0].source = file, steps
             return steps
     raise ValueError(f"{file} does not hold a list of steps")
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"a model must hold finite numbers, not {word}")
 
 
 def _read_detectors(part: str) -> dict[str, Template]:

@@ -18,6 +18,7 @@ from kmstream.detectors.digests import digest
 from kmstream.detectors.readings import as_rows
 from kmstream.detectors.registry import is_registered
 from kmstream.detectors.templates import PLAIN, Template, fresh, is_factory, parameters
+from kmstream.detectors.wild import without_wild
 from kmstream.detectors.wrappers import Threshold
 
 _RUNGS = 8  # one vector instruction runs this many
@@ -109,18 +110,20 @@ def require_few(settings: int) -> None:
 def default_sweep(samples: object = None) -> dict[str, Template]:
     """Named templates whose thresholds go from many alarms on `samples` to none.
 
-    `samples` are numbers or vectors from one stream, in order; missing ones are skipped. Without
-    them, the set is of detectors that learn their own scale. Each name is also a spec.
+    `samples` are numbers or vectors from one stream, in order; missing and wild readings are
+    skipped. Without them, the set is of detectors that learn their own scale. Each name is a spec.
 
     >>> list(default_sweep())[:2]
     ['CUSUM(threshold=4)', 'CUSUM(threshold=6)']
     """
     values = as_rows([] if samples is None else samples)
     features = values.shape[1]
-    values = values[np.isfinite(values).all(axis=1)]
-    values = values[: min(_MOST_SAMPLES, max(_MOST_NUMBERS // features, 1000))]
+    most = min(_MOST_SAMPLES, max(_MOST_NUMBERS // features, 1000))
+    values = without_wild(values[np.isfinite(values).any(axis=1)][:most])
+    values = values[np.isfinite(values).any(axis=1)]
     if features > 1:
-        spread = sum(map(_noise, values.T))
+        sensors = [column[np.isfinite(column)] for column in values.T]
+        spread = sum(_noise(readings) for readings in sensors if len(readings)) or features
         shifts = _spaced(Window(), values, spread / 2, width=40, cost="l1")
         if features > _MOST_COVARIED:
             return shifts | _spaced(Window(), values, spread / 2, width=12, cost="l1")
@@ -160,7 +163,8 @@ def _spaced(
     tried = tried[tried >= lowest]
     banks = Banks(list(sweep(template, **setting, threshold=tried).values()), first_only=False)
     banks.open(np.arange(1))
-    _, alarmed, _ = banks.update_many(np.zeros(len(values), np.int64), values)
+    rows, ticks = np.zeros(len(values), np.int64), np.arange(len(values))
+    _, alarmed, _ = banks.update_many(rows, values, ticks)
     alarms = np.bincount(alarmed, minlength=len(tried))
 
     # Start where alarms stop being as frequent as they can be. End well past the last of them,

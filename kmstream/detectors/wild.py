@@ -25,9 +25,12 @@ _MOST = 4  # wild readings of one sensor, whether in a row or apart
 def is_wild(distance: float, level: float, spread: float, count: float) -> bool:
     """Whether a reading is too far from the `level` of `count` others, which have this `spread`.
 
-    That is 7 standard deviations from very many, 12 from 30, and 42 from 4. Others that are all
-    equal have no spread to go by, and a switch or a rare count must not pass for wild among them.
+    That is 7 standard deviations from very many, 12 from 30, and 42 from 4. A few readings may lack
+    a coarse sensor's next value, so among those it is also a twentieth of the level. Others that
+    are all equal have no spread, and a switch or a rare count must not pass for wild among them.
     """
+    if count < 50.0 and distance <= abs(level) / 20.0:
+        return False
     if spread > 0.0:
         return distance > 7.0 * (1.0 + 20.0 / count) * spread
     return distance > (100.0 * abs(level) if level else 1e8)
@@ -83,7 +86,7 @@ def are_wild(readings: Floats) -> Bools:
         # Each wild reading makes two steps. The largest of the others is about twice the spread.
         rank = -1 - min(2 * _MOST, max(len(steps) // 3, 2))
         spread = np.partition(steps, rank)[rank] / 2
-        if not is_wild(_MOST * steps.max(), 0.0, spread, len(levels)):
+        if not is_wild(steps.max(), 0.0, spread, len(levels)):
             return wild
         usual = local_medians(levels)
         longest = min(max(2 * np.median(lengths), _MOST), max(len(readings) / 4, 1))
@@ -92,7 +95,8 @@ def are_wild(readings: Floats) -> Bools:
         usual = np.full(len(levels), levels[lengths.argmax()])
     distances = np.where(lengths <= longest, np.abs(levels - usual), 0)
     for run in np.argsort(distances)[-_MOST:]:
-        if is_wild(distances[run], usual[run], spread, len(levels)):
+        leap = steps[max(run - _MOST, 0) : run + _MOST].max(initial=0)  # a steep slope has none
+        if is_wild(min(distances[run], leap), usual[run], spread, len(levels)):
             wild[starts[run] : starts[run] + lengths[run]] = True
     return wild
 

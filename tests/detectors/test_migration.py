@@ -1,9 +1,11 @@
 """What earlier releases stored of a detector still finds it, wherever its code has moved."""
 
 import functools
+import lzma
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ from kmstream.detectors import (
 )
 from kmstream.detectors.banks import Route
 from kmstream.detectors.digests import digest
-from tests.detectors.running import opened, shifting, signals
+from tests.detectors.running import alone, opened, shifting, signals
 
 
 def test_a_sweep_of_a_class_is_the_sweep_of_its_object():
@@ -69,6 +71,14 @@ def test_one_count_of_restarts_for_all_streams_is_taken_behind_steps():
     format_2 = places, {1: (step, (objects, restarts[0], failures, error))}
     assert after.load(0, pickle.dumps(format_2), np.arange(1))
     assert signals(after, values[450:]) == signals(before, values[450:]) != []
+
+
+@pytest.mark.newest
+def test_steps_that_were_learning_on_vectors_go_on_as_format_2_did():
+    """It pickled each chain after 150 or 350 samples, with the next ones and its alarms."""
+    stored = lzma.decompress(Path(__file__).with_name("chains-2.pickle.xz").read_bytes())
+    for chain, values, alarms in pickles.loads(stored):
+        assert alone(chain, values) == alarms != [], chain
 
 
 @pytest.mark.newest

@@ -16,9 +16,11 @@ from kmstream.detectors import (
     Lags,
     Limit,
     MaxZ,
+    NPFocus,
     Smooth,
     Standardise,
     Whiten,
+    Window,
     fingerprint,
     parse_spec,
     spec_of,
@@ -174,6 +176,109 @@ def test_a_wild_value_in_the_warm_up_does_not_blind_it(wild):
     values = noise(1000)
     values[[0, 99, 150]] = wild
     assert 0.6 < Standardise().apply(values)[500:].std() < 1.2
+
+
+@pytest.mark.parametrize("step", [Standardise(), Whiten(), Cycle(PERIOD), Cycle(60) | Whiten()])
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_each_column_gets_what_it_would_get_alone(step, is_fitted):
+    values, index = sensors(6000), np.arange(6000)
+    values[index % 5 > 0, 1] = values[index % 12 != 7, 2] = values[:, 3] = np.nan
+    values[:777, 4] = np.nan
+    values[2000:3000, 0] += 50  # a fault in one column stops no other from learning
+
+    def outputs(columns):
+        return (step.fit(columns[:2000]) if is_fitted else step).apply(columns)
+
+    together = outputs(values)
+    assert np.isnan(together[:, 3]).all()
+    for column in 0, 1, 2, 4:
+        expected = outputs(values[:, column])[:, 0]
+        assert np.isfinite(expected).sum() > 150
+        assert together[:, column] == pytest.approx(expected, nan_ok=True)
+
+
+@pytest.mark.parametrize("step", [Whiten(), Cycle("1d")])
+def test_a_sensor_may_be_slower_than_max_gap(step):
+    values, times = sensors(30_000)[:, :2], 1.7e9 + 60 * np.arange(30_000)
+    values[np.arange(30_000) % 60 > 0, 1] = np.nan
+    for steps in step, step.fit(values, times, 600):
+        assert np.isfinite(steps.apply(values, times, 600)[18_000::60]).all()
+
+
+JOINING = [MaxZ(), T2(), T2(variance=1), SPE()]
+
+
+@pytest.mark.parametrize("step", JOINING)
+@pytest.mark.parametrize("is_fitted", [False, True])
+@pytest.mark.parametrize("silent", [slice(1000, None), slice(150, None), slice(None), slice(300)])
+def test_a_joining_step_goes_on_without_a_silent_sensor(step, is_fitted, silent):
+    def scores(values):
+        return (step.fit(values[:900]) if is_fitted else step).apply(values)[:, 0]
+
+    values = sensors(2000)
+    values[1900:, 0] += 30 * values[:, 0].std()
+    whole = scores(values)
+    values[silent, 2] = np.nan
+    without = scores(values)
+    assert without[950:1900].max() < 1.25 * whole[950:1900].max()
+    assert without[1900:].min() > 1.25 * whole[1020:1900].max()
+
+
+@pytest.mark.parametrize("step", JOINING)
+def test_a_slow_sensor_is_fitted_and_scored_on_its_last_readings(step):
+    held, values = sensors(600), sensors(600)
+    held[:, 1] = held[::5, 1].repeat(5)
+    values[np.arange(600) % 5 > 0, 1] = np.nan
+    assert step.fit(values).apply(values) == pytest.approx(step.fit(held).apply(held))
+
+
+@pytest.mark.parametrize(
+    "detector",
+    [SPE().fit(sensors(900)) | Limit(high=6), Window(threshold=90), NPFocus(threshold=250)],
+)
+def test_a_sensor_that_dies_raises_no_alarm_while_it_is_not_yet_silent(detector):
+    monitor = km.Monitor({"d": detector}, clock="time", max_gap=60)
+    for stream in range(20):
+        values = sensors(300, seed=stream)
+        values[200:, 2] = np.nan
+        assert not len(monitor.update_many(stream, values, 1.7e9 + np.arange(300)).index)
+
+
+def test_without_some_sensors_t2_is_the_distance_of_the_others():
+    normal, new = sensors(300), sensors(50, seed=1)
+    new[:, [1, 3]] = np.nan
+    expected = T2(variance=1).fit(normal[:, ::2]).apply(new[:, ::2])
+    assert T2(variance=1).fit(normal).apply(new) == pytest.approx(expected, abs=0.1, rel=0.05)
+
+
+@pytest.mark.parametrize("step", JOINING)
+def test_a_sensor_that_comes_late_is_learned_in_time(step):
+    values = sensors(2000)
+    values[:450, 2] = np.nan
+    values[1900:, 2] += 30 * np.nanstd(values[:, 2])
+    scores = step.apply(values)[200:, 0]
+    assert scores[:1700].max() < 6 < scores[1700:].min()
+
+
+@pytest.mark.parametrize("step", JOINING)
+def test_sensors_that_were_never_read_together_can_be_fitted(step):
+    values = sensors(1000)
+    values[:520, 0] = values[480:, 1] = np.nan
+    scores = step.fit(values).apply(sensors(500, seed=1))
+    assert 0.5 < np.median(scores) < scores.max() < 6
+
+
+def test_a_sensor_with_no_reading_is_stored_as_null(tmp_path):
+    values = sensors(500)
+    values[:, 1] = np.nan
+    steps = (Cycle(10) | Whiten() | SPE()).fit(values)
+    (file := tmp_path / "pump.json").write_text(steps.dumps())
+    assert "NaN" not in file.read_text()
+    (chain,) = parse_spec(f"{file} | Limit:high=3").values()
+    assert fingerprint(chain) == fingerprint(steps | Limit(high=3))
+    others = np.delete(values, 1, axis=1)
+    expected = steps.fit(others).apply(others)
+    assert steps.apply(sensors(500)) == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_fault_in_the_warm_up_of_a_cycle_is_unlearned():

@@ -169,3 +169,23 @@ def test_text_is_a_reading_and_none_costs_the_other_keys_nothing():
     assert monitor.update_many("a", samples).index.tolist() == alone(wrapped, samples) == [0]
     assert [monitor.update("b", x) for x in samples] == [("d",), ()]
     assert (monitor.snapshot().missing, wrapped.snapshot().missing) == (0, 0)
+
+
+@pytest.mark.parametrize("template", [Window(cost="l1"), Window(), Window(cost="ar"), NPFocus()])
+@pytest.mark.parametrize("silent", [slice(None), slice(20, None), slice(200, None)])
+def test_a_silent_sensor_leaves_the_statistic_of_the_others(template, silent):
+    template = template.clone({"threshold": NEVER})
+    values = shifting(400, 3)
+    expected = statistics(template.clone(), values[:, ::2])
+    values[silent, 1] = np.nan
+    assert statistics(template, values)[220:] == pytest.approx(expected[220:])
+
+
+@pytest.mark.parametrize("template", [Window(cost="l1"), Window(), Window(cost="ar"), NPFocus()])
+def test_a_sensor_that_comes_late_counts_from_then(template):
+    template = template.clone({"threshold": NEVER})
+    values = shifting(400, 2)
+    values[:77, 1] = values[50:, 0] = np.nan
+    values[50:77, 0] = 0
+    expected = statistics(template.clone(), values[77:, 1])
+    assert statistics(template, values)[177:] == pytest.approx(expected[100:])

@@ -64,6 +64,7 @@ class VectorDetector(Recursive):
     """
 
     takes_blanks = True
+    grace = 3.0  # that of its hold: a few equal samples are no change
     _keys: tuple[Hashable, ...] = ()
     _hold: Any = None
     _seen = 0
@@ -115,7 +116,9 @@ class VectorDetector(Recursive):
         if self._hold is None:
             from kmstream.detectors.engine.hold import hold_of_one_stream
 
-            self._hold = hold_of_one_stream(features, self._clock or Clock(), True, True)
+            self._hold = hold_of_one_stream(
+                features, self._clock or Clock(), True, True, self.grace
+            )
         return self._hold.run_one(0, numbers, tick)
 
 

@@ -8,7 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from kmstream.detectors.builtin.base import Recursive, built_in, choose, require
-from kmstream.detectors.builtin.baselines import Baseline, absorb, gaussian, likelihood_ratio, raw
+from kmstream.detectors.builtin.baselines import (
+    FARTHEST,
+    ORIGIN,
+    Baseline,
+    absorb,
+    gaussian,
+    likelihood_ratio,
+    raw,
+    restart,
+)
 from kmstream.detectors.engine.recursion import Formula, Numbers, Shape, exact, log1p_exp
 from kmstream.detectors.readings import one_number, require_one_number
 
@@ -68,8 +77,21 @@ class Chart(Recursive):
         self.statistic = statistic = step(x, self._state, self._parameters)
         if not statistic <= self.threshold:
             self._drift_detected = True
-            self._model_state = [0.0] * len(self._model_state)
             self._state = [0.0] * len(self._state)
+            if self._model_state:
+                restart(self._model_state, self._model_parameters)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A farthest sample that is the origin is left out, as stored digests of charts lack it."""
+        learned = self._model_state
+        if learned and learned[FARTHEST] == learned[ORIGIN]:
+            return vars(self) | {"_model_state": learned[:FARTHEST]}
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        if len(learned := self._model_state) == FARTHEST:
+            self._model_state = [*learned, learned[ORIGIN]]
 
     @property
     def compiles(self) -> bool:
@@ -79,7 +101,8 @@ class Chart(Recursive):
         require_one_number(type(self).__name__, features)
         step = self._step, len(self._state), len(self._parameters)
         baseline = self._model, len(self._model_state), len(self._model_parameters)
-        return Shape(*step, *baseline, absorb=absorb), self._model_parameters + self._parameters
+        shape = Shape(*step, *baseline, absorb=absorb, restart=restart)
+        return shape, self._model_parameters + self._parameters
 
 
 @exact

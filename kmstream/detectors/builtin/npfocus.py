@@ -5,7 +5,8 @@ only the corners are kept: about log n of them above, and as many below.
 
 The state is a count, then for each feature its warm-up samples and one track for each quantile.
 A track is the quantile, its count, and two chains. A chain is the index of its last corner, then
-the corners as (samples, count, log-likelihood).
+the corners as (samples, count, log-likelihood). Each feature counts only the samples in which it
+has a reading.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import numpy as np
 
 from kmstream.detectors.builtin.base import VectorDetector, built_in, require
 from kmstream.detectors.engine.recursion import Numbers, Shape, vectorised
+from kmstream.detectors.wild import wild_place
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
@@ -32,14 +34,20 @@ _TABLE = np.arange(8192.0) * np.log(np.arange(8192.0).clip(1))
 def npfocus(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> float:
     warmup, max_weight, places = int(parameters[0]), parameters[1], parameters[2:]
     state[0] += 1.0
-    n, total, highest = state[0], 0.0, 0.0
+    total, highest = 0.0, 0.0
     for feature in range(len(sample)):
         stored = state[1 + (warmup + len(places) * _TRACK) * feature :]
-        if n <= warmup:
-            stored[int(n) - 1] = sample[feature]
-            if n < warmup:
-                continue
+        chain = stored[warmup + 2 :]
+        n = chain[1 + 3 * int(chain[0])] + 1.0  # a chain's last corner is the last reading
+        if n < warmup:
+            n = _gather(stored[: min(int(state[0]), warmup)], sample[feature])
+        if n < warmup or sample[feature] != sample[feature]:
+            continue
+        if n == warmup:
             _sort(stored[:warmup], scratch)
+            place = wild_place(scratch[:warmup])
+            if place >= 0:
+                scratch[place] = scratch[abs(place - 1)]
         for m in range(len(places)):
             track, is_low = stored[warmup + m * _TRACK :], 2 * m < len(places)
             if n == warmup:
@@ -53,6 +61,20 @@ def npfocus(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) 
             ratio = max(split - whole, 0.0)
             total, highest = total + ratio, max(highest, ratio)
     return max(total, float(max_weight * highest))
+
+
+@vectorised
+def _gather(readings: Floats, x: float) -> float:
+    """Puts `x` after the readings so far, and returns its number. Only the last place is new.
+
+    Each sample with no reading leaves one more NaN at the end.
+    """
+    place = len(readings) - 1
+    readings[place] = math.nan
+    while place and readings[place - 1] != readings[place - 1]:
+        place -= 1
+    readings[place] = x
+    return place + 1.0
 
 
 @vectorised

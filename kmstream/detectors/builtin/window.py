@@ -1,6 +1,7 @@
 """Sliding-window detectors. Each sum is made afresh, so a huge value leaves no rounding behind.
 
 The state is a count, then an equal stretch for each feature that starts with its last samples.
+A feature counts only while its whole window has readings, so a sensor's silence is no change.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from kmstream.detectors.builtin.base import VectorDetector, built_in, choose, require
 from kmstream.detectors.engine.recursion import Numbers, Shape, vectorised
+from kmstream.detectors.wild import wild_place
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
@@ -27,11 +29,13 @@ def l1(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> fl
         stored = state[1 + 3 * width * feature :]
         window, whole = stored[:width], stored[width : 2 * width]
         left, right = stored[2 * width : 5 * half], stored[5 * half : 3 * width]
-        _replace(whole, window[0], sample[feature], scratch)
+        x = sample[feature] if sample[feature] == sample[feature] else math.inf  # NaN has no order
+        _replace(whole, window[0], x, scratch)
         _replace(left, window[0], window[half], scratch)
-        _replace(right, window[half], sample[feature], scratch)
-        _slide(window, sample[feature])
-        gain += _nearer(left, whole[half]) + _nearer(right, whole[half])
+        _replace(right, window[half], x, scratch)
+        _slide(window, x)
+        if whole[-1] < math.inf:
+            gain += _nearer(left, whole[half]) + _nearer(right, whole[half])
     state[0] += 1.0
     return gain if state[0] >= width else 0.0
 
@@ -60,13 +64,14 @@ def _nearer(ordered: Floats, other: float) -> float:
 
 @vectorised
 def normal(sample: Floats, state: Floats, parameters: Floats, scratch: Floats) -> float:
-    width, size = int(parameters[0]), len(sample)
-    for feature in range(size):
+    width, size = int(parameters[0]), 0
+    for feature in range(len(sample)):
         window = state[1 + width * feature :][:width]
         _slide(window, sample[feature])
-        _normalise(window, scratch[width * feature :])
+        if _normalise(window, scratch[width * size :]):
+            size += 1
     state[0] += 1.0
-    if state[0] < width:
+    if state[0] < width or not size:
         return 0.0
     left, right, whole = _scatters(scratch, width, size, width // 2, scratch[width * size :])
     for at in range(0, size * size, size + 1):
@@ -91,8 +96,8 @@ def autoregressive(sample: Floats, state: Floats, parameters: Floats, scratch: F
     for feature in range(len(sample)):
         window = state[1 + length * feature :][:length]
         _slide(window, sample[feature])
-        if state[0] >= length:
-            scale = _normalise(window, scratch)
+        scale = _normalise(window, scratch) if state[0] >= length else 0.0
+        if scale:
             left, right, whole = _scatters(scratch, 1, size, width // 2, scratch[length:])
             floor = _ROUNDING * width
             apart = _eliminate(left, size, floor) + _eliminate(right, size, floor)
@@ -110,13 +115,29 @@ def _slide(window: Floats, x: float) -> None:
 
 @vectorised
 def _normalise(window: Floats, out: Floats) -> float:
-    """Moves and scales the window to a size of 1, so that no square overflows or cancels."""
-    origin, scale = window[0], 0.0
+    """Moves and scales the window to a size of 1, so that no square overflows or cancels.
+
+    A wild sample gives way to its neighbour. Returns the scale, or 0 if a sample is NaN.
+    """
+    path, leaps = 0.0, 0
+    for i in range(len(window) - 1):
+        path += abs(window[i + 1] - window[i])
+    if path != path:
+        return 0.0
+    leap = path * min(5 / len(window), 1 / 3)  # a wild sample makes a step of this size at least
+    for i in range(len(window) - 1):
+        leaps += abs(window[i + 1] - window[i]) >= leap
     for i in range(len(window)):
-        scale += abs(window[i] - origin)
+        out[i] = window[i]
+    place = wild_place(window) if leaps and path else -1
+    if place >= 0:
+        out[place] = window[abs(place - 1)]
+    origin, scale = out[0], 0.0
+    for i in range(len(window)):
+        scale += abs(out[i] - origin)
     scale = scale / len(window) if scale else 1.0
     for i in range(len(window)):
-        out[i] = (window[i] - origin) / scale
+        out[i] = (out[i] - origin) / scale
     return scale
 
 
@@ -172,7 +193,7 @@ class Window(VectorDetector):
     - "normal": the count times the log determinant of the covariance. It has no unit.
     - "ar": the squared error of a regression on the last `order` samples, in squared units.
 
-    On vectors "l1" and "ar" add up each feature's cost.
+    On vectors "l1" and "ar" add up each feature's cost. No cost sees one wild sample.
 
     >>> detector = Window(width=4, cost="l1", threshold=9)
     >>> for x in [0, 0, 0, 5, 5]:

@@ -2,9 +2,14 @@
 
 For what joins sensors it fills in each one's last reading, or NaN if it is silent. For a step that
 takes each column on its own it fills in nothing, and only marks the silent ones with inf.
+
+What watches how sensors move together would take a dying sensor's stale reading for a fault, long
+before the sensor is silent. So it has a `grace`: it gets NaN once a sensor has missed that many
+samples more than it has lately been missing.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,16 +23,19 @@ from kmstream.detectors.readings import PACE, is_silent, note_reading
 from kmstream.detectors.timing import Clock
 
 # A row of state has a count of samples, and whether one has had a blank. Then come each sensor's
-# last reading, and each one's pace. Until the first blank, the first pace serves for them all.
+# last reading, each one's pace, how many samples each has missed, and its longest gap of late in
+# samples. Until the first blank, the first pace serves for them all.
 COUNT, IS_APART, HEAD = range(3)
+_MEMORY = 256  # readings, over which a long gap is forgotten
 _NO_TICKS = np.zeros(0, np.int64)
-_SIGNATURE = "f8[:,::1], i8, b1, b1, i8[::1], f8[:,::1], i8[::1]"
+_SIGNATURE = "f8[:,::1], i8, b1, f8, b1, i8[::1], f8[:,::1], i8[::1]"
 
 
 def _run(
     state: Floats,
     max_gap: int,
     joins: bool,
+    grace: float,
     may_write: bool,
     rows: Ints,
     values: Floats,
@@ -50,7 +58,7 @@ def _run(
         tick = ticks[i] if len(ticks) else int(stream[COUNT])
         stream[COUNT] += 1.0
         if has_blank or stream[IS_APART]:
-            _hold_each(stream, x, tick, max_gap, joins)
+            _hold_each(stream, x, tick, max_gap, joins, grace)
         else:
             _hold_all(stream[HEAD:], x, tick)
     return len(rows)
@@ -64,21 +72,31 @@ def _hold_all(last: Floats, x: Floats, tick: int) -> None:
 
 
 @rare
-def _hold_each(stream: Floats, x: Floats, tick: int, max_gap: int, joins: bool) -> None:
-    last, paces = stream[HEAD:], stream[HEAD + len(x) :]
+def _hold_each(
+    stream: Floats, x: Floats, tick: int, max_gap: int, joins: bool, grace: float
+) -> None:
+    last, paces = stream[HEAD:], stream[HEAD + len(x) : -2 * len(x)]
+    missed, longest = stream[-2 * len(x) :], stream[-len(x) :]
     if not stream[IS_APART]:
         stream[IS_APART] = 1.0
         for at in range(PACE, len(paces)):
             paces[at] = paces[at - PACE]
+        for k in range(len(x)):
+            longest[k] = 1.0 if stream[COUNT] > 2.0 else 0.0  # with one reading, no gap is known
     for k in range(len(x)):
         pace = paces[k * PACE :]
+        was_silent = is_silent(pace, tick, max_gap)
+        missed[k] += 1.0
         if x[k] - x[k] == 0.0:
-            last[k] = x[k]
+            if not was_silent:
+                longest[k] = max(missed[k], longest[k] + (missed[k] - longest[k]) / _MEMORY)
+            last[k], missed[k] = x[k], 0.0
             note_reading(pace, tick)
-        elif is_silent(pace, tick, max_gap):
+        elif was_silent:
             x[k] = np.nan if joins else np.inf
         else:
-            x[k] = last[k] if joins else np.nan
+            is_overdue = longest[k] > 0.0 and missed[k] + 0.5 >= longest[k] + grace
+            x[k] = last[k] if joins and not is_overdue else np.nan
 
 
 @functools.cache
@@ -89,11 +107,13 @@ def _kernel(bulk: bool) -> Callable[..., int]:
 class Hold:
     """On the sample clock it heeds indices only if it `has_indices`, whatever ticks it is given."""
 
-    def __init__(self, features: int, clock: Clock, joins: bool, has_indices: bool) -> None:
-        self._fixed = clock.shortest_silence, joins
+    def __init__(
+        self, features: int, clock: Clock, joins: bool, has_indices: bool, grace: float = math.inf
+    ) -> None:
+        self._fixed = clock.shortest_silence, joins, float(grace)
         self._has_ticks = clock.timed or has_indices
         self._one = np.zeros(1, np.int64), np.zeros((1, features)), np.zeros(1, np.int64)
-        self.state: Floats = np.zeros((0, HEAD + features * (1 + PACE)))
+        self.state: Floats = np.zeros((0, HEAD + features * (3 + PACE)))
 
     def open(self, rows: Ints, size: int) -> None:
         self.state = grown(self.state, size)
@@ -116,8 +136,10 @@ class Hold:
         return values[0].copy()  # type: ignore[no-any-return]
 
 
-def hold_of_one_stream(features: int, clock: Clock, joins: bool, has_indices: bool) -> Hold:
-    hold = Hold(features, clock, joins, has_indices)
+def hold_of_one_stream(
+    features: int, clock: Clock, joins: bool, has_indices: bool, grace: float = math.inf
+) -> Hold:
+    hold = Hold(features, clock, joins, has_indices, grace)
     hold.open(np.arange(1), 1)
     return hold
 

@@ -214,6 +214,10 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
     sizes = shape.baseline_state, shape.baseline_parameters, shape.state, shape.parameters
     is_chart, learns = baseline is not None, shape.baseline_state > 0
     chart_size = _lane_size(shape, first_only)
+    restart, restarts = shape.restart, learns and not first_only
+    spared = (
+        shape.baseline_state if restarts else 0
+    )  # these numbers are not the response's to clear
     respond = _mute if slides else _restart
     if first_only:
         respond = _climb
@@ -272,9 +276,11 @@ def _kernel(shape: Shape, lanes: int, first_only: bool, bulk: bool) -> Callable[
                     _absorb_due(absorb, stored, given, width if due else 0, lanes, sizes)
                 for lane in range(lanes if raised else 0):
                     at, first = block * lanes + lane, count
-                    whole = strided(stored, lane, lanes, size)
+                    whole = strided(stored, spared * lanes + lane, lanes, size - spared)
                     count = respond(whole, thresholds[at], scratch[lane], alarms, count, given[-1])
                     _place(alarms, first, count, i, at * thresholds.shape[1])
+                    if restarts and count > first:
+                        _on_baseline(restart, stored, given, lane, lanes, sizes)
             if count + thresholds.size >= len(alarms):
                 break
         return count
@@ -319,8 +325,20 @@ def _absorb_due(
 ) -> None:
     for lane in range(width):
         if _is_due(stored, given, lane, lanes):
-            learned = strided(stored, lane, lanes, sizes[0])
-            absorb(learned, strided(given, lane, lanes, sizes[1]))  # type: ignore[misc]
+            _on_baseline(absorb, stored, given, lane, lanes, sizes)
+
+
+@exact
+def _on_baseline(
+    change: Callable[..., None] | None,
+    stored: Floats,
+    given: Floats,
+    lane: int,
+    lanes: int,
+    sizes: Sizes,
+) -> None:
+    learned = strided(stored, lane, lanes, sizes[0])
+    change(learned, strided(given, lane, lanes, sizes[1]))  # type: ignore[misc]
 
 
 @exact

@@ -50,7 +50,8 @@ class Shape(NamedTuple):
 
     A chart is `baseline(x, state, parameters) -> z` and then, unless z is NaN because the baseline
     is still learning, `step(z, state, parameters) -> statistic`. A baseline with a state needs
-    `absorb(state, parameters)` whenever state[0] has reached parameters[0]. Without a baseline, it
+    `absorb(state, parameters)` whenever state[0] has reached parameters[0], and after an alarm
+    `restart(state, parameters)`, which may keep part of that state. Without a baseline, it
     is `step(vector, state, parameters, scratch) -> statistic`. If such a step `slides`, state[0]
     counts samples and only the last parameters[-1] of them matter. States change in place.
     """
@@ -64,25 +65,28 @@ class Shape(NamedTuple):
     scratch: int = 0
     slides: bool = False
     absorb: Callable[..., None] | None = None
+    restart: Callable[..., None] | None = None
 
 
 class Learner(Protocol):
     """Works out a step's parameters on each stream, from one `stretch` of samples at a time."""
 
     stretch: int
-    memory: int  # how many numbers it keeps for each stream
+    parts: int  # that learn apart: the whole sample, or each of its columns
+    memory: int  # how many numbers it keeps for each part of each stream
 
     def take(
         self,
+        part: int,
         memory: Floats,
         parameters: Floats,
         ticks: Ints,
         values: Floats,
         outputs: Floats,
-    ) -> tuple[bool, int]:
-        """Updates `memory` and `parameters`.
+    ) -> int:
+        """Updates the part's `memory`, and its share of the `parameters`.
 
-        Returns whether the step can run, and how many samples to skip before the next stretch.
+        Returns how many of the part's samples to skip before its next stretch.
         """
 
 

@@ -19,12 +19,13 @@ from kmstream.detectors.readings import has_reading
 from kmstream.detectors.steps.chain import CompiledStep
 from kmstream.detectors.timing import Clock
 
-# A row of state has the tick after the last sample, the lines in the buffer, and whether there is a
-# model yet. Then come the step's numbers, and if it learns, its parameters, buffer and memory.
-AFTER_HIGH, AFTER_LOW, FILLED, HAS_MODEL, HEAD = range(5)
+# A row of state has the tick after the last sample, whether a buffer is full, and whether the
+# learner has begun. Then come the step's numbers, and if it learns, its parameters and a block for
+# each part that learns apart. A block has the count of lines in its buffer, that, and the memory.
+AFTER_HIGH, AFTER_LOW, IS_FULL, HAS_BEGUN, HEAD = range(5)
 _HALF = 2**32  # a float cannot hold a tick, so it is kept in two halves
 _LARGEST = float(np.finfo(np.float64).max)
-_SIGNATURE = "f8[:,::1], f8[::1], i8, i8, i8, i8[::1], f8[:,::1], i8[::1], f8[:,::1]"
+_SIGNATURE = "f8[:,::1], f8[::1], i8, i8, i8, i8, i8[::1], f8[:,::1], i8[::1], f8[:,::1]"
 
 
 @functools.cache
@@ -34,7 +35,8 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
         parameters: Floats,
         longest_gap: int,
         size: int,  # how many numbers the step keeps
-        lines: int,  # of the buffer, if it learns
+        lines: int,  # of a buffer, if it learns
+        parts: int,  # how many buffers there are
         rows: Ints,
         values: Floats,
         ticks: Ints,  # none if no step uses the time
@@ -42,6 +44,8 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
     ) -> int:
         """Returns how many samples it took, or -1 at a row that has no state."""
         features, buffer = values.shape[1], HEAD + size + len(parameters)
+        width, made = features // parts, outputs.shape[1] // parts
+        block_size = (state.shape[1] - buffer) // parts
         for i in range(len(rows)):
             if np.uint64(rows[i]) >= np.uint64(len(state)):
                 return -1
@@ -54,20 +58,27 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
                 stream[AFTER_HIGH], stream[AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
             for k in range(len(out)):
                 out[k] = np.nan
-            if not lines or stream[HAS_MODEL]:
+            if not lines or stream[HAS_BEGUN]:
                 given = stream[HEAD + size : buffer] if lines else parameters
                 formula(x, tick, elapsed, stream[HEAD : HEAD + size], given, out)
             for k in range(len(out)):
                 out[k] = np.nan if out[k] != out[k] else min(max(out[k], -_LARGEST), _LARGEST)
             if lines:
-                if 0 <= stream[FILLED] < lines:
-                    line = stream[buffer + int(stream[FILLED]) * (2 + features + len(out)) :]
-                    line[0], line[1] = tick // _HALF, tick % _HALF
-                    for k in range(features + len(out)):
-                        number = x[k] if k < features else out[k - features]
-                        line[2 + k] = np.nan if number == np.inf else number
-                stream[FILLED] += 1
-                if stream[FILLED] >= lines:
+                for part in range(parts):
+                    if width == 1 and x[part] - x[part] != 0.0:
+                        continue
+                    block = stream[buffer + part * block_size :]
+                    if 0 <= block[0] < lines:
+                        line = block[1 + int(block[0]) * (2 + width + made) :]
+                        line[0], line[1] = tick // _HALF, tick % _HALF
+                        for k in range(width):
+                            line[2 + k] = x[part + k]
+                        for k in range(made):
+                            line[2 + width + k] = out[part + k]
+                    block[0] += 1
+                    if block[0] >= lines:
+                        stream[IS_FULL] = 1.0
+                if stream[IS_FULL]:
                     return i + 1
         return len(rows)
 
@@ -78,8 +89,9 @@ def state_size(transform: Transform, features: int) -> int:
     """The numbers that each stream needs."""
     if not (learner := transform.learner):
         return HEAD + transform.state
-    buffer = learner.stretch * (2 + features + transform.outputs)
-    return HEAD + transform.state + len(transform.parameters) + buffer + learner.memory
+    block = 1 + learner.stretch * (2 + (features + transform.outputs) // learner.parts)
+    blocks = learner.parts * (block + learner.memory)
+    return HEAD + transform.state + len(transform.parameters) + blocks
 
 
 class Transformer:
@@ -87,9 +99,10 @@ class Transformer:
 
     def __init__(self, transform: Transform, features: int, clock: Clock) -> None:
         self.features, self._transform = features, transform
-        lines = transform.learner.stretch if transform.learner else 0
+        learner = transform.learner
+        buffers = (learner.stretch, learner.parts) if learner else (0, 1)
         parameters = np.array(transform.parameters, np.float64)
-        self._fixed = parameters, clock.longest_gap, transform.state, lines
+        self._fixed = parameters, clock.longest_gap, transform.state, *buffers
         self._one = np.zeros(1, np.int64), np.zeros((1, features)), np.zeros(1, np.int64)
         self.state: Floats = np.zeros((0, state_size(transform, features)))
 
@@ -103,7 +116,7 @@ class Transformer:
         while done < len(rows):
             rest = rows[done:], values[done:], ticks[done:], outputs[done:]
             done += checked(run(self.state, *self._fixed, *rest))
-            if learner and self.state.item(rows[done - 1], FILLED) >= learner.stretch:
+            if learner and self.state.item(rows[done - 1], IS_FULL):
                 self._learn(learner, self.state[rows[done - 1]])
         return outputs
 
@@ -126,13 +139,19 @@ class Transformer:
     def _learn(self, learner: Learner, stream: Floats) -> None:
         start = HEAD + self._transform.state
         buffer = start + len(self._transform.parameters)
-        lines = stream[buffer : -learner.memory].reshape(learner.stretch, -1)
-        ticks = lines[:, 0].astype(np.int64) * _HALF + lines[:, 1].astype(np.int64)
-        values, outputs = lines[:, 2 : 2 + self.features], lines[:, 2 + self.features :]
-        memory, parameters = stream[-learner.memory :], stream[start:buffer]
-        stream[FILLED] = 0
-        stream[HAS_MODEL], rest = learner.take(memory, parameters, ticks, values, outputs)
-        stream[FILLED] = -rest  # the kernel buffers nothing until the count is back at 0
+        parameters, width = stream[start:buffer], self.features // learner.parts
+        if not stream[HAS_BEGUN]:
+            parameters[:], stream[HAS_BEGUN] = self._transform.parameters, 1.0
+        blocks = stream[buffer:].reshape(learner.parts, -1)
+        for part in np.flatnonzero(blocks[:, 0] >= learner.stretch).tolist():
+            block = blocks[part]
+            lines = block[1 : -learner.memory].reshape(learner.stretch, -1)
+            ticks = lines[:, 0].astype(np.int64) * _HALF + lines[:, 1].astype(np.int64)
+            values, outputs = lines[:, 2 : 2 + width], lines[:, 2 + width :]
+            block[0] = 0
+            rest = learner.take(part, block[-learner.memory :], parameters, ticks, values, outputs)
+            block[0] = -rest  # the kernel buffers nothing until the count is back at 0
+        stream[IS_FULL] = 0.0
 
 
 class CompiledStepBank(Bank):

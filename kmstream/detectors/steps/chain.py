@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import json
 from collections.abc import Callable, Mapping, Sequence
-from math import isfinite
+from math import inf, isfinite
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -118,7 +118,9 @@ class Composable(base.Base):
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray):
+        return [None if number != number else number for number in value.tolist()]  # JSON lacks NaN
+    if isinstance(value, np.generic):
         return value.tolist()
     raise ValueError(f"{value!r:.60} is code, so it cannot be stored as data")
 
@@ -171,6 +173,7 @@ class CompiledStep(Step):
     # A step that joins sensors gets the last reading of each. One that does not takes each column
     # on its own. `Transform` says what either gets for a sensor with no reading.
     joins: ClassVar[bool] = True
+    grace: ClassVar[float] = inf  # that of its hold
 
     @abc.abstractmethod
     def transform(self, features: int, clock: Clock) -> Transform:
@@ -202,13 +205,13 @@ class CompiledStep(Step):
 
     def hold(self, features: int, clock: Clock) -> Hold:
         """The hold that stands in front of it on one stream."""
-        return _hold(features, clock, self.joins, self.joins or self.uses_time)
+        return _hold(features, clock, self.joins, self.joins or self.uses_time, self.grace)
 
 
-def _hold(features: int, clock: Clock, joins: bool, has_indices: bool) -> Hold:
+def _hold(features: int, clock: Clock, joins: bool, has_indices: bool, grace: float = inf) -> Hold:
     from kmstream.detectors.engine.hold import hold_of_one_stream  # numba is slow to import
 
-    return hold_of_one_stream(features, clock, joins, has_indices)
+    return hold_of_one_stream(features, clock, joins, has_indices, grace)
 
 
 class _RunningStep:

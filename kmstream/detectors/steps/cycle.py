@@ -14,8 +14,9 @@ from kmstream.detectors.builtin.base import require
 from kmstream.detectors.engine.recursion import Transform, exact
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Stretch
-from kmstream.detectors.steps.learning import LearningStep
+from kmstream.detectors.steps.learning import LearningStep, longest_gap
 from kmstream.detectors.timing import Clock, plain_length
+from kmstream.detectors.wild import are_wild, local_medians
 from kmstream.runs.clock import EARLIEST, Length, read_length
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ def residuals(x: Floats, tick: int, _: float, state: Floats, given: Floats, out:
     """The parameters are the period, a bin's width, and each bin's usual values."""
     start = 2 + int(tick % int(given[0]) / given[1]) * len(x)
     for k in range(len(x)):
-        out[k] = x[k] - given[min(start, len(given) - len(x)) + k]
+        if x[k] - x[k] == 0.0:
+            out[k] = x[k] - given[min(start, len(given) - len(x)) + k]
 
 
 @exact
@@ -92,7 +94,7 @@ class Cycle(LearningStep):
     array([0., 0., 7.])
     """
 
-    uses_time = True
+    uses_time, joins = True, False
     lengths = ("period",)
     timezone: str | None = None
 
@@ -150,12 +152,27 @@ class Cycle(LearningStep):
 
     def progress(self, stretch: Stretch, clock: Clock) -> float:
         gaps = np.diff(stretch.ticks)
-        gaps = gaps[gaps <= clock.longest_gap]
+        if clock.max_gap:
+            gaps = gaps[gaps <= longest_gap(gaps, clock)]
         covered = gaps.sum() * len(stretch.ticks) / max(len(gaps), 1)
         return float(covered / self._grid(clock)[0] / self.warmup)
 
-    def without_outliers(self, values: Floats) -> Floats:
-        return values  # a spike may be part of the cycle
+    def of_column(self, model: Floats, column: int, features: int) -> Floats:
+        return model[column::features]
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def screened(self, stretch: Stretch, sums: Floats | None, clock: Clock) -> Floats:
+        """A spike that recurs at its phase is part of the cycle, and is not wild."""
+        values, at = stretch.values[:, 0], self._bins_at(stretch.ticks, clock)
+        wild = are_wild(values - _expected(values, at))
+        if wild.any() and sums is not None:
+            # A doubt of -1 marks a bin whose spike was left out, in case it comes again.
+            period, bins = self._grid(clock)
+            apart = np.abs(at[wild, None] - np.flatnonzero(sums[:bins] < 0))
+            reach = np.median(np.diff(stretch.ticks)) * bins / period
+            sums[at[wild]] = -1
+            wild[wild] = (np.minimum(apart, bins - apart) > reach).all(axis=1)
+        return np.where(wild, np.nan, values)[:, None] if wild.any() else stretch.values
 
     def sums(self, stretch: Stretch, clock: Clock) -> Floats:
         """Rows of one number a bin: the doubts, then the counts, then each column's totals.
@@ -195,6 +212,16 @@ class Cycle(LearningStep):
         profiles = [np.interp(np.arange(bins), seen, column, period=bins) for column in usual]
         model: Floats = np.transpose(profiles) + origin
         return model.ravel()
+
+
+def _expected(values: Floats, bins: Ints) -> Floats:
+    """For each value the median of its bin, in which its neighbours in time have a vote too."""
+    ordered, counts = values[np.lexsort((values, bins))], np.bincount(bins)
+    starts, counts = (np.cumsum(counts) - counts)[bins], counts[bins]
+    low = ordered[starts + np.maximum(counts - 2, 0) // 2]
+    high = ordered[starts + np.minimum((counts + 1) // 2, counts - 1)]
+    around = local_medians(values)
+    return np.where(counts > 1, np.clip(around, low, high), around)
 
 
 def _denoised(profiles: Floats, noise: Floats) -> Floats:

@@ -12,10 +12,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kmstream.detectors.builtin.base import require
-from kmstream.detectors.engine.recursion import Transform, exact, vectorised
+from kmstream.detectors.engine.recursion import Transform, exact, rare, vectorised
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import Stretch
-from kmstream.detectors.steps.learning import LearningStep, standard_score
+from kmstream.detectors.steps.learning import (
+    LearningStep,
+    TooFewSamplesError,
+    longest_gap,
+    standard_score,
+)
 from kmstream.detectors.timing import Clock
 
 if TYPE_CHECKING:
@@ -23,21 +28,29 @@ if TYPE_CHECKING:
 
     from kmstream.compiled import Floats
 
+_LEAST_VARIANCE, _DOUBTFUL_VARIANCE = 1e-6, 0.1  # floors for a principal component
+
 
 @exact
 def innovations(
     x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats
 ) -> None:
-    """The state is a count of samples, and each column's last values, the newest first."""
+    """For each column the state has a count of its readings, and the last ones, newest first."""
     order = len(given) // len(x) - 2
-    state[0] = 1.0 if elapsed == math.inf else state[0] + 1.0
     for k in range(len(x)):
-        model, past = k * (2 + order), 1 + k * order
+        model, count = k * (2 + order), k * (1 + order)
+        if given[model] != given[model]:
+            continue
+        if elapsed == math.inf or x[k] == math.inf:
+            state[count] = 0.0
+        if x[k] - x[k] != 0.0:
+            continue
+        state[count] += 1.0
         error, newer = x[k] - given[model], x[k]
         for lag in range(order):
-            error -= given[model + 2 + lag] * state[past + lag]
-            state[past + lag], newer = newer, state[past + lag]
-        if state[0] > order:
+            error -= given[model + 2 + lag] * state[count + 1 + lag]
+            state[count + 1 + lag], newer = newer, state[count + 1 + lag]
+        if state[count] > order:
             out[k] = standard_score(error, given[model + 1])
 
 
@@ -52,7 +65,7 @@ class Whiten(LearningStep):
     array([nan,  3.,  0.])
     """
 
-    uses_time = True
+    uses_time, joins = True, False
 
     def __init__(self, order: int = 2, warmup: int = 200, model: ArrayLike | None = None) -> None:
         super().__init__(model)
@@ -61,7 +74,7 @@ class Whiten(LearningStep):
         self.order, self.warmup = int(order), warmup
 
     def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
-        transform = Transform(innovations, (), 1 + features * self.order, features)
+        transform = Transform(innovations, (), features * (1 + self.order), features)
         return transform, features * (2 + self.order), features * (2 + self.order) ** 2
 
     def sums(self, stretch: Stretch, clock: Clock) -> Floats:
@@ -73,8 +86,7 @@ class Whiten(LearningStep):
             terms[:, 1 + lag] = values[order - lag :][:count].T
         if order and count:  # no lag reaches across a long gap, such as a fault that was cut out
             gaps = np.diff(ticks)
-            longest = clock.longest_gap if clock.max_gap else 10 * (np.median(gaps) or np.inf)
-            breaks = np.cumsum(np.append(0, gaps > longest))
+            breaks = np.cumsum(np.append(0, gaps > longest_gap(gaps, clock)))
             terms[:, :, breaks[order:] != breaks[:count]] = 0
         products: Floats = terms @ terms.transpose(0, 2, 1)
         return products.ravel()
@@ -84,7 +96,7 @@ class Whiten(LearningStep):
         count = products[0, 0, 0]
         if (freedom := count - 1 - self.order) < 1:
             name, least = type(self).__name__, 2 + 2 * self.order
-            raise ValueError(f"{name} needs at least {least} samples in a row to fit on")
+            raise TooFewSamplesError(f"{name} needs at least {least} samples in a row to fit on")
         means = products[:, 0, 1:] / count
         centred = products[:, 1:, 1:] - count * means[:, :, None] * means[:, None, :]
         total, shared = centred[:, 0, 0], centred[:, 1:, 0]
@@ -120,16 +132,70 @@ def _dot(one: Floats, other: Floats) -> float:
 
 
 @exact
-def distance(x: Floats, tick: int, _: float, z: Floats, given: Floats, out: Floats) -> None:
+def distance(x: Floats, tick: int, _: float, state: Floats, given: Floats, out: Floats) -> None:
     """The length of the standard scores along some axes, or with no axes the largest of them."""
-    count, largest, total = len(x), 0.0, 0.0
+    count, largest, total, read, silent = len(x), 0.0, 0.0, 0, 0
+    z, axes = state[:count], given[2 * count :]
     for k in range(count):
-        z[k] = standard_score(x[k] - given[k], given[count + k])
-        largest = max(largest, abs(z[k]))
-    for start in range(2 * count, len(given), count):
-        along = _dot(z, given[start : start + count])
+        z[k] = 0.0
+        if given[k] != given[k]:  # the model leaves this sensor out
+            continue
+        if x[k] != x[k]:
+            silent += 1
+        else:
+            read += 1
+            z[k] = standard_score(x[k] - given[k], given[count + k])
+            largest = max(largest, abs(z[k]))
+    if not read:
+        return
+    if silent and len(axes):
+        _fill_in(x, axes, state, silent)
+    for start in range(0, len(axes), count):
+        along = _dot(z, axes[start : start + count])
         total += along * along
-    out[0] = math.sqrt(total) if len(given) > 2 * count else largest
+    out[0] = math.sqrt(total) if len(axes) else largest
+
+
+@rare
+def _fill_in(x: Floats, axes: Floats, state: Floats, silent: int) -> None:
+    """Gives silent sensors the scores that the others make likely, by conjugate gradients.
+
+    At their means they would seem to have parted from the sensors that they move with. The scores
+    minimise the squared distance plus their own squares, so they cannot explain every fault away.
+    """
+    count = len(x)
+    z, slope = state[:count], state[count : 2 * count]
+    direction, bend = state[2 * count : 3 * count], state[3 * count :]
+    _gradient(x, axes, z, slope)
+    for k in range(count):
+        direction[k] = slope[k]
+    size = _dot(slope, slope)
+    for _ in range(2 * silent):
+        if size < 1e-9:
+            break
+        _gradient(x, axes, direction, bend)
+        stride = size / _dot(direction, bend)
+        for k in range(count):
+            z[k] -= stride * direction[k]
+            slope[k] -= stride * bend[k]
+        earlier, size = size, _dot(slope, slope)
+        for k in range(count):
+            direction[k] = slope[k] + size / earlier * direction[k]
+
+
+@vectorised
+def _gradient(x: Floats, axes: Floats, z: Floats, out: Floats) -> None:
+    """Half the gradient at `z` of what `_fill_in` minimises, and 0 for each sensor that is read."""
+    for k in range(len(x)):
+        out[k] = z[k]
+    for start in range(0, len(axes), len(x)):
+        axis = axes[start : start + len(x)]
+        along = _dot(z, axis)
+        for k in range(len(x)):
+            out[k] += along * axis[k]
+    for k in range(len(x)):
+        if x[k] == x[k]:
+            out[k] = 0.0
 
 
 @register
@@ -143,6 +209,7 @@ class MaxZ(LearningStep):
     """
 
     is_score = True
+    _spare = 0.0  # the share of samples that a fit may leave out to have only whole ones
 
     def __init__(self, warmup: int = 200, model: ArrayLike | None = None) -> None:
         super().__init__(model)
@@ -159,13 +226,30 @@ class MaxZ(LearningStep):
     def solved(self, sums: Floats, origin: Floats, clock: Clock) -> Floats:
         count, (total, squares) = sums[0], sums[1:].reshape(2, -1)
         if count < 2:
-            raise ValueError(f"{type(self).__name__} needs at least 2 samples to fit on")
+            raise TooFewSamplesError(f"{type(self).__name__} needs at least 2 samples to fit on")
         variance = np.abs(squares - total / count * total) / (count - 1)
         return np.append(origin + total / count, np.sqrt(variance))
+
+    def solved_from(self, stretches: list[Stretch], clock: Clock) -> Floats:
+        """Where too many samples lack a sensor, each sensor is taken on its own readings."""
+        values = np.vstack([stretch.values for stretch in stretches])
+        is_blank = np.isnan(values)
+        if is_blank[:, ~is_blank.all(axis=0)].any(axis=1).mean() <= self._spare:
+            return super().solved_from(stretches, clock)
+        columns = Standardise().learned([Stretch(values, np.arange(len(values)))], Clock())
+        assert isinstance(columns, Standardise)
+        assert columns.model is not None
+        return self._from_moments(values, columns.model[::2], columns.model[1::2])
+
+    def _from_moments(self, values: Floats, mean: Floats, std: Floats) -> Floats:
+        return np.append(mean, std)
 
 
 class _Principal(MaxZ):
     """A `model` has the means, the standard deviations, and a scaled axis for each column."""
+
+    grace = 0.0
+    _spare = 0.5
 
     def __init__(
         self, variance: float = 0.9, warmup: int = 200, model: ArrayLike | None = None
@@ -180,6 +264,7 @@ class _Principal(MaxZ):
 
     def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
         transform, model, sums = super().layout(features, clock)
+        transform = transform._replace(state=4 * features)
         return transform, model + features**2, sums + features**2
 
     def progress(self, stretch: Stretch, clock: Clock) -> float:
@@ -195,16 +280,30 @@ class _Principal(MaxZ):
         total, products = sums[1 : 1 + features], sums[1 + 2 * features :].reshape(features, -1)
         covariance = (products - np.outer(total / count, total)) / (count - 1)
         std = np.where(moments[features:] > 0, moments[features:], np.inf)
-        variances, axes = np.linalg.eigh(covariance / std / std[:, None])
+        # With few samples, a component can be narrow by chance.
+        floor = _LEAST_VARIANCE if count > 2 * features else _DOUBTFUL_VARIANCE
+        return np.append(moments, self._axes(covariance / std / std[:, None], origin, floor))
+
+    def _from_moments(self, values: Floats, mean: Floats, std: Floats) -> Floats:
+        """Each pair's correlation is of the samples that have both, so they do not quite agree."""
+        z = (values - mean) / np.where(std > 0, std, np.inf)
+        is_read, z = np.isfinite(z).astype(np.float64), np.nan_to_num(z)
+        squares = np.square(z).T @ is_read
+        correlation = z.T @ z / np.maximum(np.sqrt(squares * squares.T), 1)
+        return np.append([mean, std], self._axes(correlation, mean, _DOUBTFUL_VARIANCE))
+
+    def _axes(self, correlation: Floats, mean: Floats, floor: float) -> Floats:
+        """The scaled axes. A sensor whose mean is NaN has no part in them."""
+        fitted = np.ix_(~np.isnan(mean), ~np.isnan(mean))
+        variances, axes = np.linalg.eigh(correlation[fitted])
         variances, axes = np.maximum(variances[::-1], 0), axes.T[::-1]
         explained = np.cumsum(variances)
-        leading = features
+        leading = len(variances)
         if self.variance < 1:
             leading = 1 + int(np.count_nonzero(explained < (self.variance - 1e-9) * explained[-1]))
-        # With few samples, a component can be narrow by chance.
-        floor = 1e-6 if count > 2 * features else 0.1
-        scales = self._scales(np.maximum(variances, floor), leading)
-        return np.append(moments, axes * scales[:, None])
+        scaled = np.zeros_like(correlation)
+        scaled[fitted] = axes * self._scales(np.maximum(variances, floor), leading)[:, None]
+        return scaled
 
 
 @register

@@ -12,12 +12,13 @@ import numpy as np
 from kmstream.capacity import MAX_FEATURES
 from kmstream.detectors.blanks import Row
 from kmstream.detectors.builtin.base import require
-from kmstream.detectors.engine.recursion import Transform, exact
+from kmstream.detectors.engine.recursion import Transform, exact, rare
 from kmstream.detectors.readings import Readings, is_blank
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running
 from kmstream.detectors.templates import fresh, seeder
 from kmstream.detectors.timing import Clock, plain_length
+from kmstream.detectors.wild import FEWEST, wild_place
 from kmstream.detectors.wrappers import Scoring
 from kmstream.runs.clock import Length, read_length
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from kmstream.compiled import Floats
 
 _LARGEST = sys.float_info.max
+RECENT = 10  # readings, among which `Smooth` looks for a wild one
 
 
 @register
@@ -157,24 +159,57 @@ class Rate(CompiledStep):
 
 @exact
 def smooth(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state is each column's count of readings, and then each one's average."""
+    """A column's state is a count, two averages, a step, and the `RECENT` readings.
+
+    The averages are the last and the one before. The step is the largest of late.
+    """
     for k in range(len(x)):
+        column = state[k * (4 + RECENT) :]
         if elapsed == math.inf or x[k] == math.inf:
-            state[k] = 0.0
-        if x[k] - x[k] == 0.0:
-            state[k] += 1.0
-            weight, average = max(given[0], 1.0 / state[k]), state[len(x) + k]
-            move = x[k] * weight - average * weight  # x[k] - average could overflow
-            state[len(x) + k] = x[k] if weight == 1.0 else average + move
-            if state[k] * given[0] >= 1.0:
-                out[k] = state[len(x) + k]
+            column[0] = 0.0
+        if x[k] - x[k] != 0.0:
+            continue
+        count, average, recent = column[0] + 1.0, column[1], column[4 : 4 + RECENT]
+        for at in range(RECENT - 1, 0, -1):
+            recent[at] = recent[at - 1]
+        recent[0] = x[k]
+        step = abs(recent[2] - recent[3])
+        column[3] = step if step > column[3] else 0.99 * column[3]
+        if count <= FEWEST + 1:
+            column[3] = 0.0
+        if count > FEWEST and abs(recent[1] - recent[0]) >= 3 * column[3]:
+            average = _forgetting_wild(recent[: min(int(count), RECENT)], average, column[2])
+        weight = max(given[0], 1.0 / count)
+        move = x[k] * weight - average * weight  # x[k] - average could overflow
+        column[0], column[2] = count, average
+        column[1] = x[k] if weight == 1.0 else average + move
+        if count * given[0] >= 1.0:
+            out[k] = column[1]
+
+
+@rare
+def _forgetting_wild(recent: Floats, average: float, before: float) -> float:
+    """The average without a wild reading. The newest, which is first, may yet prove to be a change.
+
+    Each reading is judged when the next one comes, and the first few when there are enough of them.
+    """
+    place = wild_place(recent)
+    if place == 1:
+        recent[place] = recent[0]
+        return before
+    if place > 1 and len(recent) == FEWEST + 1:
+        recent[place], average = recent[0], 0.0
+        for at in range(1, len(recent)):
+            average += recent[at] / FEWEST
+    return average
 
 
 @register
 class Smooth(CompiledStep):
     """Each column's exponentially weighted average, in which the newest sample has `weight`.
 
-    It starts as the plain mean of the first 1 / `weight` samples, and again after an outage.
+    It starts as the plain mean of the first 1 / `weight` samples, and again after an outage. A wild
+    reading shows in one output, and is then forgotten.
 
     >>> Smooth(0.5).apply([2, 4, 7]).ravel()
     array([nan,  3.,  5.])
@@ -187,7 +222,7 @@ class Smooth(CompiledStep):
         self.weight = weight
 
     def transform(self, features: int, clock: Clock) -> Transform:
-        return Transform(smooth, (self.weight,), 2 * features, features)
+        return Transform(smooth, (self.weight,), features * (4 + RECENT), features)
 
 
 @exact
