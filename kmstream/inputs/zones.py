@@ -153,9 +153,8 @@ def _passes(walls: Ints, shifts: Ints) -> Iterator[tuple[Ints, Ints]]:
     # Rows that are out of order elsewhere may be so in the repeated hour too.
     disorder = -2 * steps[~inner].min(initial=0)
     is_hourly = len(steps) > 1 and steps[~inner].all() and shifts.max() in steps
-    for hour in np.split(np.arange(len(walls)), np.flatnonzero(~inner) + 1):
-        if len(hour) < 2:
-            continue
+    repeated = np.flatnonzero(shifts)
+    for hour in np.split(repeated, np.flatnonzero(~inner[repeated[:-1]]) + 1):
         goes_back = steps[hour[:-1]] < -disorder
         if len(hour) == 2 and is_hourly and not disorder:
             goes_back = steps[hour[:-1]] <= 0  # With a row an hour, one time comes twice.
