@@ -28,6 +28,7 @@ HEAD_LINES = 100  # A table's column names are sought in this many of its first 
 LONGEST_LINE = 2**24
 _SMALL_FILE_BYTES, _SMALL_FRAME_ROWS = 2**17, 2**12
 _BATCH_CELLS = 2**20
+_NANOSECONDS = pa.timestamp("ns")
 
 Row = tuple[int, list[str]]  # the number by which a person finds the row, and its cells
 
@@ -130,16 +131,21 @@ class Parquet(InputTable):
         self.title, self.workspace, self._path = str(path), workspace, path
         self.is_small = path.stat().st_size <= _SMALL_FILE_BYTES
         with pq.ParquetFile(path) as file:  # This is ten times as quick as asking DuckDB.
-            self._schema, self._instants = file.schema_arrow, _int96_instants(file)
+            self._schema = file.schema_arrow
+            # Arrow reads INT96 as nanoseconds. Most files have none, and are spared the search.
+            self._instants = _int96_instants(file) if _NANOSECONDS in self._schema.types else set()
         self.names = self._schema.names
 
     def arrow(self, columns: Sequence[int]) -> pa.Table:
         with pq.ParquetFile(self._path, pre_buffer=False) as file:
             table = file.read(use_threads=False)
-        arrays = {i: _periods_as_times(table.column(i), self._schema.field(i)) for i in columns}
-        for i in self._instants.intersection(columns):
-            arrays[i] = arrays[i].cast(pa.timestamp("us", "UTC"), safe=False)
-        return pa.table({f"c{i}": array for i, array in arrays.items()})
+        for i in columns:
+            if i in self._instants:
+                instants = table.column(i).cast(pa.timestamp("us", "UTC"), safe=False)
+                table = table.set_column(i, "times", instants)
+            elif length := _period_length(self._schema.field(i)):
+                table = table.set_column(i, "times", _period_starts(table.column(i), length))
+        return table.select(columns).rename_columns([f"c{i}" for i in columns])
 
     def select(self, columns: Sequence[int]) -> str:
         if any(_period_length(self._schema.field(i)) for i in columns):
@@ -181,15 +187,12 @@ def _period_length(field: pa.Field) -> str | None:
     return getattr(field.type, "freq", None)
 
 
-def _periods_as_times(array: pa.Array, field: pa.Field) -> pa.Array:
+def _period_starts(array: pa.Array, length: str) -> pa.Array:
     """A pandas period is stored as a count of periods, which would pass for a count of seconds."""
-    length = _period_length(field)
-    if not length:
-        return array
     try:
         import pandas as pd
     except ImportError:
-        raise ValueError(f"the column {field.name!r} holds periods, which need pandas") from None
+        raise ValueError("a column holds pandas periods; install pandas to read it") from None
     counts = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)  # This is pandas' NaT.
     return pa.array(pd.PeriodIndex.from_ordinals(np.asarray(counts), freq=length).to_timestamp())
 
@@ -234,7 +237,8 @@ class Frame(InputTable):
             series = self._series[column]
             try:
                 array = series.to_arrow()
-                self._arrays[column] = _periods_as_times(array, pa.field("", array.type))
+                length = _period_length(pa.field("", array.type))
+                self._arrays[column] = _period_starts(array, length) if length else array
             except pa.ArrowException:  # The column holds Python objects of several types.
                 texts = list(map(str, series.to_list()))
                 self._arrays[column] = pa.array(texts, mask=series.is_null().to_numpy())
