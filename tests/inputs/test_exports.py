@@ -30,4 +30,5 @@ def test_an_export_is_read_right_or_the_option_is_named(cli, monkeypatch, path):
     if (plain := cli(*case["args"], "--json")).exit_code:
         assert case["options"][0].partition("=")[0] in plain.stderr.splitlines()[-1]
     else:
-        assert scores(json.loads(plain.stdout)) == twin
+        # Without its option a wild reading is still counted, though it must change no score.
+        assert json.loads(plain.stdout)["detectors"] == twin["detectors"]
