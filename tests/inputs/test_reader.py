@@ -204,3 +204,12 @@ def test_a_series_has_times_in_its_index(tmp_path):
     assert not is_bare(series.to_frame())
     with reading(tmp_path) as reader:
         assert columns_of(reader, series, "index", spellings.times())[1] == [24 * 36e8, 25 * 36e8]
+
+
+def test_local_times_are_refused_beside_a_source_of_absolute_ones(tmp_path):
+    local = pa.table({"start": ["1970-01-02 09:00"]})
+    with reading(tmp_path) as reader:
+        reader.expect_zones("Prometheus")
+        assert columns_of(reader, local, "start", spellings.times(None, "Asia/Tokyo"))[1] == [864e8]
+        with pytest.raises(ValueError, match=r"without a zone, and Prometheus.*give timezone"):
+            columns_of(reader, local, "start", spellings.times())
