@@ -94,7 +94,7 @@ def long_tables(folder, sensors=200):
         # A child's peak memory starts from its parent's, so another process writes the table.
         writer = "import duckdb, sys; duckdb.sql(sys.argv[1])"
         python("-c", writer, f"{tables}; COPY ({query}) TO '{path}'")()()
-        command = ["evaluate", path, "--time=t", "--label=bad", "--detector=MaxZ|CUSUM:threshold=8"]
+        command = ["evaluate", path, "--time=t", "--label=bad", "--detector=MaxZ | Limit:high=5"]
         return min(usage_of("-m", "kmstream", *command, *flags, "--jobs=1") for _ in range(2))
 
     for suffix, rows in ("parquet", LARGE // 4), ("parquet", LARGE), ("csv", LARGE):

@@ -1,18 +1,21 @@
-"""Rows that are not yet samples, made into samples: a long table's, and those written on a change.
+"""Rows put in order of time, and then made into samples: a long table's, or one each so often.
 
-Each stream's rows must be in order of time. Memory goes with the streams and the sensors, and not
-with the rows. The samples have no states, since the survey has taken the labels from the rows.
+Memory goes with the streams and the sensors, and not with the rows. The new samples have no
+states, since the survey has taken the labels from the rows.
 """
 
+import itertools
 from collections.abc import Iterable, Iterator
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
 
 from kmstream.compiled import Floats, Ints, kernel
-from kmstream.inputs.samples import UNSAID, Chunk, Flags
+from kmstream.inputs.samples import UNSAID, Chunk, Flags, Spool
 
 _MOST_CELLS, _MOST_SAMPLES = 2**20, 2**18  # in a chunk
+_PROBES = 64  # times that are looked at for each sorted chunk
 _NO_STATES = np.zeros(0, np.int8)
 
 
@@ -22,6 +25,61 @@ def _room(width: int) -> int:
 
 def _plain(values: Floats) -> Floats:
     return values[:, 0] if values.shape[1] == 1 else values
+
+
+def by_time(spool: Spool) -> Iterator[Chunk]:
+    """Yields the rows in order of time. Those with equal times keep their order.
+
+    Each chunk is sorted into a scratch file, and cut at the same few times. Each new chunk is then
+    made of the pieces between two cuts.
+    """
+    cut_times, cut_chunks = _cuts(spool)
+    bounds, written = [], 0
+    with TemporaryFile(dir=spool.path.parent) as file:
+        for number, chunk in enumerate(spool):
+            layout = [
+                (name, array.dtype, array.shape[1:])
+                for name, array in chunk._asdict().items()
+                if len(array)
+            ]
+            rows, order = np.empty(len(chunk.times), layout), _order(chunk.times)
+            for name, _, _ in layout:
+                rows[name] = getattr(chunk, name)
+            file.write(rows.take(order).data)
+            # A cut's own time goes before it in earlier chunks, and after it in the others.
+            cuts = chunk.times[order].searchsorted(cut_times + (number < cut_chunks))
+            bounds.append(written + np.concatenate([[0], cuts, [len(rows)]]))
+            written += len(rows)
+        for starts, stops in itertools.pairwise(np.transpose(bounds) * rows.itemsize):
+            pieces = []
+            for start, stop in zip(starts[starts < stops], stops[starts < stops], strict=True):
+                file.seek(start)
+                pieces.append(file.read(stop - start))
+            if pieces:
+                merged = np.frombuffer(b"".join(pieces), layout)
+                merged = merged.take(_order(merged["times"]))
+                yield chunk._replace(**{name: merged[name] for name, _, _ in layout})
+
+
+def _cuts(spool: Spool) -> tuple[Ints, Ints]:
+    """Times that part the rows evenly, each with a chunk's number to part rows that share it."""
+    probes, numbers = [], []
+    for number, chunk in enumerate(spool):
+        spacing = max(_room(chunk.values[0].size) // _PROBES, 1)
+        # Probes start at another row in each chunk, as chunks may all have the same times.
+        probes.append(np.sort(chunk.times)[number * 7919 % spacing :: spacing].copy())
+        numbers.append(np.full(len(probes[-1]), number))
+    times = np.concatenate(probes)
+    chosen = np.argsort(times, kind="stable")[_PROBES::_PROBES]
+    return times[chosen], np.concatenate(numbers)[chosen]
+
+
+def _order(times: Ints) -> Ints:
+    """Keys that end in the row's index sort several times as fast as a stable `argsort` does."""
+    bits, offsets = len(times).bit_length(), times - times.min()
+    if offsets.max() >> (63 - bits):
+        return np.argsort(times, kind="stable")
+    return np.sort(offsets << bits | np.arange(len(times))) & ((1 << bits) - 1)
 
 
 def with_running_held(chunks: Iterable[Chunk], stream_count: int) -> Iterator[Chunk]:

@@ -127,7 +127,7 @@ class Chunk(NamedTuple):
     times: Ints  # epoch microseconds
     states: Flags
     running: Flags = np.zeros(0, np.int8)  # 1 or 0, and before the survey also UNSAID
-    sensors: Ints = np.zeros(0, np.int64)  # Only a long table's rows have these.
+    sensors: NDArray[np.int16] = np.zeros(0, np.int16)  # Only a long table's rows have these.
 
     def part(self, rows: Bools | Ints) -> "Chunk":
         return Chunk._make(array[rows] if len(array) else array for array in self)
@@ -314,7 +314,7 @@ class Samples:
         states = np.array(read.get("label", unlabelled), np.int8)
         chunk = Chunk(streams, values, read.get("time", np.zeros(0, np.int64)), states)
         if "sensor" in read:
-            chunk = chunk._replace(sensors=self._sensors(cells))
+            chunk = chunk._replace(sensors=self._sensors(cells).astype(np.int16))
         if self.columns.running:
             chunk = chunk._replace(running=self._running(cells, self.columns.running))
         if "label" in read:
@@ -412,29 +412,6 @@ class Samples:
     def rewrite(self, chunks: Iterable[Chunk]) -> None:
         """Replaces the spool by chunks that may be made from it meanwhile."""
         Spool(self._reader.scratch / "new samples").write(chunks).path.replace(self.spool.path)
-
-    def sort(self) -> None:
-        """Puts all samples in order of time. Those with equal times keep the files' order."""
-        connection, first = self._reader.connection, next(iter(self.spool))
-        width = first.values.size // len(first.streams)
-        fields = [name for name in Chunk._fields if name != "values" and len(getattr(first, name))]
-        names = [*fields, *(f"c{i}" for i in range(width))]
-
-        def chunk_of(batch: pa.RecordBatch) -> Chunk:
-            arrays = list(map(sql.to_numpy, batch))
-            others = dict(zip(fields, arrays, strict=False))
-            return first._replace(values=_stacked(arrays[len(fields) :]), **others)
-
-        with self._reader.explained("sorting by time"), sql.spilling(connection, width):
-            for number, chunk in enumerate(self.spool):
-                arrays = [getattr(chunk, name) for name in fields]
-                arrays += list(chunk.values.reshape(-1, width).T)
-                connection.register("chunk", pa.table(arrays, names))
-                into = "INSERT INTO samples" if number else "CREATE TEMP TABLE samples AS"
-                connection.execute(f"{into} FROM chunk")
-            ordered = sql.batches(connection, "FROM samples ORDER BY times, rowid", width)
-            self.spool.write(map(chunk_of, ordered))
-            connection.execute("DROP TABLE samples")
 
 
 def _lacking(columns: Columns, table: InputTable) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +30,6 @@ def connect(scratch: Path) -> Connection:
     with suppress(duckdb.InvalidInputException):  # A notebook with no ipywidgets refuses this.
         connection.execute("SET enable_progress_bar = true; SET enable_progress_bar_print = false")
     return connection
-
-
-@contextmanager
-def spilling(connection: Connection, width: int) -> Iterator[None]:
-    """Makes a sort of this many columns go to disk early. Plain reading needs no such limit."""
-    connection.execute(f"SET memory_limit = '{_THREADS * (192 + 2 * width)}MB'")
-    yield
-    connection.execute("RESET memory_limit")
 
 
 def batches(connection: Connection, query: str, width: int) -> Iterator[pa.RecordBatch]:

@@ -121,7 +121,7 @@ class Survey:
 
     def _in_order(self, must_sort: bool) -> Labels:
         if must_sort or (labels := self._go_through()) is None:
-            self._samples.sort()
+            self._samples.rewrite(reshaping.by_time(self._samples.spool))
             labels = self._go_through()
         assert labels is not None
         return labels
@@ -153,7 +153,7 @@ class Survey:
         samples, width = self._samples, len(self._samples.sensors)
         chunks: Iterable[Chunk] = samples.spool
         if samples.columns.sensor:
-            places = samples.sensor_places()
+            places = samples.sensor_places().astype(np.int16)
             chunks = (chunk._replace(sensors=places[chunk.sensors]) for chunk in chunks)
         if samples.columns.running:
             chunks = reshaping.with_running_held(chunks, len(samples.streams))

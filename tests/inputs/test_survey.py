@@ -10,7 +10,7 @@ from kmstream.inputs import reshaping, sql
 from kmstream.inputs.misfits import check_dates
 from kmstream.inputs.origins import origins
 from kmstream.inputs.reader import reading
-from kmstream.inputs.samples import Columns, Rows, Samples
+from kmstream.inputs.samples import Chunk, Columns, Rows, Samples, Spool
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.survey import Survey
 from kmstream.runs.settings import Condition
@@ -88,6 +88,18 @@ def test_a_long_table_equals_its_wide_form(survey, order, every):
     assert result.marks == expected.marks
     assert len(result.marks) > 20
     assert result.max_gap() == expected.max_gap()
+
+
+@pytest.mark.parametrize("latest", [1, 5, 10**6, 10**17])
+def test_sorting_is_stable_and_keeps_chunks_small(tmp_path, monkeypatch, latest):
+    monkeypatch.setattr(reshaping, "_MOST_SAMPLES", 256)
+    times = np.random.default_rng(0).integers(-latest, latest, 5000)
+    rows = Chunk(np.arange(5000), np.arange(10_000.0).reshape(-1, 2), times, np.zeros(0, np.int8))
+    spool = Spool(tmp_path / "rows").write(map(rows.part, np.split(rows.streams, 50)))
+    chunks = list(reshaping.by_time(spool))
+    assert max(len(chunk.times) for chunk in chunks) < 2 * 256
+    merged = tuple(map(np.concatenate, zip(*chunks, strict=True)))
+    np.testing.assert_equal(merged, tuple(rows.part(np.argsort(times, kind="stable"))))
 
 
 @pytest.mark.parametrize("tags", ["aabb", "abab", "baab"])
