@@ -25,9 +25,8 @@ from kmstream.inputs.tables import InputTable, ParsedTable
 log = logging.getLogger(__name__)
 
 _HEAD_ROWS, _MOST_SPARE_COLUMNS, _MOST_BATCHES = 200, 12, 8  # to look at
-_DAY = 86_400 * 10**6
-_DECADE_DAYS = 3650
-DECADE = _DECADE_DAYS * _DAY
+_YEAR = 365 * 86_400 * 10**6
+DECADE = 10 * _YEAR
 
 _TIME = re.compile(r"\d{1,4}([-/.])(\d\d?|[a-z]{3})\1(\d\d|\d{4})(?!\d)|\d:\d\d|^\d{4}-\d\d-\d\d")
 _NUMBER = re.compile(
@@ -207,30 +206,34 @@ def refuse_change_only(sensor: str, times: Ints, readings: Floats) -> None:
 
 def check_dates(times: Iterable[Ints], what: str) -> None:
     """Raises if a few of these epoch microseconds lie decades from the rest."""
-    by_day: dict[int, int] = {}
+    by_year: dict[int, tuple[int, int, int]] = {}  # the count of times, the first and the last
     for some in times:
-        for day, count in zip(*np.unique(some // _DAY, return_counts=True), strict=True):
-            by_day[int(day)] = by_day.get(int(day), 0) + int(count)
-    if not by_day:
+        years = some // _YEAR
+        for year in np.unique(years).tolist():
+            within = some[years == year]
+            count, first, last = by_year.get(year, (0, within[0], within[0]))
+            by_year[year] = count + len(within), min(first, within.min()), max(last, within.max())
+    if not by_year:
         return
-    days, counts = np.array(sorted(by_day.items())).T
-    eras = np.append(0, np.cumsum(np.diff(days) > _DECADE_DAYS))
+    counts, firsts, lasts = np.array([by_year[year] for year in sorted(by_year)]).T
+    eras = np.append(0, np.cumsum(firsts[1:] - lasts[:-1] > DECADE))
     is_main = eras == np.bincount(eras, counts).argmax()
-    first, last = days[is_main][[0, -1]]
+    first, last = firsts[is_main][0], lasts[is_main][-1]
     # Rows of a long history, such as one a year, may rightly have a hole of decades.
-    is_stray = np.maximum(first - days, days - last) > max(last - first, _DECADE_DAYS)
+    is_stray = np.maximum(first - lasts, firsts - last) > max(last - first, DECADE)
     strays = int(counts[is_stray].sum())
     if 0 < strays <= counts.sum() / 5:
         bounds = []
-        if days[is_stray][0] < first:
-            bounds.append(option("since", _date(first - 1)))
-        if days[is_stray][-1] > last:
-            bounds.append(option("until", _date(last + 2)))
+        if firsts[is_stray][0] < first:
+            bounds.append(option("since", _moment(first // 10**6)))
+        if lasts[is_stray][-1] > last:
+            bounds.append(option("until", _moment(-(-last // 10**6))))
         raise ValueError(
-            f"{what} has {formatting.count(strays, 'row')} dated decades from the rest, as on "
-            f"{_date(days[is_stray][0])}; to leave such rows out, give {' and '.join(bounds)}"
+            f"{what} has {formatting.count(strays, 'row')} dated decades from the rest, as at "
+            f"{_moment(firsts[is_stray][0] // 10**6)}; to leave such rows out, give "
+            f"{' and '.join(bounds)}"
         )
 
 
-def _date(day: int) -> str:
-    return str(np.datetime64(int(day), "D"))
+def _moment(epoch_seconds: int) -> str:
+    return f"{np.datetime64(int(epoch_seconds), 's')}Z"

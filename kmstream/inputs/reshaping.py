@@ -79,7 +79,8 @@ def _order(times: Ints) -> Ints:
     bits, offsets = len(times).bit_length(), times - times.min()
     if offsets.max() >> (63 - bits):
         return np.argsort(times, kind="stable")
-    return np.sort(offsets << bits | np.arange(len(times))) & ((1 << bits) - 1)
+    keys: Ints = np.sort(offsets << bits | np.arange(len(times)))
+    return keys & ((1 << bits) - 1)
 
 
 def with_running_held(chunks: Iterable[Chunk], stream_count: int) -> Iterator[Chunk]:

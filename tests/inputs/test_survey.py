@@ -271,9 +271,10 @@ def test_rows_that_are_only_irregular_are_taken(survey, seed):
 
 def test_rows_decades_from_the_rest(survey):
     table = frame([-START, 5 - START, *range(100), 2_000_000_000], x=1.0)
-    with pytest.raises(ValueError, match=r"3 rows.*since='2023-11-13' and until='2023-11-16'"):
+    advice = "since='2023-11-14T22:20:00Z' and until='2023-11-14T22:21:39Z'"
+    with pytest.raises(ValueError, match=f"3 rows.*{advice}"):
         survey(table)
-    rows = Rows(since=(START - DAY) * 10**6, until=(START + DAY) * 10**6)
+    rows = Rows(since=START * 10**6, until=(START + 99) * 10**6)
     assert list(survey(table, rows=rows).table.t) == list(range(100))
 
 
