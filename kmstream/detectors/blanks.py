@@ -7,7 +7,7 @@ only the readings that the sample has, and passes over the sample if it asks for
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Hashable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Collection, Hashable, ItemsView, Iterator, Mapping, ValuesView
 from math import isfinite
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from kmstream.capacity import MAX_FEATURES
 from kmstream.detectors.readings import PACE, Readings, is_blank, is_silent, note_reading
 
-_KEPT_TICKS = 64
+_KEPT_TIMES = 64
 
 
 def has_blank(readings: Collection[Any]) -> bool:
@@ -35,13 +35,13 @@ class Row(np.ndarray):
     asked: set[int] | None = None  # if it is a set, it collects the places that are read
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, str):
-            if is_blank(reading := self[self.places[key]]):
-                raise KeyError(key)
-            return reading
+        place = self.places[key] if isinstance(key, str) else key
         if self.asked is not None:
-            self.asked.update(np.ravel(np.arange(len(self))[key]).tolist())
-        return super().__getitem__(key)
+            self.asked.update(np.ravel(np.arange(len(self))[place]).tolist())
+        reading = np.ndarray.__getitem__(self, place)
+        if place is not key and not isfinite(reading):
+            raise KeyError(key)
+        return reading
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """What is computed from a row is a plain array or number."""
@@ -148,45 +148,70 @@ class Held(_ReadByKey):
 
 
 class LastReadings:
-    """The hold of one stream, for readings of any kind.
+    """The hold of one stream, for readings of any kind. `tick_of` turns a time into a tick.
 
-    While every sample has every sensor, it keeps just the last sample and some ticks.
+    While every sample has every sensor, it keeps just the last sample and the latest times. With
+    no times, gaps are counted in the samples that it is given.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tick_of: Callable[[Any], int]) -> None:
+        self._tick_of, self._count = tick_of, 0
+        self._whole: Any = None  # the last such sample: a dict, or a vector's list
+        self._names: Mapping[Hashable, int] = {}  # those of a table's row
+        self._times: deque[object] = deque(maxlen=_KEPT_TIMES)
         self._last: dict[Hashable, Any] = {}
-        self._ticks: deque[int] = deque(maxlen=_KEPT_TICKS)
         self._paces: dict[Hashable, Any] = {}
-        self._count = 0
 
-    def held(self, sample: dict[Hashable, Any], tick: int | None, max_gap: int) -> Held | None:
-        """Takes a sample, which it may keep. Gives None if that lacks no reading.
+    def takes_whole(self, x: Any, time: object) -> bool:
+        """Takes a sample if it and all before it lack no reading. This is the quick way."""
+        if self._paces:
+            return False
+        if isinstance(x, np.ndarray):
+            whole = readings = x.tolist() if x.ndim == 1 else x.ravel().tolist()
+            fits = type(self._whole) is list and len(whole) == len(self._whole)
+        elif isinstance(x, (dict, Mapping)):
+            readings = (whole := dict(x)).values()
+            fits = type(self._whole) is dict and whole.keys() == self._whole.keys()
+        else:
+            return False
+        if not (fits or self._whole is None) or has_blank(readings):
+            return False
+        if type(x) is Row:
+            self._names = x.places
+        self._whole = whole
+        self._times.append(time)
+        return True
 
-        With no tick, gaps are counted in the samples that it is given.
-        """
-        self._count += 1
-        tick = self._count if tick is None else tick
-        is_whole = self._last.keys() <= sample.keys() and not has_blank(sample.values())
-        if is_whole and not self._paces and len(self._last) in (0, len(sample)):
-            self._last = sample
-            self._ticks.append(tick)
-            return None
-        if not self._paces:
-            together: Any = [0.0] * PACE
-            for earlier in self._ticks:
-                note_reading(together, earlier)
-            self._paces = {sensor: together.copy() for sensor in self._last}
-        for sensor, reading in sample.items():
+    def held(self, sample: Mapping[Hashable, Any], time: object, max_gap: int) -> Held | None:
+        """Takes any other sample. Gives None if that has a reading of every sensor."""
+        if self._whole is not None:
+            self._part_ways()
+        tick = self._tick(time)
+        fresh = {sensor: reading for sensor, reading in sample.items() if not is_blank(reading)}
+        for sensor, reading in fresh.items():
             # The limit keeps keys that never come again from piling up.
-            if not is_blank(reading) and (sensor in self._last or len(self._last) < MAX_FEATURES):
+            if sensor in self._last or len(self._last) < MAX_FEATURES:
                 self._last[sensor] = reading
                 note_reading(self._paces.setdefault(sensor, [0.0] * PACE), tick)
-        if is_whole:
+        if len(fresh) == len(sample) and self._last.keys() <= fresh.keys():
             return None
         held = {
             sensor: reading
             for sensor, reading in self._last.items()
             if not is_silent(self._paces[sensor], tick, max_gap)
         }
-        fresh = {sensor: reading for sensor, reading in sample.items() if not is_blank(reading)}
-        return Held(held | fresh, self._paces.keys() | sample.keys())
+        return Held(held | fresh, self._last.keys() | sample.keys())
+
+    def _part_ways(self) -> None:
+        """Gives each sensor a pace of its own, which starts as the one that they had together."""
+        whole, self._whole = self._whole, None
+        if isinstance(whole, list):
+            whole = dict(zip(self._names or range(len(whole)), whole, strict=True))
+        together: Any = [0.0] * PACE
+        while self._times:
+            note_reading(together, self._tick(self._times.popleft()))
+        self._last, self._paces = whole, {sensor: together.copy() for sensor in whole}
+
+    def _tick(self, time: object) -> int:
+        self._count += 1
+        return self._count if time is None else self._tick_of(time)

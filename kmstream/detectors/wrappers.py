@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Scoring:
 
     _last_readings: LastReadings | None = None
     _max_gap = 0
+    _tick_of: Callable[[Any], int] = staticmethod(time_tick)
 
     def __init__(self, scorer: Any) -> None:
         self._learns = hasattr(scorer, "score_one")
@@ -48,19 +49,22 @@ class Scoring:
     def use_clock(self, clock: Clock) -> None:
         self._max_gap = clock.shortest_silence
 
-    def score(self, x: object, tick: int | None = None) -> float:
+    def score(self, x: object, time: object = None) -> float:
         """It is NaN if there is no score."""
+        if type(x) is float and not self._learns:
+            return float(self.scorer(x))
         if type(x) is float or not isinstance(x, (dict, np.ndarray, list, tuple, Mapping)):
             return self._score_whole(x)
-        features = _features(x)
         if self._takes_target:  # each sensor has a scorer of its own, so nothing is held
-            scores = [
-                self._score_then_learn(key, {}, y) for key, y in features.items() if not is_blank(y)
-            ]
+            readings = {key: y for key, y in _features(x).items() if not is_blank(y)}
+            scores = [self._score_then_learn(key, {}, y) for key, y in readings.items()]
             return max(scores, default=math.nan)
         if self._last_readings is None:
-            self._last_readings = LastReadings()
-        held = self._last_readings.held(features, tick, self._max_gap)
+            self._last_readings = LastReadings(self._tick_of)
+        if self._last_readings.takes_whole(x, time):
+            return self._score_then_learn(_WHOLE, _features(x)) if self._learns else self._call(x)
+        features = _features(x)
+        held = self._last_readings.held(features, time, self._max_gap)
         if self._learns:
             return self._score_then_learn(_WHOLE, dict(features if held is None else held))
         if held is None:
@@ -162,8 +166,7 @@ class Threshold(Scoring, base.DriftDetector):
         return {**super()._get_params(), "scorer": self.scorer}
 
     def update(self, x: object, time: object = None) -> None:
-        tick = None if time is None or type(x) is float else time_tick(time)
-        if (score := self.score(x, tick)) == score:
+        if (score := self.score(x, time)) == score:
             self.statistic = score
         self._drift_detected = bool(score > self.threshold)
 

@@ -246,8 +246,8 @@ def _distinct(rows: Ints) -> list[int]:
     """Rows are small numbers, so counting them is much quicker than sorting them."""
     least = int(rows.min())
     if rows.max() - least > 8 * len(rows):
-        return np.unique(rows).tolist()
-    return (np.flatnonzero(np.bincount(rows - least)) + least).tolist()  # type: ignore[no-any-return]
+        return sorted(set(rows.tolist()))
+    return list((np.flatnonzero(np.bincount(rows - least)) + least).tolist())
 
 
 def sections_of(state: Any, rows: Ints) -> Iterator[tuple[Ints, Ints, Ints, object]]:

@@ -108,6 +108,8 @@ class Score(PythonStep):
 
 
 class _Scores(Scoring):
+    _tick_of = staticmethod(int)  # a step's times are ticks already
+
     def __call__(self, x: object, tick: int | None) -> float | None:
         """A NaN is no score. An infinite one must not pass for a missing sample."""
         score = self.score(x, tick)
