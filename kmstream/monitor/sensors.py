@@ -132,10 +132,11 @@ class Sensors:
         """Takes samples that are in order. `stopped` is empty if streams cannot stop."""
         if isinstance(values, np.ndarray) and values.ndim == 1:
             return
+        rows, ticks = np.ascontiguousarray(rows), np.ascontiguousarray(ticks)
         running = ~stopped if len(stopped) else np.ones(len(rows), bool)
         if isinstance(values, list):
-            samples = zip(rows.tolist(), values, ticks.tolist(), running.tolist(), strict=True)
-            for sample, is_present in zip(samples, present.tolist(), strict=True):
+            singles = zip(rows.tolist(), values, ticks.tolist(), running.tolist(), strict=True)
+            for sample, is_present in zip(singles, present.tolist(), strict=True):
                 if is_present:
                     self.take_one(*sample)
             return
@@ -143,13 +144,24 @@ class Sensors:
         table = np.asarray(values)
         columns = values.sensors if isinstance(values, Readings) else _places(table.shape[1])
         numbers = np.array([self._number(key) for key in columns], np.int64)
-        # A row with no reading may still tell of a stop.
-        chosen, size = np.flatnonzero(present | ~running), max(_CELLS // len(columns), 1)
-        for start in range(0, len(chosen), size):
-            part = chosen[start : start + size]
-            cells = np.where(np.isfinite(table.take(part, axis=0)), numbers, _NONE)
-            bounds = np.arange(len(part) + 1) * len(columns)
-            self._follow(rows[part], ticks[part], running[part], bounds, cells.ravel(), columns)
+        is_taken = present | ~running  # A row with no reading may still tell of a stop.
+        if not is_taken.all():
+            rows, ticks, running = rows[is_taken], ticks[is_taken], running[is_taken]
+            table = table[is_taken]
+        width = len(columns)
+        size = max(_CELLS // width, 1)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            is_read = np.isfinite(table[part])
+            if is_read.all():  # Then all the samples can share their cells.
+                cells, starts = numbers, np.zeros(len(is_read), np.int64)
+            else:
+                cells = np.where(is_read, numbers, _NONE).ravel()
+                starts = np.arange(0, len(cells), width)
+            samples = _Samples(
+                rows[part], ticks[part], running[part], starts, starts + width, cells
+            )
+            self._follow(samples, columns)
 
     def take_one(self, row: int, x: object, tick: int, running: bool) -> None:
         """Notes only which readings the sample has, so its owner may go on to change it."""
@@ -180,35 +192,31 @@ class Sensors:
         if not self._gathered:
             return
         gathered, self._gathered = self._gathered, []
-        for are_vectors, samples in groupby(gathered, lambda sample: type(sample[3]) is bytes):
-            rows, ticks, running, reads = zip(*samples, strict=True)
+        for are_vectors, alike in groupby(gathered, lambda sample: type(sample[3]) is bytes):
+            rows, ticks, running, reads = zip(*alike, strict=True)
             columns = _places(max(map(len, reads))) if are_vectors else ()
             numbers = {}
             for read in dict.fromkeys(reads):
                 keys = compress(columns, read) if are_vectors else read
                 numbers[read] = [self._number(key) for key in keys]
             cells = [numbers[read] for read in reads]
-            self._follow(
+            bounds = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+            samples = _Samples(
                 np.array(rows, np.int64),
                 np.array(ticks, np.int64),
                 np.array(running, bool),
-                np.cumsum([0, *map(len, cells)], dtype=np.int64),
+                bounds[:-1],
+                bounds[1:],
                 np.fromiter(chain.from_iterable(cells), np.int64),
-                columns,
             )
+            self._follow(samples, columns)
 
-    def _follow(
-        self, rows: Ints, ticks: Ints, running: Bools, bounds: Ints, cells: Ints, columns: _Keys
-    ) -> None:
-        """The `cells` between two `bounds` are the numbers of the sensors that a sample has read.
-
-        `columns` are the keys at each place of a vector or a table. Dicts have no places.
-        """
-        if (size := int(rows.max()) + 1) > len(self._streams):
+    def _follow(self, samples: "_Samples", columns: _Keys) -> None:
+        """`columns` are the keys at each place of a vector or a table. Dicts have no places."""
+        if (size := int(samples.rows.max()) + 1) > len(self._streams):
             self._reserve(max(size, len(self._streams) * 3 // 2))
         self._time_silent = grown(self._time_silent, len(self._numbers))
-        samples = _Samples(rows, ticks, running, bounds, cells)
-        new = np.empty((2, len(cells)), np.int64)
+        new = np.empty((2, samples.stops.sum() - samples.starts.sum()), np.int64)
         count = _find_new(self._records.lists, samples, np.full(len(self._numbers), _NONE), new)
         if count:
             records = np.zeros((count, _PACE + PACE), np.int64)
@@ -393,10 +401,13 @@ def _encodable(stream: Name) -> Name:
 
 
 class _Samples(NamedTuple):
+    """The cells from a sample's start to its stop have the numbers of the sensors that it read."""
+
     rows: Ints
     ticks: Ints
     running: Bools
-    bounds: Ints
+    starts: Ints
+    stops: Ints
     cells: Ints
 
 
@@ -416,7 +427,7 @@ def _find_new(lists: Lists, samples: _Samples, last_rows: Ints, new: Ints) -> in
         records = items(lists, row)
         if len(records) == len(last_rows):  # The stream has every sensor that there is.
             continue
-        for cell in range(samples.bounds[index], samples.bounds[index + 1]):
+        for cell in range(samples.starts[index], samples.stops[index]):
             sensor = samples.cells[cell]
             if sensor == _NONE or last_rows[sensor] == row:
                 continue
@@ -458,22 +469,26 @@ def _advance(
     time_silent: Floats,
     time_blind: Floats,
 ) -> float:
-    """Notes the readings, and adds to the times silent and blind. Returns the time watched."""
+    """Notes the readings, and adds to the times silent and blind. Returns the time watched.
+
+    An unsigned index is spared the test of whether it counts from the end.
+    """
     watched = 0.0
     for index, row in enumerate(samples.rows):
         covered = _move_on(state, row, samples.ticks[index], samples.running[index])
         if not samples.running[index]:
             continue
         watched += covered
-        for cell in range(samples.bounds[index], samples.bounds[index + 1]):
-            if samples.cells[cell] != _NONE:
-                last_live[samples.cells[cell]] = index
+        for cell in range(samples.starts[index], samples.stops[index]):
+            sensor = samples.cells[np.uint64(cell)]
+            if sensor != _NONE:
+                last_live[np.uint64(sensor)] = index
 
         tick = samples.ticks[index] - state.streams[row, _TIME_STOPPED]
         start, length = state.records.extents[row, 0], state.records.extents[row, 1]
-        for record in range(np.int64(start), np.int64(start) + np.int64(length)):
+        for record in range(np.uint64(start), np.uint64(start) + np.uint64(length)):
             sensor, pace = state.records.pool[record, _SENSOR], state.paces[record, _PACE:]
-            if last_live[sensor] == index:
+            if last_live[np.uint64(sensor)] == index:
                 note_reading(pace, tick)
                 state.records.pool[record, _LAST_READING] = samples.ticks[index]
             elif not is_silent(pace, tick, state.max_gap):
