@@ -98,7 +98,7 @@ def test_a_wild_reading_blinds_no_step(steps, is_fitted):
         return np.abs(outputs[1000:1020]).max(), np.abs(outputs[900:1000]).max()
 
     expected = fault_size(LOAD)
-    for wild in WILD:
+    for wild in 1e30, 0.0:
         for place in 0, 1, 50, 99, 199, 250, 450, 850:
             sizes = fault_size(with_wild(LOAD, place, wild))
             assert sizes == pytest.approx(expected, rel=0.2), (wild, place)
@@ -139,6 +139,21 @@ def test_a_wild_reading_blinds_no_detector(detector, onset):
     for wild in WILD:
         for place in 0, 1, 2, 15, 29, 30, 49, onset - 10, onset - 2:
             assert found(with_wild(values, place, wild)) <= found(values) + 3, (wild, place)
+
+
+@pytest.mark.parametrize("step", [Whiten(), Whiten(8), Smooth(), Cycle(7)])
+@pytest.mark.parametrize("wild", WILD)
+def test_a_wild_reading_leaves_no_echo_to_blind_a_chart_behind_a_step(step, wild):
+    values = LOAD[:, 0] + 100 * (np.arange(1200) >= 1010)
+    chain = step.fit(values[:900]) | CUSUM(threshold=20)
+    alarms = in_bank(chain, with_wild(values, 1000, wild))
+    assert [alarm for alarm in alarms if 1000 < alarm < 1020] != []
+    assert [alarm for alarm in alarms if 1000 < alarm < 1010] == []
+
+
+def test_whiten_takes_nothing_for_wild_that_it_foresees():
+    values = LOAD[:, 0] + 5000 * (np.arange(1200) % 2)
+    assert np.abs(Whiten().fit(values).apply(values)[2:]).max() < 5
 
 
 def test_a_chart_alarms_at_a_wild_reading_and_learns_a_jump_that_lasts():

@@ -22,6 +22,7 @@ from kmstream.detectors.steps.learning import (
     standard_score,
 )
 from kmstream.detectors.timing import Clock
+from kmstream.detectors.wild import is_wild
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -46,12 +47,26 @@ def innovations(
         if x[k] - x[k] != 0.0:
             continue
         state[count] += 1.0
+        if state[count] > order > 1:
+            _forget_wild(x[k], state[count + 1 :][:order], given[model:])
         error, newer = x[k] - given[model], x[k]
         for lag in range(order):
             error -= given[model + 2 + lag] * state[count + 1 + lag]
             state[count + 1 + lag], newer = newer, state[count + 1 + lag]
         if state[count] > order:
             out[k] = standard_score(error, given[model + 1])
+
+
+@exact
+def _forget_wild(x: float, lags: Floats, model: Floats) -> None:
+    """Replaces the last reading if `x` shows that it was wild, or it would spoil more forecasts."""
+    distance = min(abs(lags[0] - x), abs(lags[0] - lags[1]))
+    if is_wild(distance, x, max(model[1], abs(x - lags[1])), 20.0):
+        rest = x - model[0]
+        for lag in range(1, len(lags)):
+            rest -= model[2 + lag] * lags[lag]
+        if abs(rest - model[2] * x) < abs(rest - model[2] * lags[0]):  # else it was foreseen
+            lags[0] = x
 
 
 @register
