@@ -53,6 +53,7 @@ class Feeder:
         self._streams, self._ledger, self._banks = streams, streams.ledger, streams.banks
         self._lock, self._inbox, self._timed = streams.lock, streams.inbox, streams.settings.timed
         self._condition, self._sensors = streams.settings.condition, streams.sensors
+        self._open_rows = streams.rows.open
         # A detector that measures time needs each sample's index on the sample clock.
         self._needs_indices = self._banks is not None and self._banks.uses_time and not self._timed
         self.listener: Callable[[NumberedSamples], None] | None = None  # hears what is fed in bulk
@@ -67,25 +68,26 @@ class Feeder:
         tick = clock.time_tick(time) if self._timed else None
         if tick is None and time is not None:
             raise ValueError('samples carry times only with clock="time"')
-        holds = None if self._condition is None else holds_on(self._condition, x)
+        condition, banks, inbox = self._condition, self._banks, self._inbox
+        holds = None if condition is None else holds_on(condition, x)
         with self._lock:
-            row = self._streams.rows.open.get(stream)
+            row = self._open_rows.get(stream)
             if row is None:
                 times = None if time is None else [time]
                 self.check(read_samples(stream, [x], times, None, self._timed))
                 row = self._streams.open(stream)
-            if tick is not None and self._inbox.drops(row, tick):
+            if tick is not None and inbox.drops(row, tick):
                 return ()
             if sensors and not (self._timed or self._needs_indices):
-                self._inbox.flush()  # It can number its samples only from when it is empty.
+                inbox.flush()  # It can number its samples only from when it is empty.
                 self._needs_indices = True
-            place = self._inbox.next_index(row) if self._needs_indices else tick
-            is_stopped = self._condition is not None and self._inbox.is_stopped(row, holds)
-            if x is None or is_stopped or self._banks is None:
+            place = inbox.next_index(row) if self._needs_indices else tick
+            is_stopped = condition is not None and inbox.is_stopped(row, holds)
+            if x is None or is_stopped or banks is None:
                 signals: Sequence[tuple[int, int]] = ()
             else:
-                signals = self._banks.update(row, x, place)
-            self._inbox.add(row, x is not None, tick, signals)
+                signals = banks.update(row, x, place)
+            inbox.add(row, x is not None, tick, signals)
             if sensors and place is not None:
                 sensors.take_one(row, x, place, not is_stopped)
         if not signals:

@@ -245,7 +245,7 @@ def advance(
     streams: NDArray[np.void],
     rows: Ints,
     present: Bools,
-    stopped: Bools,
+    stopped: Bools | None,
     ticks: Ints,
     watching: Watching,
     now: Ints,
@@ -256,8 +256,9 @@ def advance(
     """Moves streams past their samples. Returns the number of new `spans`, and the ticks watched.
 
     A sample with a reading covers the ticks since the last reading, or only its own after a stop or
-    more than `max_gap`. With no `ticks`, each sample is the next tick. `stopped` is empty unless
-    streams can stop. `steps` takes each sample's position, and the ages before and after it.
+    more than `max_gap`. With no `ticks`, each sample is the next tick. `stopped` is None unless
+    streams can stop, and numba then leaves that code out. `steps` takes each sample's position, and
+    the ages before and after it.
 
     `now` holds the latest time that is believed, and is moved on. A time far beyond it may be
     wrong, and is believed only at its stream's next sample.
@@ -268,7 +269,7 @@ def advance(
         stream = streams[row]
         start, age, is_watched = stream["next"], stream["watched"], present[index]
         position, is_outage = max(ticks[index], start) if len(ticks) else start, False
-        if len(stopped):
+        if stopped is not None:
             # A start that lies ahead was misdated.
             since = min(stream["running_since"] or NEVER, position + 1)
             stream["running_since"] = 0 if stopped[index] else since
@@ -280,7 +281,7 @@ def advance(
             if ticks[index] - believed <= leap or max_gap < 0:
                 believed = max(believed, ticks[index])
             stream["bridged"], last = 0, stream["unwatched"] + age  # the end of the last span
-            is_plain = 0 < start == last and position - start < max_gap and not len(stopped)
+            is_plain = 0 < start == last and position - start < max_gap and stopped is None
             if max_gap >= 0 and not is_plain:
                 since = last if watching.bridges and is_watched else start
                 if since == 0 or stream["running_since"] > since:

@@ -103,8 +103,9 @@ class Log:
         """
         steps = np.empty((len(rows), 3), np.int64)
         span_rows, spans = np.empty(len(rows), np.int64), np.empty((len(rows), 3), np.int64)
+        stops = stopped if len(stopped) else None
         opened, watched = history.advance(
-            self.streams, rows, present, stopped, ticks, watching, now, steps, span_rows, spans
+            self.streams, rows, present, stops, ticks, watching, now, steps, span_rows, spans
         )
         span_rows, spans = span_rows[:opened], spans[:opened]
         overfull = self.spans.put(span_rows, spans, keep * history.SPANS_PER_ALARM)
