@@ -159,6 +159,7 @@ class LastReadings:
         self._whole: Any = None  # the last such sample: a dict, or a vector's list
         self._names: Mapping[Hashable, int] = {}  # those of a table's row
         self._times: deque[object] = deque(maxlen=_KEPT_TIMES)
+        self._is_named = False
         self._last: dict[Hashable, Any] = {}
         self._paces: dict[Hashable, Any] = {}
 
@@ -182,10 +183,14 @@ class LastReadings:
         self._times.append(time)
         return True
 
-    def held(self, sample: Mapping[Hashable, Any], time: object, max_gap: int) -> Held | None:
+    def held(
+        self, sample: Mapping[Hashable, Any], is_named: bool, time: object, max_gap: int
+    ) -> Held | None:
         """Takes any other sample. Gives None if that has a reading of every sensor."""
         if self._whole is not None:
             self._part_ways()
+        if is_named != self._is_named:  # a vector's places are not a dict's sensors
+            self._last, self._paces, self._is_named = {}, {}, is_named
         tick = self._tick(time)
         fresh = {sensor: reading for sensor, reading in sample.items() if not is_blank(reading)}
         for sensor, reading in fresh.items():
@@ -205,6 +210,7 @@ class LastReadings:
     def _part_ways(self) -> None:
         """Gives each sensor a pace of its own, which starts as the one that they had together."""
         whole, self._whole = self._whole, None
+        self._is_named = bool(self._names) or isinstance(whole, dict)
         if isinstance(whole, list):
             whole = dict(zip(self._names or range(len(whole)), whole, strict=True))
         together: Any = [0.0] * PACE

@@ -64,7 +64,8 @@ class Scoring:
         if self._last_readings.takes_whole(x, time):
             return self._score_then_learn(_WHOLE, _features(x)) if self._learns else self._call(x)
         features = _features(x)
-        held = self._last_readings.held(features, time, self._max_gap)
+        is_named = isinstance(x, Mapping | Row)
+        held = self._last_readings.held(features, is_named, time, self._max_gap)
         if self._learns:
             return self._score_then_learn(_WHOLE, dict(features if held is None else held))
         if held is None:

@@ -59,8 +59,9 @@ def test_vectors_and_records_reach_their_detectors(serving):
     with serving({"sum": Threshold(total, threshold=3)}) as client:
         client.daemon.submit(samples(np.array([1, 1]), [2, 2], [9, None]))
         client.daemon.submit(samples([2, 2], None, {"x": 2, "y": 2}, {"x": 1}))
-        assert client.daemon.monitor.timeline("a").alarms["sum"].tolist() == [1, 3, 5]
-        assert client.snapshot().missing == 2
+        # The blank beside the 9 is held at 2, and so is "y" beside the last "x".
+        assert client.daemon.monitor.timeline("a").alarms["sum"].tolist() == [1, 2, 3, 5]
+        assert client.snapshot().missing == 1
 
 
 def test_a_refusal_names_the_line_and_applies_nothing(serving):

@@ -17,8 +17,10 @@ from kmstream.detectors import (
     CUSUM,
     EWMA,
     Column,
+    Lags,
     NOfM,
     PageHinkley,
+    Rate,
     Restarting,
     ShiryaevRoberts,
     Smooth,
@@ -32,6 +34,8 @@ from kmstream.detectors import (
 )
 from kmstream.detectors.banks import Route
 from kmstream.detectors.digests import digest
+from kmstream.detectors.engine.transforms import HEAD, Transformer
+from kmstream.detectors.timing import Clock
 from tests.detectors.running import alone, opened, shifting, signals
 
 
@@ -138,3 +142,18 @@ def test_a_pickle_finds_a_class_by_its_former_module(loads):
 def test_such_a_pickle_opens_before_anything_has_imported_kmstream():
     code = f"import pickle; print(pickle.loads({pickled_class('objects.threshold')}).__name__)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Threshold\n"
+
+
+@pytest.mark.parametrize(
+    ("step", "stored", "expected"),
+    [
+        (Smooth(0.5), [7, 10, 20], [20, 30]),  # a count, and the averages
+        (Lags(1), [7, 10, 20, 1, 2], [30, 40, 10, 20]),  # a count, and the last output
+        (Rate(lag=2), [7, 6, 6, 1, 2, 5, 10, 30], [10, 5]),  # a count, the ticks, and the ring
+    ],
+)
+def test_a_step_whose_columns_had_one_count_goes_on(step, stored, expected):
+    transformer = Transformer(step.transform(2, Clock()), 2, Clock())
+    transformer.open(row := np.arange(1), 1)
+    transformer.restore(step, np.array([[0.0] * HEAD + stored]), row)
+    assert transformer.run(row, np.array([[30.0, 40.0]]), row[:0]).tolist() == [expected]
