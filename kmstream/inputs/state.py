@@ -84,7 +84,9 @@ class SavedState:
         floors = queries.shown(self._ledger, self._ledger.log.positions(rows, streams["floor"]))
         starts, incidents = np.zeros(len(rows), np.int64), []
         for i, serial in enumerate(serials):
-            first = max(firsts[serial], self._place(floors[i]))
+            first = firsts[serial]
+            if streams["floor"][i]:  # A floor of 0 lies after any samples that were not watched.
+                first = max(first, self._place(floors[i]))
             starts[i], on_stream = self._start_and_incidents(rows[i], first, lasts[serial])
             incidents += [{"stream": titles[i], **incident} for incident in on_stream]
 

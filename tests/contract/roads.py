@@ -27,7 +27,7 @@ from tests.contract.scenarios import STREAMS, Change, Idle, Page, Restart, Sampl
 from tests.contract.serving import Served
 
 ROADS = {}
-FEW = 0, 5, 6, 7, 10  # seeds that have both clocks, each shape and each kind of `history`
+FEW = 0, 5, 7, 8  # seeds that have both clocks, each shape, stops, and each kind of `history`
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Arrival:
     incidents: list = None
 
 
-def road(takes=lambda scenario: True, quick=range(12)):
+def road(takes=lambda scenario: True, quick=FEW):
     """`takes` says which scenarios go this way. Those whose seeds are not `quick` count as slow."""
 
     def add(function):
@@ -126,7 +126,7 @@ def update(scenario, folder):
     yield unbroken(scenario, scenario.detectors, one_by_one)
 
 
-@road()
+@road(quick=range(12))
 def update_many(scenario, folder):
     yield unbroken(scenario, scenario.detectors, in_columns)
 
@@ -152,7 +152,7 @@ def alone(scenario, name):
     return unbroken(scenario, {name: scenario.detectors[name] for name in names}, in_columns)
 
 
-@road(quick=FEW)
+@road(quick=[7])
 def each_detector_alone(scenario, folder):
     for name in scenario.sampling:
         yield alone(scenario, name)
@@ -286,7 +286,7 @@ def evaluate_in_two_jobs(scenario, folder):
 # The daemon
 
 
-@road(quick=FEW)
+@road(quick=[5, 10])
 def daemon_and_its_state(scenario, folder):
     """It is stopped, killed, left idle and set otherwise. Then `evaluate` reads its state."""
     with Served(scenario, folder, scenario.detectors) as served:
@@ -298,7 +298,7 @@ def daemon_and_its_state(scenario, folder):
     yield Arrival(result.snapshot, scenario.sampling)
 
 
-@road(quick=FEW)
+@road(quick=[3, 8])
 def backfill(scenario, folder):
     """All but one of the detectors come late, and carry on from their backfill."""
     first = {name: scenario.detectors[name] for name in ("learning step", PAGER)}
@@ -310,7 +310,7 @@ def backfill(scenario, folder):
         yield held_by(served.monitor, scenario.detectors)
 
 
-@road(quick=FEW)
+@road(quick=[5])
 def saved_picks(scenario, folder):
     """Each detector that text can name is saved as a pick is, and one daemon runs them all."""
     picks = {}

@@ -9,7 +9,7 @@ import pytest
 
 from tests.contract import roads
 from tests.contract.answers import check, forgets, found_scores, right_scores
-from tests.contract.scenarios import STREAMS, scenario_of
+from tests.contract.scenarios import STREAMS, Scenario, scenario_of
 
 SEEDS = range(int(os.environ.get("KMSTREAM_SCENARIOS", 12)))
 JOURNEYS = [
@@ -39,6 +39,22 @@ def test_late_labels_do_the_same_to_forgotten_alarms_alone_or_beside_others(seed
     for name in noisy:
         alone = roads.alone(scenario, name)
         assert found_scores(alone.snapshot, name) == found_scores(beside, name), name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [5, 8])
+def test_a_skip_after_each_start_does_the_same_by_every_road(seed, tmp_path):
+    """The oracle has no way to give a detector samples that are not watched."""
+    scenario = Scenario(seed)
+    scenario.rules["skip"] = 4 * scenario.period
+    right = roads.unbroken(scenario, scenario.detectors, roads.one_by_one).snapshot
+    assert found_scores(right, "chart 0") != right_scores(scenario_of(seed), "chart 0")
+    for road in roads.evaluate_files, roads.daemon_and_its_state, roads.backfill:
+        (folder := tmp_path / road.__name__).mkdir()
+        for arrival in road(scenario, folder):
+            for name in arrival.names:
+                found = found_scores(arrival.snapshot, name)
+                assert found == found_scores(right, name), (road.__name__, name)
 
 
 def test_the_scenarios_give_every_detector_something_to_get_wrong():
