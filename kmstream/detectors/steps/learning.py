@@ -259,7 +259,9 @@ class _AsItGoes:
             record["sums"] = total
             record["age_taken"], record["tick_taken"] = record["age"], stretch.ticks[-1]
             record["taken"] += 1
-            record["progress"] += self._step.progress(stretch, self._clock)
+            # A few samples that were left out do not draw the warm-up out by a whole stretch.
+            counted = stretch if 2 * len(whole.ticks) > len(stretch.ticks) else whole
+            record["progress"] += self._step.progress(counted, self._clock)
 
     def _is_normal(self, record: np.void, stretch: Stretch, outputs: Floats) -> bool:
         step, clock = self._step, self._clock
