@@ -16,7 +16,7 @@ import pyarrow as pa
 from kmstream import formatting
 from kmstream.compiled import Floats, Ints
 from kmstream.inputs import spellings
-from kmstream.inputs.names import Names, folded
+from kmstream.inputs.names import Names, folded, letters
 from kmstream.inputs.options import option
 from kmstream.inputs.reader import Reader, Wanted
 from kmstream.inputs.spellings import Notation
@@ -35,7 +35,10 @@ _NUMBER = re.compile(
 )
 _EPOCH = re.compile(r"1\d{9}(\d{3})*([.,]\d*)?")
 _TIME_NAME = re.compile(r"(.*[\W_])?(t|ts|(date)?time(stamp)?|date|epoch|clock)([\W_].*)?")
-_SENSOR_NAME = re.compile(r"tag|sensor|channel|point|name|id\b")
+_SENSOR_NAME = re.compile(
+    "(tag|sensor|channel|point|signal|item|metric|measurement|parameter|var|variable|entity|field"
+    "|topic|series|key|name|id)(id|no|name|index)?"
+)
 
 
 # Columns that hold no numbers
@@ -142,7 +145,7 @@ def refuse_long(
     for column in spare:
         names = Names()
         sensors = numbered(f"spare {column}", names)[rows]
-        if _could_name_sensors(column, list(names)) and _tells_apart(sensors, values[rows], times):
+        if _names_sensors(column, list(names), sensors, values[rows], times):
             needs = "" if "time" in roles else f" and {option('time')}"
             raise ValueError(
                 f"{table.title} mixes the readings of {_quoted(list(names))} in one column; give "
@@ -151,27 +154,26 @@ def refuse_long(
             )
 
 
-def _could_name_sensors(column: str, names: Sequence[str]) -> bool:
-    cells = [name.lower() for name in names[:_HEAD_ROWS]]
-    if _are_times(column, cells):
-        return False
-    return bool(_SENSOR_NAME.search(folded(column))) or not any(map(_NUMBER.fullmatch, cells))
-
-
-def _tells_apart(sensors: Ints, values: Floats, times: Ints | None) -> bool:
+def _names_sensors(
+    column: str, names: Sequence[str], sensors: Ints, values: Floats, times: Ints | None
+) -> bool:
     """Sensors each have a row at a shared time, or else take turns at levels of their own."""
     distinct, sensors, counts = np.unique(sensors, return_inverse=True, return_counts=True)
-    if not 2 <= len(distinct) <= len(sensors) / 5 or distinct[0] < 0:
+    cells = [name.lower() for name in names[:_HEAD_ROWS]]
+    if not 2 <= len(distinct) <= len(sensors) / 5 or distinct[0] < 0 or _are_times(column, cells):
         return False
+    is_so_named = bool(_SENSOR_NAME.fullmatch(letters(column)))
     if times is not None:
         moments, at = np.unique(times, return_inverse=True)
         if len(moments) < 0.75 * len(times):
-            return len(np.unique(at * len(distinct) + sensors)) > 0.95 * len(times)
+            is_unique = len(np.unique(at * len(distinct) + sensors)) > 0.95 * len(times)
+            return is_unique and (is_so_named or not any(map(_NUMBER.fullmatch, cells)))
         order = np.argsort(times, kind="stable")
         sensors, values = sensors[order], values[order]
+    # A machine's modes have levels too, so here the column's name must speak for it as well.
     within = np.var(values - (np.bincount(sensors, values) / counts)[sensors])
-    # A column that only restates the value, such as "high" and "low", leaves no variance at all.
-    return bool(np.mean(sensors[1:] != sensors[:-1]) > 0.2 and 0 < within < np.var(values) / 20)
+    take_turns = np.mean(sensors[1:] != sensors[:-1]) > 0.2
+    return bool(is_so_named and take_turns and within < np.var(values) / 20)
 
 
 # Rows only on a change

@@ -238,7 +238,8 @@ def test_other_columns_of_text_do_not_make_a_table_long(survey):
     modes = tags(offset=200 * 60)  # One mode follows the other.
     assert len(survey(modes).table) == 400
     flags = np.random.default_rng(0).integers(0, 2, 400)
-    assert len(survey(frame(range(400), x=flags, word=np.array(["lo", "hi"])[flags])).table) == 400
+    duty = frame(range(400), mode=np.array(["idle", "load"])[flags], setpoint=flags)
+    assert len(survey(duty.assign(x=100 * flags + wander(0)[:400])).table) == 400
 
 
 def wander(seed):
