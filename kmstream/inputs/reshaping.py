@@ -31,7 +31,7 @@ def by_time(spool: Spool) -> Iterator[Chunk]:
     """Yields the rows in order of time. Those with equal times keep their order.
 
     Each chunk is sorted into a scratch file, and cut at the same few times. Each new chunk is then
-    made of the pieces between two cuts.
+    made of the pieces between two cuts. The spool is deleted on the way, to make room for them.
     """
     cut_times, cut_chunks = _cuts(spool)
     bounds, written = [], 0
@@ -50,6 +50,7 @@ def by_time(spool: Spool) -> Iterator[Chunk]:
             cuts = chunk.times[order].searchsorted(cut_times + (number < cut_chunks))
             bounds.append(written + np.concatenate([[0], cuts, [len(rows)]]))
             written += len(rows)
+        spool.path.unlink()
         for starts, stops in itertools.pairwise(np.transpose(bounds) * rows.itemsize):
             pieces = []
             for start, stop in zip(starts[starts < stops], stops[starts < stops], strict=True):
@@ -63,11 +64,10 @@ def by_time(spool: Spool) -> Iterator[Chunk]:
 
 def _cuts(spool: Spool) -> tuple[Ints, Ints]:
     """Times that part the rows evenly, each with a chunk's number to part rows that share it."""
-    probes, numbers = [], []
+    probes, numbers, generator = [], [], np.random.default_rng(0)
     for number, chunk in enumerate(spool):
         spacing = max(_room(chunk.values[0].size) // _PROBES, 1)
-        # Probes start at another row in each chunk, as chunks may all have the same times.
-        probes.append(np.sort(chunk.times)[number * 7919 % spacing :: spacing].copy())
+        probes.append(generator.choice(chunk.times, -(-len(chunk.times) // spacing)))
         numbers.append(np.full(len(probes[-1]), number))
     times = np.concatenate(probes)
     chosen = np.argsort(times, kind="stable")[_PROBES::_PROBES]

@@ -154,7 +154,7 @@ class Survey:
         chunks: Iterable[Chunk] = samples.spool
         if samples.columns.sensor:
             places = samples.sensor_places().astype(np.int16)
-            chunks = (chunk._replace(sensors=places[chunk.sensors]) for chunk in chunks)
+            chunks = (chunk._replace(sensors=places.take(chunk.sensors)) for chunk in chunks)
         if samples.columns.running:
             chunks = reshaping.with_running_held(chunks, len(samples.streams))
         if samples.rows.every:
