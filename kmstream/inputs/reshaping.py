@@ -6,7 +6,6 @@ states, since the survey has taken the labels from the rows.
 
 import itertools
 from collections.abc import Iterable, Iterator
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -30,12 +29,13 @@ def _plain(values: Floats) -> Floats:
 def by_time(spool: Spool) -> Iterator[Chunk]:
     """Yields the rows in order of time. Those with equal times keep their order.
 
-    Each chunk is sorted into a scratch file, and cut at the same few times. Each new chunk is then
-    made of the pieces between two cuts. The spool is deleted on the way, to make room for them.
+    Each chunk is sorted, and cut at the same few times. Each new chunk is then made of the pieces
+    between two cuts. The sorted chunks are written over the spool, which is of no use afterwards.
     """
     cut_times, cut_chunks = _cuts(spool)
     bounds, written = [], 0
-    with TemporaryFile(dir=spool.path.parent) as file:
+    # Bare rows take less room than their pickle, so writing never overtakes reading.
+    with spool.path.open("r+b") as file:
         for number, chunk in enumerate(spool):
             layout = [
                 (name, array.dtype, array.shape[1:])
@@ -50,7 +50,6 @@ def by_time(spool: Spool) -> Iterator[Chunk]:
             cuts = chunk.times[order].searchsorted(cut_times + (number < cut_chunks))
             bounds.append(written + np.concatenate([[0], cuts, [len(rows)]]))
             written += len(rows)
-        spool.path.unlink()
         for starts, stops in itertools.pairwise(np.transpose(bounds) * rows.itemsize):
             pieces = []
             for start, stop in zip(starts[starts < stops], stops[starts < stops], strict=True):
