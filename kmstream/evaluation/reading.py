@@ -67,7 +67,8 @@ def from_tables(
     rows = _rows(settings, keywords)
     recording = _read(labelled, clean, columns, settings, keywords, scratch, rows)
 
-    if isinstance(data, np.ndarray) and columns.values == ["*"]:
+    # A condition names its sensor, so with one even an array's samples need their names.
+    if isinstance(data, np.ndarray) and columns.values == ["*"] and not settings.running:
         recording = replace(recording, holds_vectors=True)
 
     # The other tables must have the sensors that were found here.

@@ -242,6 +242,10 @@ def _sample_lines(recording: Recording, streams: list[int]) -> dict[int, Floats]
             x = times / 1e6 if len(times) else done[stream] + np.arange(len(values))
             y = values.reshape(len(values), -1)[:, 0]
             done[stream] += len(values)
+            # A row with no reading of this sensor breaks its line only if it was not watched.
+            is_drawn = np.isfinite(y) if len(times) else np.isfinite(y) | ~part.present
+            if is_drawn.any():
+                x, y = x[is_drawn], y[is_drawn]
             points = np.hstack([last[stream], [x, y]])  # An outage may lie between two chunks.
             last[stream] = points[:, -1:].copy()
             size = int(recording.lengths[stream]) // STRETCHES + 1

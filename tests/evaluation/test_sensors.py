@@ -53,6 +53,14 @@ def test_a_slow_sensor_is_taken_on_its_own_readings(every, timed, tmp_path):
     check(result, tmp_path / "pick.toml", rows_of(frames, ["flow", "heat"], timed))
 
 
+def test_a_sensor_that_is_slower_than_max_gap_is_searched_and_named(caplog):
+    result = search(with_slow_heat(12), ("flow", "heat"), time="time", min_arl="8h", kind="kind")
+    (wear,) = [s for s in result.search.sensors if (s.kind, s.column) == ("wear", "heat")]
+    assert wear.beats_chance
+    assert "'heat'" in caplog.text
+    assert "max_gap='24m'" in caplog.text
+
+
 @pytest.mark.parametrize("first", [2500, 4000])
 def test_a_sensor_that_comes_late_or_never_leaves_the_search_to_the_others(first):
     frames = plant(length=4000)
