@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import starmap
+from operator import methodcaller
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
@@ -398,7 +399,8 @@ class Monitor:
             return cls.restore(parts, detectors, **rules)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self.restore, (self.checkpoint(),)
+        # cloudpickle would store the code of a bound `restore`, which a later release cannot run.
+        return methodcaller("restore", self.checkpoint()), (type(self),)
 
 
 def _by_name(detectors: Detectors) -> Mapping[str, object]:

@@ -100,6 +100,8 @@ class Snapshot(Mapping[str, Scores]):
     def caveats(self) -> list[str]:
         """A phrase for each thing that makes the scores less than the whole truth."""
         phrases = table.caveats(self, self.unit)
+        if self.settings.running and self.samples and not self.watched:
+            phrases.append(f"nothing watched, as {self.settings.running} has yet to hold")
         if now := [name for name, silence in self.silent.items() if silence.streams]:
             phrases.append(f"silent now: {formatting.listed(now)}")
         if earlier := [name for name, silence in self.silent.items() if not silence.streams]:

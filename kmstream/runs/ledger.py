@@ -150,8 +150,26 @@ class Ledger:
         self.ended -= int(np.count_nonzero(streams["next"][rows]))
 
     def end(self, rows: Ints) -> None:
-        self.count_as_ended(rows)
         _drop_rows(self.announced, rows)
+        if self.watching.bridges:
+            self._close_last_outages(rows)
+        self.count_as_ended(rows)
+
+    def _close_last_outages(self, rows: Ints) -> None:
+        """Watches one more tick of each stream that ends in an outage, so that faults in it count.
+
+        Only missing samples can show such an outage.
+        """
+        streams = self.log.streams
+        watched, ahead = streams["watched"][rows], streams["next"][rows]
+        is_due = (ahead - streams["unwatched"][rows] - watched > self.max_gap) & (watched > 0)
+        is_due &= ~streams["ended"][rows]
+        rows, ahead = rows[is_due], ahead[is_due]
+        stopped = ~streams["is_running"][rows] if self.settings.running else NO_STOPS
+        no_signals = NO_TICKS, NO_TICKS, NO_TICKS
+        self._append(
+            rows, np.ones(len(rows), bool), stopped, ahead, self.watching, no_signals, None
+        )
 
     def release(self, rows: Ints) -> None:
         """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""

@@ -92,6 +92,29 @@ def test_a_short_stop_is_not_watched_and_only_a_fault_in_an_outage_is_missed():
     assert [miss.at for miss in monitor.missed("d")] == [START + 12]
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(("rpm", "misses"), [(None, 2), (0, 0)])
+def test_faults_are_missed_where_the_sensors_die_for_good(is_late, rpm, misses):
+    monitor = km.Monitor({"loud": Column("x") | Loud()}, clock="time", max_gap=5, running="rpm>0")
+    samples = [{"x": 0, "rpm": 1}] * 50 + [{"x": None, "rpm": rpm}] * 50
+    incidents = [("pump", 50, 60), ("pump", 80)]
+    monitor.mark_incidents([] if is_late else incidents)
+    monitor.update_many("pump", samples, np.arange(100))
+    monitor.snapshot()
+    monitor.end("pump")
+    monitor.snapshot()
+    monitor.mark_incidents(incidents)
+    scores = monitor.snapshot()["loud"]
+    assert (scores.misses, scores.detections) == (misses, 0)
+    assert scores.clean.counts.totals.watched == pytest.approx(49, rel=1e-3)
+
+
+def test_a_condition_that_never_holds_is_named():
+    monitor = km.Monitor({"loud": Column("x") | Loud()}, running="rmp>0")
+    monitor.update("pump", {"x": 0, "rpm": 1})
+    assert "rmp>0" in repr(monitor.snapshot())
+
+
 def test_detectors_get_the_samples_in_a_skip_but_none_in_a_stop():
     monitor = timed(skip=2)
     table = {"x": [1] * 6, "on": [None, 1, None, 0, None, 1]}
