@@ -20,7 +20,7 @@ from kmstream.inputs.history import USUAL_STEP, PrometheusHistory, pages, points
 from kmstream.inputs.incidents import STRANGE, StreamFinder, account_for, placed
 from kmstream.inputs.names import Keywords
 from kmstream.inputs.options import option
-from kmstream.inputs.rules import AlertRule, Condition, Tuning, duration, shown
+from kmstream.inputs.rules import AlertRule, RuleCondition, Tuning, duration, shown
 from kmstream.inputs.samples import Chunk, Spool
 from kmstream.monitor import Settings
 from kmstream.remote.prometheus import QueryError, Series
@@ -52,12 +52,12 @@ class RuleReader:
         # For each incident, this is the most series of one rule that it has fallen on.
         self._reach = np.full(len(self._incidents.rows) if self._incidents else 0, STRANGE)
 
-    def read(self, rule: AlertRule) -> tuple[Recording, "Grid", float]:
+    def read(self, rule: AlertRule) -> tuple[Recording, "Candidates", float]:
         """Also returns the settings to try, and the mean number of series at one time."""
         step, folder = self.step or rule.interval or USUAL_STEP, self._scratch.new_folder()
         tick = ticker(self._keywords, f"Reading {rule.name}")
         answers = _Answers(self.history, rule.condition, step, folder / "answers", tick)
-        grid, series = Grid(rule, step, answers.values()), answers.series
+        grid, series = Candidates(rule, step, answers.values()), answers.series
         spool = Spool(folder / "samples").write(answers.chunks(grid, rule.offset))
         (folder / "answers").unlink()
 
@@ -114,7 +114,12 @@ class _Answers:
     """
 
     def __init__(
-        self, history: PrometheusHistory, condition: Condition, step: int, path: Path, tick: Tick
+        self,
+        history: PrometheusHistory,
+        condition: RuleCondition,
+        step: int,
+        path: Path,
+        tick: Tick,
     ) -> None:
         self._history, self._condition = history, condition
         self.series: list[Series] = []  # without their values
@@ -142,7 +147,7 @@ class _Answers:
                 parts.append(np.array([values.min(), values.max()]))
         return np.concatenate(parts)
 
-    def chunks(self, grid: "Grid", offset: int) -> Iterator[Chunk]:
+    def chunks(self, grid: "Candidates", offset: int) -> Iterator[Chunk]:
         """A series that vanishes goes on as calm for as long as any setting may still be firing."""
         goes_on_until = np.full(len(self.series), _ALWAYS)
         goes_on_until[list(self._watched)] = _NEVER
@@ -207,7 +212,7 @@ class _Answers:
         return steps[0]
 
 
-class Grid:
+class Candidates:
     """The settings tried for one rule, by name: each as the rule's `tunings`, and as `limits`."""
 
     def __init__(self, rule: AlertRule, step: int, values: Floats) -> None:
@@ -273,7 +278,7 @@ def _delays(current: Tuning, step: int) -> tuple[list[int], list[int]]:
     return sorted(holds), sorted({0, current.keep, *usual[first : first + 3 : 2]})
 
 
-def _thresholds(condition: Condition, sign: int, values: Floats) -> list[float]:
+def _thresholds(condition: RuleCondition, sign: int, values: Floats) -> list[float]:
     """Round numbers from the median to the extreme, no two of which part the values alike."""
     signed, current = np.sort(sign * values), sign * condition.number
     median, *heights = np.quantile(signed, [0.5, *(1 - _SHARES)], method="lower").tolist()

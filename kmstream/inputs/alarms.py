@@ -17,7 +17,8 @@ from kmstream.inputs import spellings
 from kmstream.inputs.names import Keywords, Names, folded
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
-from kmstream.inputs.reader import Cells, Reader, Wanted
+from kmstream.inputs.reader import Reader
+from kmstream.inputs.scan import Cells, Wanted
 from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.inputs.zones import NO_TIME
@@ -65,7 +66,7 @@ class LoggedAlarms(NamedTuple):
     cleared: Ints  # or STANDS or PULSE
 
 
-class AlarmLog(NamedTuple):
+class LogContents(NamedTuple):
     streams: list[str]
     alarms: LoggedAlarms
     times: Ints  # of all its rows and ends, in no order
@@ -73,7 +74,7 @@ class AlarmLog(NamedTuple):
 
 def read_log(
     origins: Sequence[Origin], columns: LogColumns, notation: Notation, reader: Reader
-) -> AlarmLog:
+) -> LogContents:
     stream_names, alarm_names, states = Names(), Names(), Keywords()
 
     def numbered(cells: Cells) -> Ints:
@@ -108,7 +109,7 @@ def read_log(
     else:
         alarms = LoggedAlarms(streams[order], times[order], ends[order])
     all_times = np.append(times, ends[ends > PULSE])
-    return AlarmLog(list(stream_names) or [origins[0].name], alarms, all_times)
+    return LogContents(list(stream_names) or [origins[0].name], alarms, all_times)
 
 
 def _wanted(table: InputTable, columns: LogColumns, notation: Notation) -> dict[str, Wanted]:

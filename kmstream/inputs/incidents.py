@@ -19,8 +19,9 @@ from kmstream.inputs import spellings
 from kmstream.inputs.names import Keywords, folded, is_pattern, letters, matching, plain
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
-from kmstream.inputs.reader import Reader, TableRows, Wanted
+from kmstream.inputs.reader import Reader
 from kmstream.inputs.samples import CHANGED, NORMAL, Labels
+from kmstream.inputs.scan import TableRows, Wanted
 from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.inputs.zones import NO_TIME

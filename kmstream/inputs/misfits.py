@@ -18,7 +18,8 @@ from kmstream.compiled import Floats, Ints
 from kmstream.inputs import spellings
 from kmstream.inputs.names import Names, folded, letters
 from kmstream.inputs.options import option
-from kmstream.inputs.reader import Reader, Wanted
+from kmstream.inputs.reader import Reader
+from kmstream.inputs.scan import Wanted
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.tables import InputTable, ParsedTable
 

@@ -41,7 +41,7 @@ YamlMapping = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Condition:
+class RuleCondition:
     """`query operator number`. An expression of any other form is the `query`, with no operator.
 
     `watched` are queries for the series that the alert is about. A series that none of them gives,
@@ -73,7 +73,7 @@ class AlertRule:
 
     name: str
     alert: str
-    condition: Condition
+    condition: RuleCondition
     tuning: Tuning
     interval: int  # This is 0 if the group gives none.
     offset: int  # the group's query_offset
@@ -221,7 +221,7 @@ class _BoundedComposer(Composer):
                 raise ValueError(f"a file of rules can have {limit}")
 
 
-def condition_of(text: str) -> Condition:
+def condition_of(text: str) -> RuleCondition:
     """
     >>> hot = condition_of('0.8 * 100 < rate(heat{path=~"a>b"}[5m])')
     >>> hot.query, hot.operator, hot.number, hot.text(85)
@@ -232,7 +232,7 @@ def condition_of(text: str) -> Condition:
     try:
         root = parse(text)
     except ValueError:  # This is a dialect or a mistake, and the server will tell which.
-        return Condition(text, [], [])
+        return RuleCondition(text, [], [])
     selectors = [selector_text(selector, selector.name) for selector in _selectors(root)]
     watched, halves = _watched(text, root), _halves(text, root)
     if halves and _compares(halves.node):
@@ -240,11 +240,13 @@ def condition_of(text: str) -> Condition:
         is_cut_right = _reads_as(left, node.lhs) and _reads_as(right, node.rhs)
         if is_cut_right and math.isfinite(number := _constant(node.rhs)):
             around = f"{left}{middle} ", ""
-            return Condition(left.strip(), watched, selectors, middle, number, around)
+            return RuleCondition(left.strip(), watched, selectors, middle, number, around)
         if is_cut_right and math.isfinite(number := _constant(node.lhs)):
             around = "", f" {middle}{right}"
-            return Condition(right.strip(), watched, selectors, _MIRRORED[middle], number, around)
-    return Condition(text, watched, selectors)
+            return RuleCondition(
+                right.strip(), watched, selectors, _MIRRORED[middle], number, around
+            )
+    return RuleCondition(text, watched, selectors)
 
 
 def _selectors(root: promql.Expr) -> list[promql.VectorSelector]:

@@ -22,7 +22,8 @@ from kmstream.inputs import misfits, spellings, sql
 from kmstream.inputs.names import Keywords, Names, folded, is_pattern, matching
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Origin
-from kmstream.inputs.reader import Cells, Reader, Wanted
+from kmstream.inputs.reader import Reader
+from kmstream.inputs.scan import Cells, Wanted
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.runs.settings import Condition

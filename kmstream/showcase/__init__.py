@@ -43,7 +43,7 @@ _STEPS_A_REQUEST = 20
 _ROOM = {"V1": "temperature", "V2": "humidity", "V3": "light", "V4": "co2"}
 
 
-class Sensors:
+class SimulatedFleet:
     """Standard normal streams that fail, recover and are replaced, as the daemon's events.
 
     Events carry times if there is a `clock`, which has the epoch seconds of the first sample and
@@ -121,13 +121,15 @@ def feed(
 ) -> Iterator[OSError]:
     """Sends the fleet's events at each step. Yields the error with which each outage begins."""
     start = time.time() - STEP_SECONDS
-    sensors: Sensors | None = None
+    sensors: SimulatedFleet | None = None
     owed: list[Event] = []  # what the streams from before an outage have yet to send
     for step in steps:
         if not (owed or sensors):
             clock = start + step * STEP_SECONDS, STEP_SECONDS / TICKS
             # The name is new, or these streams would continue those of an earlier feed.
-            sensors = Sensors(f"sensor-{secrets.token_hex(3)}", clock if timed else None, seed=None)
+            sensors = SimulatedFleet(
+                f"sensor-{secrets.token_hex(3)}", clock if timed else None, seed=None
+            )
         events = sensors.step() if sensors else owed
         try:
             send(events)
@@ -169,7 +171,7 @@ class Plant:
     def __init__(self, send: Callable[[list[Event]], object]) -> None:
         now = math.floor(time.time())
         self._send, self._start = send, now - PAST
-        self._sensors = Sensors("sensor", (self._start, 1), seed=0)
+        self._sensors = SimulatedFleet("sensor", (self._start, 1), seed=0)
         self._once = [list(_real_events(now)), _mistakes(now)]
 
     def catch_up(self) -> bool:

@@ -9,7 +9,8 @@ import pytest
 from kmstream.inputs import spellings
 from kmstream.inputs.options import as_flags
 from kmstream.inputs.origins import origin
-from kmstream.inputs.reader import Reader, Wanted
+from kmstream.inputs.reader import Reader
+from kmstream.inputs.scan import Wanted
 from tests.cli.conftest import cli
 
 __all__ = ["cli"]

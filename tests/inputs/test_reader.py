@@ -8,7 +8,8 @@ import pytest
 
 from kmstream.inputs import spellings, sql
 from kmstream.inputs.origins import is_bare, origins
-from kmstream.inputs.reader import Wanted, reading
+from kmstream.inputs.reader import reading
+from kmstream.inputs.scan import Wanted
 from kmstream.runs.settings import Condition
 from tests.inputs.conftest import cells
 

@@ -9,7 +9,8 @@ import pytest
 
 from kmstream.inputs import spellings, sql
 from kmstream.inputs.origins import origin
-from kmstream.inputs.reader import Wanted, reading
+from kmstream.inputs.reader import reading
+from kmstream.inputs.scan import Wanted
 from kmstream.inputs.spellings import Notation
 from kmstream.inputs.zones import NO_TIME, zone_named
 from tests.inputs.conftest import cells
