@@ -21,11 +21,21 @@ _KEPT_TIMES = 64
 
 def has_blank(readings: Collection[Any]) -> bool:
     try:
-        if isfinite(sum(readings)):  # this is much quicker than asking each
+        if isfinite(sum(readings, 0.0)):  # this is much quicker than asking each
             return False
     except (TypeError, ValueError, ArithmeticError):
         pass
     return any(map(is_blank, readings))
+
+
+def keys_with_readings(x: Mapping[Hashable, Any]) -> tuple[Hashable, ...]:
+    # Only a finite float less itself is 0, and that test is much quicker than the call.
+    for y in x.values():
+        if (type(y) is not float or y - y) and is_blank(y):
+            break
+    else:
+        return tuple(x)
+    return tuple([k for k, y in x.items() if (type(y) is float and y - y == 0) or not is_blank(y)])
 
 
 class Row(np.ndarray):

@@ -19,6 +19,7 @@ from kmstream.detectors.timing import Clock, attach
 from kmstream.runs.clock import time_tick
 
 _WHOLE = ()  # the key of a scorer that takes the whole sample, and not one feature
+_OF_SENSORS = np.ndarray, dict, list, tuple, Mapping  # the kinds of sample with several readings
 
 
 class Scoring:
@@ -53,7 +54,7 @@ class Scoring:
         """It is NaN if there is no score."""
         if type(x) is float and not self._learns:
             return float(self.scorer(x))
-        if type(x) is float or not isinstance(x, (dict, np.ndarray, list, tuple, Mapping)):
+        if type(x) is float or not isinstance(x, _OF_SENSORS):
             return self._score_whole(x)
         if self._takes_target:  # each sensor has a scorer of its own, so nothing is held
             readings = {key: y for key, y in _features(x).items() if not is_blank(y)}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Floats, Ints, inlined, kernel
-from kmstream.detectors.readings import Readings, is_blank
+from kmstream.detectors.readings import Readings, has_reading, is_blank
 from kmstream.monitor.rows import Name
 from kmstream.runs import clock
 
@@ -123,8 +123,8 @@ def sample(x: object) -> Sample | None:
     if isinstance(x, int):
         return x
     if type(x) is np.ndarray and x.dtype is _FLOAT and x.ndim == 1 and len(x):
-        return x.copy() if np.count_nonzero(np.isfinite(x)) else None
-    if isinstance(x, Mapping):
+        return x.copy() if isfinite(x.item(0)) or np.count_nonzero(np.isfinite(x)) else None
+    if isinstance(x, (dict, Mapping)):  # a dict is much quicker to tell
         return None if _is_empty(x) else x
     if isinstance(x, np.bool_ | np.integer):
         return cast(int, x.item())
@@ -144,7 +144,10 @@ def sample(x: object) -> Sample | None:
 
 def _is_empty(record: Mapping[Any, Any]) -> bool:
     # A dict that one detector hands to another raises for a blank, but does not claim to hold it.
-    return all(key not in record or is_blank(record[key]) for key in record)
+    for key in record:  # noqa: SIM110 (a generator is slower)
+        if key in record and not is_blank(record[key]):
+            return False
+    return True
 
 
 def read_values(values: AnyColumn | Table) -> tuple[AnyValues, Bools]:
@@ -152,8 +155,8 @@ def read_values(values: AnyColumn | Table) -> tuple[AnyValues, Bools]:
     if not isinstance(values, list | tuple):
         values = unpacked(values)
     if isinstance(values, np.ndarray | Readings):
-        finite = np.isfinite(values)
-        return values, finite if finite.ndim == 1 else cast(Bools, finite.any(axis=1))
+        array = np.asarray(values)
+        return values, np.isfinite(array) if array.ndim == 1 else has_reading(array)
     try:  # this is several times faster than numpy's own conversion
         array = np.frombuffer(bytearray(struct.pack(f"{len(values)}d", *values)))
     except struct.error:

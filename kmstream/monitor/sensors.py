@@ -22,15 +22,9 @@ from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Floats, Ints, inlined, kernel
 from kmstream.detectors.banks import sensors_read
+from kmstream.detectors.blanks import keys_with_readings
 from kmstream.detectors.engine.intrinsics import register_compilable
-from kmstream.detectors.readings import (
-    PACE,
-    Readings,
-    is_blank,
-    is_silent,
-    note_reading,
-    silent_after,
-)
+from kmstream.detectors.readings import PACE, Readings, is_silent, note_reading, silent_after
 from kmstream.monitor.rows import Name
 from kmstream.runs import queries
 from kmstream.runs.clock import TICKS_PER_MICROSECOND, length_ticks
@@ -38,10 +32,8 @@ from kmstream.runs.ledger import Ledger
 from kmstream.runs.ragged import Lists, Ragged, count_below, grown, items
 from kmstream.runs.settings import Settings
 
-MAX_SENSORS, MAX_NAME = (
-    4096,
-    200,
-)  # Beyond these, only the sensors that detectors name are followed.
+# Beyond these two limits, only the sensors that detectors name are followed.
+MAX_SENSORS, MAX_NAME = 4096, 200
 _MOST_STREAMS = 5  # that are named for one sensor
 _MOST_RETIRED = 256  # sets of sensors that are still followed, although no detector reads them now
 _GATHERED = 4096  # samples
@@ -136,9 +128,8 @@ class Sensors:
         running = ~stopped if len(stopped) else np.ones(len(rows), bool)
         if isinstance(values, list):
             singles = zip(rows.tolist(), values, ticks.tolist(), running.tolist(), strict=True)
-            for sample, is_present in zip(singles, present.tolist(), strict=True):
-                if is_present:
-                    self.take_one(*sample)
+            for row, x, tick, is_running in compress(singles, present.tolist()):
+                self.take_one(row, x, tick, is_running)
             return
         self._flush()
         table = np.asarray(values)
@@ -158,28 +149,16 @@ class Sensors:
             else:
                 cells = np.where(is_read, numbers, _NONE).ravel()
                 starts = np.arange(0, len(cells), width)
-            samples = _Samples(
-                rows[part], ticks[part], running[part], starts, starts + width, cells
-            )
+            stops = starts + width
+            samples = _Samples(rows[part], ticks[part], running[part], starts, stops, cells)
             self._follow(samples, columns)
 
     def take_one(self, row: int, x: object, tick: int, running: bool) -> None:
         """Notes only which readings the sample has, so its owner may go on to change it."""
-        read: _Keys | bytes
-        if type(x) is dict or isinstance(x, Mapping):
-            # Only a finite float less itself is 0, and that test is much quicker than the call.
-            read = tuple(
-                [
-                    key
-                    for key, reading in x.items()
-                    if (type(reading) is float and reading - reading == 0) or not is_blank(reading)
-                ]
-            )
-        elif isinstance(x, np.ndarray):
-            read = np.isfinite(x).tobytes()
-        else:
-            return
-        self._gathered.append((row, tick, running, read))
+        if isinstance(x, np.ndarray):
+            self._gathered.append((row, tick, running, np.isfinite(x).tobytes()))
+        elif isinstance(x, (dict, Mapping)):
+            self._gathered.append((row, tick, running, keys_with_readings(x)))
         if len(self._gathered) >= _GATHERED:
             self._flush()
 
@@ -195,26 +174,27 @@ class Sensors:
         for are_vectors, alike in groupby(gathered, lambda sample: type(sample[3]) is bytes):
             rows, ticks, running, reads = zip(*alike, strict=True)
             columns = _places(max(map(len, reads))) if are_vectors else ()
-            numbers = {}
-            for read in dict.fromkeys(reads):
-                keys = compress(columns, read) if are_vectors else read
-                numbers[read] = [self._number(key) for key in keys]
-            cells = [numbers[read] for read in reads]
-            bounds = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+            # Samples that read the same sensors share their cells.
+            distinct: dict[_Keys | bytes, int] = {}
+            codes = np.array([distinct.setdefault(read, len(distinct)) for read in reads])
+            keys = [tuple(compress(columns, read)) if are_vectors else read for read in distinct]
+            bounds = np.cumsum([0, *map(len, keys)], dtype=np.int64)
             samples = _Samples(
                 np.array(rows, np.int64),
                 np.array(ticks, np.int64),
                 np.array(running, bool),
-                bounds[:-1],
-                bounds[1:],
-                np.fromiter(chain.from_iterable(cells), np.int64),
+                bounds[codes],
+                bounds[codes + 1],
+                np.fromiter(map(self._number, chain(*keys)), np.int64),
             )
             self._follow(samples, columns)
 
     def _follow(self, samples: "_Samples", columns: _Keys) -> None:
         """`columns` are the keys at each place of a vector or a table. Dicts have no places."""
         if (size := int(samples.rows.max()) + 1) > len(self._streams):
-            self._reserve(max(size, len(self._streams) * 3 // 2))
+            size = max(size, len(self._streams) * 3 // 2)
+            self._records.reserve(size)
+            self._streams = grown(self._streams, size)
         self._time_silent = grown(self._time_silent, len(self._numbers))
         new = np.empty((2, samples.stops.sum() - samples.starts.sum()), np.int64)
         count = _find_new(self._records.lists, samples, np.full(len(self._numbers), _NONE), new)
@@ -230,10 +210,6 @@ class Sensors:
             self._time_silent,
             self._time_blind,
         )
-
-    def _reserve(self, rows: int) -> None:
-        self._records.reserve(rows)
-        self._streams = grown(self._streams, rows)
 
     def _state(self) -> "_State":
         lists = self._records.lists
@@ -313,7 +289,8 @@ class Sensors:
         silent = {}
         for group in np.split(order, np.flatnonzero(np.diff(sensors[order])) + 1):
             first = group[:_MOST_STREAMS]
-            named = [_encodable(streams[owner]) for owner in owners[first].tolist()]
+            named = [streams[owner] for owner in owners[first].tolist()]
+            named = [_text(stream) if isinstance(stream, str) else stream for stream in named]
             longest = map(SilentStream, named, queries.shown(ledger, ticks[first]).tolist())
             silent[names[sensors[group[0]]]] = Silence(0.0, len(group), tuple(longest))
         return silent
@@ -382,22 +359,18 @@ def _places(width: int) -> _Keys:
 
 def _names(keys: _Keys, columns: _Keys) -> tuple[str, ...]:
     """In a vector or a table, a whole number is a place, counted from 0."""
-    by_place: dict[Hashable, Hashable] = {}
-    if columns:
-        places = [key for key in keys if isinstance(key, int)]
-        by_place = {
-            place: columns[place] if place < len(columns) else place + 1 for place in places
-        }
-    return tuple(_text(by_place.get(key, key)) for key in keys)
+
+    def name(key: Hashable) -> str:
+        if columns and isinstance(key, int):
+            key = columns[key] if key < len(columns) else key + 1
+        return _text(key)
+
+    return tuple(map(name, keys))
 
 
 def _text(key: Hashable) -> str:
     """Python's text may hold half a character, which neither JSON nor a metric can carry."""
     return str(key).encode(errors="backslashreplace").decode()
-
-
-def _encodable(stream: Name) -> Name:
-    return _text(stream) if isinstance(stream, str) else stream
 
 
 class _Samples(NamedTuple):
