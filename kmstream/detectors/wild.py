@@ -58,6 +58,15 @@ def wild_place(readings: Floats) -> int:
     return place if is_wild(abs(readings[place] - level), level, spread, count) else -1
 
 
+@rare
+def is_wild_but_for_next(recent: Floats, place: int) -> bool:
+    """Whether a reading is wild but for the next, which may be its echo. The newest is first."""
+    echo, recent[place - 1] = recent[place - 1], recent[0]
+    found = wild_place(recent)
+    recent[place - 1] = echo
+    return found == place
+
+
 def without_wild(values: Floats) -> Floats:
     """Readings in order, of one sensor or of one a column, with NaN in place of the wild ones.
 

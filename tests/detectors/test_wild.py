@@ -86,6 +86,8 @@ STEPS = {
     "spe": SPE(variance=0.7),
     "smooth": Smooth() | T2(variance=1),
     "slow": Smooth(0.05) | Standardise(),
+    "smooth rate": Rate() | Smooth() | MaxZ(),
+    "smooth surprise": Whiten(order=1) | Smooth() | MaxZ(),
 }
 
 
@@ -168,6 +170,22 @@ def test_smooth_forgets_a_wild_reading_and_follows_a_jump_that_lasts():
     smoothed = Smooth().apply(with_wild(values, 50, 1e30))[:, 0]
     assert smoothed[50] == pytest.approx(2e29)
     assert smoothed[51:] == pytest.approx(expected[51:], abs=20)
+
+
+@pytest.mark.parametrize("echo", [-1, -0.3, 1e-3, 0.5, 1])
+@pytest.mark.parametrize("place", [0, 1, 2, 3, 4, 5, 6, 50])
+def test_smooth_forgets_a_wild_reading_with_its_echo(echo, place):
+    values = NOISE[:100, 0].copy()
+    expected = Smooth().apply(values)
+    values[place : place + 2] = 214748364.7, 214748364.7 * echo
+    after = max(place + 2, 5)
+    assert Smooth().apply(values)[after:] == pytest.approx(expected[after:], abs=1)
+
+
+def test_smooth_follows_a_swing_that_lasts():
+    values = NOISE[:200, 0] + 1e6 * (np.arange(200) >= 100) * (-1) ** np.arange(200)
+    expected = signal.lfilter([0.2], [1, -0.8], values)
+    assert Smooth().apply(values)[90:, 0] == pytest.approx(expected[90:], abs=1e-6)
 
 
 @pytest.mark.parametrize("columns", [0, slice(None)])

@@ -18,7 +18,7 @@ from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running
 from kmstream.detectors.templates import fresh, seeder
 from kmstream.detectors.timing import Clock, plain_length
-from kmstream.detectors.wild import FEWEST, wild_place
+from kmstream.detectors.wild import FEWEST, is_wild_but_for_next, wild_place
 from kmstream.detectors.wrappers import Scoring
 from kmstream.runs.clock import Length, read_length
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _LARGEST = sys.float_info.max
 RECENT = 10  # readings, among which `Smooth` looks for a wild one
+_FIRST = FEWEST + 2  # readings, which are just enough to show up two wild ones in a row
 
 
 @register
@@ -163,7 +164,7 @@ class Rate(CompiledStep):
 def smooth(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
     """A column's state is a count, two averages, a step, and the `RECENT` readings.
 
-    The averages are the last and the one before. The step is the largest of late.
+    The averages are the last and the one to go back to. The step is the largest of late.
     """
     for k in range(len(x)):
         column = state[k * (4 + RECENT) :]
@@ -175,15 +176,19 @@ def smooth(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, o
         for at in range(RECENT - 1, 0, -1):
             recent[at] = recent[at - 1]
         recent[0] = x[k]
-        step = abs(recent[2] - recent[3])
+        step = abs(recent[3] - recent[4])
         column[3] = step if step > column[3] else 0.99 * column[3]
-        if count <= FEWEST + 1:
+        if count <= _FIRST:
             column[3] = 0.0
-        if count > FEWEST and abs(recent[1] - recent[0]) >= 3 * column[3]:
-            average = _forgetting_wild(recent[: min(int(count), RECENT)], average, column[2])
+        before, leap = average, max(abs(recent[1] - recent[0]), abs(recent[1] - recent[2]))
+        if count > FEWEST and (count <= _FIRST or leap > 3 * column[3]):
+            known = recent[: min(int(count), RECENT)]
+            average = before = _forgetting_wild(known, average, column[2])
+            if wild_place(known[1:]) == 0:  # the newest may yet prove to be the last one's echo
+                before = column[2]
         weight = max(given[0], 1.0 / count)
         move = x[k] * weight - average * weight  # x[k] - average could overflow
-        column[0], column[2] = count, average
+        column[0], column[2] = count, before
         column[1] = x[k] if weight == 1.0 else average + move
         if count * given[0] >= 1.0:
             out[k] = column[1]
@@ -194,15 +199,21 @@ def _forgetting_wild(recent: Floats, average: float, before: float) -> float:
     """The average without a wild reading. The newest, which is first, may yet prove to be a change.
 
     Each reading is judged when the next one comes, and the first few when there are enough of them.
+    A step such as `Rate` follows a wild output with an echo, and those two are judged together.
     """
-    place = wild_place(recent)
-    if place == 1:
-        recent[place] = recent[0]
+    newer = older = wild_place(recent)
+    if newer != 1 and len(recent) >= _FIRST:
+        for place in range(2, _FIRST if len(recent) == _FIRST else 3):
+            if is_wild_but_for_next(recent, place):
+                newer, older = place - 1, place
+    if newer < 1 or (newer > 1 and len(recent) > _FIRST):
+        return average
+    recent[newer] = recent[older] = recent[0]
+    if len(recent) > _FIRST:
         return before
-    if place > 1 and len(recent) == FEWEST + 1:
-        recent[place], average = recent[0], 0.0
-        for at in range(1, len(recent)):
-            average += recent[at] / FEWEST
+    average = 0.0
+    for at in range(1, len(recent)):
+        average += recent[at] / (len(recent) - 1)
     return average
 
 
@@ -211,7 +222,7 @@ class Smooth(CompiledStep):
     """Each column's exponentially weighted average, in which the newest sample has `weight`.
 
     It starts as the plain mean of the first 1 / `weight` samples, and again after an outage. A wild
-    reading shows in one output, and is then forgotten.
+    reading, or two in a row, shows as it comes and is then forgotten.
 
     >>> Smooth(0.5).apply([2, 4, 7]).ravel()
     array([nan,  3.,  5.])
