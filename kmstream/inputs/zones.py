@@ -3,36 +3,24 @@
 Times are epoch microseconds. A wall time is what a local clock shows, counted as if it were UTC.
 """
 
-import bisect
-import itertools
 from collections.abc import Iterator
-from datetime import datetime, timedelta
 from functools import cache
-from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
 from kmstream.compiled import Bools, Ints
 from kmstream.inputs.options import option
+from kmstream.runs.clock import eras_of
 
 NO_TIME = -(2**62)
 _HOUR = 3600 * 10**6
-_WEEKS = range(-2_208_988_800, 4_102_444_800, 7 * 86_400)  # in seconds, from 1900 to 2100
 _NEIGHBOURS = 20  # This many rows before and after the repeated hour show a sparse table's order.
-
-
-class Era(NamedTuple):
-    """A stretch in which a zone's clocks are not changed."""
-
-    start: int
-    offset: int
-    abbreviation: str
 
 
 class Zone:
     def __init__(self, rules: ZoneInfo) -> None:
-        self.rules, self.eras = rules, list(_eras(rules))
+        self.rules, self.eras = rules, list(eras_of(rules))
         starts = np.array([era.start for era in self.eras[1:]], np.int64)
         self._offsets = np.array([era.offset for era in self.eras])
         # At each change the clocks jump from one of these wall times to the other.
@@ -73,22 +61,6 @@ def zone_named(name: str) -> Zone:
             if known.lower() == name.lower():
                 return Zone(ZoneInfo(known))
     raise ValueError(f"{option('timezone', name)} names no zone, as Europe/Berlin or UTC does")
-
-
-def _eras(rules: ZoneInfo) -> Iterator[Era]:
-    """zoneinfo does not list a zone's changes, so they are sought week by week."""
-
-    def clock(second: int) -> tuple[int, str]:
-        local = rules.fromutc(datetime(1970, 1, 1, tzinfo=rules) + timedelta(seconds=second))
-        return round((local.utcoffset() or timedelta()).total_seconds() * 1e6), local.tzname() or ""
-
-    shown = clock(_WEEKS[0])
-    yield Era(NO_TIME, *shown)
-    for start, end in itertools.pairwise(_WEEKS):
-        if (later := clock(end)) != shown:
-            shown, seconds = later, range(start, end + 1)
-            change = bisect.bisect_left(seconds, True, key=lambda second: clock(second) == shown)
-            yield Era(seconds[change] * 10**6, *shown)
 
 
 def settled(zone: Zone, walls: Ints, streams: Ints, tables: Ints) -> tuple[Ints, Ints]:

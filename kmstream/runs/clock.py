@@ -7,11 +7,13 @@ So every sample has a tick of its own, and one set of rules serves both clocks.
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +28,8 @@ TICKS_PER_MICROSECOND = 100
 
 EARLIEST, LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1600, 2300))
 _EPOCH = -EARLIEST * 10**6
+# Seconds from 1900 to 2100, six days apart because some eras are an hour short of a week.
+_PROBES = range(-2_208_988_800, 4_133_980_800, 6 * 86_400)
 _SECONDS = {
     unit: seconds
     for units, seconds in {
@@ -223,3 +227,27 @@ def _out_of_range(time: object) -> ValueError:
     return ValueError(
         f"the time {time} is not in the years 1600 to 2300; a number must be epoch seconds"
     )
+
+
+class Era(NamedTuple):
+    """A stretch in which a zone's clocks are not changed. The numbers are in microseconds."""
+
+    start: int  # since 1970
+    offset: int
+    abbreviation: str
+
+
+def eras_of(rules: tzinfo) -> Iterator[Era]:
+    """zoneinfo does not list a zone's changes, so they are sought between probes."""
+
+    def clock(second: int) -> tuple[int, str]:
+        local = rules.fromutc(datetime(1970, 1, 1, tzinfo=rules) + timedelta(seconds=second))
+        return round((local.utcoffset() or timedelta()).total_seconds() * 1e6), local.tzname() or ""
+
+    shown = clock(_PROBES[0])
+    yield Era(-2 * NEVER, *shown)
+    for start, end in itertools.pairwise(_PROBES):
+        if (later := clock(end)) != shown:
+            shown, seconds = later, range(start, end + 1)
+            change = bisect.bisect_left(seconds, True, key=lambda second: clock(second) == shown)
+            yield Era(seconds[change] * 10**6, *shown)
