@@ -143,14 +143,14 @@ class Transformer:
         if not stream[HAS_BEGUN]:
             parameters[:], stream[HAS_BEGUN] = self._transform.parameters, 1.0
         blocks = stream[buffer:].reshape(learner.parts, -1)
-        for part in np.flatnonzero(blocks[:, 0] >= learner.stretch).tolist():
-            block = blocks[part]
-            lines = block[1 : -learner.memory].reshape(learner.stretch, -1)
-            ticks = lines[:, 0].astype(np.int64) * _HALF + lines[:, 1].astype(np.int64)
-            values, outputs = lines[:, 2 : 2 + width], lines[:, 2 + width :]
-            block[0] = 0
-            rest = learner.take(part, block[-learner.memory :], parameters, ticks, values, outputs)
-            block[0] = -rest  # the kernel buffers nothing until the count is back at 0
+        full = np.flatnonzero(blocks[:, 0] >= learner.stretch)
+        lines = blocks[full, 1 : -learner.memory].reshape(len(full), learner.stretch, -1)
+        ticks = lines[..., 0].astype(np.int64) * _HALF + lines[..., 1].astype(np.int64)
+        values, outputs = lines[..., 2 : 2 + width], lines[..., 2 + width :]
+        blocks[full, 0] = 0
+        for part, *stretch in zip(full.tolist(), ticks, values, outputs, strict=True):
+            rest = learner.take(part, blocks[part, -learner.memory :], parameters, *stretch)
+            blocks[part, 0] = -rest  # the kernel buffers nothing until the count is back at 0
         stream[IS_FULL] = 0.0
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-from bisect import bisect_left
-from datetime import datetime
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
@@ -17,7 +15,7 @@ from kmstream.detectors.steps.chain import Stretch
 from kmstream.detectors.steps.learning import LearningStep, longest_gap
 from kmstream.detectors.timing import Clock, plain_length
 from kmstream.detectors.wild import are_wild, local_medians
-from kmstream.runs.clock import EARLIEST, Length, read_length
+from kmstream.runs.clock import EARLIEST, Length, eras_of, read_length
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -63,22 +61,23 @@ def _offsets(timezone: str) -> Floats:
         zone = ZoneInfo(timezone)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"timezone must be like Europe/Berlin, not {timezone!r:.60}") from None
-
-    def offset_at(second: int) -> float:
-        offset = datetime.fromtimestamp(second, zone).utcoffset()
-        return offset.total_seconds() if offset else 0.0
-
-    def has_changed(second: int) -> bool:
-        return offset_at(second) != changes[-1][1]
-
-    changes, stride = [(0, offset_at(0))], 3 * 86400
-    for end in range(stride, 131 * 365 * 86400, stride):
-        if (offset := offset_at(end)) != changes[-1][1]:
-            seconds = range(end - stride, end + 1)
-            start = seconds[bisect_left(seconds, True, key=has_changed)]
-            changes.append((start - EARLIEST, offset))
+    changes: list[tuple[int, float]] = []
+    for era in eras_of(zone):
+        second, offset = era.start // 10**6, era.offset / 1e6
+        if second <= 0:
+            changes = [(0, offset)]
+        elif offset != changes[-1][1]:
+            changes.append((second - EARLIEST, offset))
     changes += changes[-1:] * _OFFSETS
     return np.array(changes[:_OFFSETS]).T
+
+
+@functools.lru_cache
+def _grid(period: Length, bins: int | None, clock: Clock) -> tuple[int, int]:
+    """The period in ticks, as a float holds it, and the number of bins."""
+    ticks = int(float(clock.ticks("period", period)))
+    usual = max(ticks // _MINUTE, _FEWEST_BINS) if clock.timed else ticks
+    return ticks, int(bins or min(usual, _MOST_BINS))
 
 
 @register
@@ -129,10 +128,7 @@ class Cycle(LearningStep):
         return local
 
     def _grid(self, clock: Clock) -> tuple[int, int]:
-        """The period in ticks, as a float holds it, and the number of bins."""
-        period = int(float(clock.ticks("period", self.period)))
-        usual = max(period // _MINUTE, _FEWEST_BINS) if clock.timed else period
-        return period, int(self.bins or min(usual, _MOST_BINS))
+        return _grid(self.period, self.bins, clock)
 
     def _bins_at(self, ticks: Ints, clock: Clock) -> Ints:
         period, bins = self._grid(clock)
@@ -151,7 +147,7 @@ class Cycle(LearningStep):
         return transform, bins * features, bins * (3 + 2 * features)
 
     def progress(self, stretch: Stretch, clock: Clock) -> float:
-        gaps = np.diff(stretch.ticks)
+        gaps = stretch.ticks[1:] - stretch.ticks[:-1]
         if clock.max_gap:
             gaps = gaps[gaps <= longest_gap(gaps, clock)]
         covered = gaps.sum() * len(stretch.ticks) / max(len(gaps), 1)
@@ -209,8 +205,9 @@ class Cycle(LearningStep):
         # Even and odd periods differ by noise alone. This much of it is left in their mean.
         noise = (means[:, 0] - means[:, 1]) * np.sqrt(counts.prod(axis=0)) / counts.sum(axis=0)
         usual = _denoised(totals.sum(axis=1) / counts.sum(axis=0), noise)
-        profiles = [np.interp(np.arange(bins), seen, column, period=bins) for column in usual]
-        model: Floats = np.transpose(profiles) + origin
+        if len(seen) < bins:
+            usual = np.array([np.interp(np.arange(bins), seen, row, period=bins) for row in usual])
+        model: Floats = usual.T + origin
         return model.ravel()
 
 
@@ -228,7 +225,8 @@ def _denoised(profiles: Floats, noise: Floats) -> Floats:
     """At each scale, keeps the detail that stands out from the noise. So edges stay sharp."""
     both, kept, reach = np.stack([profiles, noise]), np.zeros_like(profiles), 1
     while 8 * reach <= both.shape[2]:
-        detail = (2 * both - np.roll(both, reach, axis=2) - np.roll(both, -reach, axis=2)) / 4
+        ring = np.concatenate([both[..., -reach:], both, both[..., :reach]], axis=2)
+        detail = (2 * both - ring[..., : -2 * reach] - ring[..., 2 * reach :]) / 4
         bar = 4 * np.square(detail[1]).mean(axis=1, keepdims=True)
         stands_out = np.square(detail[0]) > bar
         kept += stands_out * (detail[0] - bar / np.where(stands_out, detail[0], 1))

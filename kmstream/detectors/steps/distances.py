@@ -96,13 +96,15 @@ class Whiten(LearningStep):
         """For each column, the products of 1, the sample and its lags with each other."""
         values, ticks, order = stretch.values, stretch.ticks, self.order
         count = max(len(ticks) - order, 0)
-        terms = np.ones((values.shape[1], 2 + order, count))
+        terms = np.empty((values.shape[1], 2 + order, count))
+        terms[:, 0] = 1
         for lag in range(1 + order):
             terms[:, 1 + lag] = values[order - lag :][:count].T
         if order and count:  # no lag reaches across a long gap, such as a fault that was cut out
-            gaps = np.diff(ticks)
-            breaks = np.cumsum(np.append(0, gaps > longest_gap(gaps, clock)))
-            terms[:, :, breaks[order:] != breaks[:count]] = 0
+            gaps = ticks[1:] - ticks[:-1]
+            if np.count_nonzero(is_long := gaps > longest_gap(gaps, clock)):
+                breaks = np.cumsum(np.append(0, is_long))
+                terms[:, :, breaks[order:] != breaks[:count]] = 0
         products: Floats = terms @ terms.transpose(0, 2, 1)
         return products.ravel()
 

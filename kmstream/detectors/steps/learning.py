@@ -44,7 +44,8 @@ def standard_score(deviation: float, std: float) -> float:
 
 def longest_gap(gaps: Ints, clock: Clock) -> float:
     """The longest of a sensor's gaps that is no outage. A slow one's may be above `max_gap`."""
-    usual = float(np.median(gaps)) if len(gaps) else 0.0
+    ordered, middle = np.sort(gaps), len(gaps) // 2  # np.median is slow on a short stretch
+    usual = (ordered.item(middle) + ordered.item(~middle)) / 2 if len(gaps) else 0.0
     if clock.max_gap and usual <= clock.longest_gap:
         return clock.longest_gap
     return 10 * (usual or np.inf)
@@ -158,6 +159,10 @@ class LearningStep(CompiledStep):
         return self.solved(sums, origin, clock)
 
 
+def _has_nan(values: Floats) -> bool:
+    return bool(np.count_nonzero(np.isnan(values)))  # this is quicker than `any`
+
+
 def _whole(stretch: Stretch, sensors: Bools | slice = slice(None)) -> Stretch:
     """The samples that have a reading of each of these sensors."""
     is_whole = ~np.isnan(stretch.values[:, sensors]).any(axis=1)
@@ -174,7 +179,8 @@ def _about(origin: Floats, stretch: Stretch) -> Stretch:
 class _AsItGoes:
     """Takes every stretch of the warm-up, and then those whose outputs look as they have so far.
 
-    The older a stream is, the longer it rests between the stretches that it looks at.
+    The older a stream is, the longer it rests between the stretches that it looks at. A part has
+    one output. A stretch is so short that its cost lies in the number of calls to numpy.
     """
 
     stretch = _STRETCH
@@ -193,8 +199,8 @@ class _AsItGoes:
             "judged": (),  # how many stretches have had usual outputs
             "progress": (),  # the share of the warm-up that is done
             "origin": (features // self.parts,),  # NaN for a sensor that is not in the sums
-            "centre": (transform.outputs,),  # the usual mean of the outputs
-            "spread": (transform.outputs,),  # their usual mean square about it
+            "centre": (),  # the usual mean of the outputs
+            "spread": (),  # their usual mean square about it
             "sums": (sums,),
         }
         self._record = np.dtype([(name, np.float64, shape) for name, shape in shapes.items()])
@@ -218,9 +224,10 @@ class _AsItGoes:
         stretch = Stretch(values, ticks)
         if record["progress"] < _DONE or not record["taken_solved"]:
             self._warm_up(record, stretch)
-        elif self._is_normal(record, stretch, outputs):
+        elif self._is_normal(record, stretch, outputs[:, 0]):
             self._pool(record, stretch)
-            if (np.isnan(record["origin"]) & ~np.isnan(values).any(axis=0)).any():
+            origin = record["origin"]
+            if _has_nan(origin) and (np.isnan(origin) & ~np.isnan(values).any(axis=0)).any():
                 # A sensor has come. The model serves on while a new one is learned with it.
                 memory[:] = 0
                 record["taken_solved"] = 1
@@ -253,9 +260,12 @@ class _AsItGoes:
             self._pool(record, Stretch(values, stretch.ticks))
 
     def _pool(self, record: np.void, stretch: Stretch) -> None:
-        whole = _whole(stretch, ~np.isnan(record["origin"]))
-        sums = self._step.sums(_about(record["origin"], whole), self._clock)
-        if np.isfinite(total := record["sums"] + sums).all():
+        origin = record["origin"]
+        whole = Stretch(stretch.values - origin, stretch.ticks)
+        if _has_nan(whole.values):
+            whole = _about(origin, _whole(stretch, ~np.isnan(origin)))
+        total = record["sums"] + self._step.sums(whole, self._clock)
+        if np.count_nonzero(np.isfinite(total)) == len(total):
             record["sums"] = total
             record["age_taken"], record["tick_taken"] = record["age"], stretch.ticks[-1]
             record["taken"] += 1
@@ -273,28 +283,29 @@ class _AsItGoes:
         return self._is_usual(record, outputs) or step.doubt(record["sums"], stretch, since, clock)
 
     def _is_usual(self, record: np.void, outputs: Floats) -> bool:
-        """Tests each output's mean and spread, allowing for how alike neighbouring samples are."""
-        outputs = outputs[outputs[:, 0] == outputs[:, 0]]
-        if len(outputs) < 2:
+        """Tests the outputs' mean and spread, allowing for how alike neighbouring samples are."""
+        outputs = outputs[outputs == outputs]
+        if (count := len(outputs)) < 2:
             return False
-        mean, is_score = outputs.mean(axis=0), self._step.is_score
+        mean, is_score = np.add.reduce(outputs) / count, self._step.is_score
+        judged, spread = record["judged"], record["spread"]
         # A deviation is centred on 0. A score is centred on its mean so far.
-        centre = mean if is_score and not record["judged"] else record["centre"]
-        square, spread = np.square(outputs - centre).mean(axis=0), record["spread"]
-        if record["judged"]:
-            steps = np.square(np.diff(outputs, axis=0)).mean(axis=0)
+        centre = mean if is_score and not judged else record["centre"]
+        square = _mean_square(outputs - centre)
+        if judged and (mean > centre or not is_score):  # a low score is no fault
+            steps = _mean_square(outputs[1:] - outputs[:-1])
             # The variance of a stretch's mean as a share of a sample's, if they follow an AR(1).
-            share = np.fmin(np.fmax(4 * spread / steps - 1, 1) / len(outputs), 1)
-            share *= 1 + 1 / record["judged"]
-            is_odd = np.square(mean - centre) > 16 * share * spread
-            is_odd |= ~(square <= (2.5 + 16 * share) * spread)
-            if is_score:
-                is_odd &= mean > centre  # a low score is no fault
-            if is_odd.any():
+            share = min(max(1, 4 * spread / steps - 1) / count, 1) * (1 + 1 / judged)
+            has_moved = (mean - centre) ** 2 > 16 * share * spread
+            if has_moved or not square <= (2.5 + 16 * share) * spread:
                 return False
-        record["judged"] += 1
-        weight = 1 / min(record["judged"], 20)
-        record["spread"] += weight * (square - spread)
+        weight = 1 / min(judged + 1, 20)
+        record["judged"], record["spread"] = judged + 1, spread + weight * (square - spread)
         if is_score:
             record["centre"] = centre + weight * (mean - centre)
         return True
+
+
+def _mean_square(values: Floats) -> np.float64:
+    mean: np.float64 = values.dot(values) / len(values)
+    return mean
