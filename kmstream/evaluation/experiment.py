@@ -89,7 +89,9 @@ def experiment(
             scored = recording.scored_from(fit_first)
             held = held if recording.holdout else None
             first = next(iter(scored.chunks))
-            templates = default_sweep(first.values[first.running > 0 if rules.running else ...])
+            if rules.running:
+                first = first.part(first.running > 0)
+            templates = default_sweep(first.values)
     if lessons and not searcher:
         fitter = Fitter(lessons, scored)
         templates = {name: fitter.template(template) for name, template in templates.items()}

@@ -172,6 +172,8 @@ def _read(
             reader.check_where()
     if columns.stream and (pair := twins(samples.streams)):
         log.warning("%r and %r differ only in letter case, and count as two streams", *pair)
+    if settings.running and not any(chunk.running.any() for chunk in samples.spool):
+        raise ValueError(f"{option('running', settings.running)} holds for no sample")
     if notation.normal and not survey.has_normal:
         raise ValueError(f"no row has the label of {option('normal', notation.normal[0])}")
 

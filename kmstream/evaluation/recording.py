@@ -234,7 +234,7 @@ class Trial:
             snapshot, self.recent = snapshots_of(self.monitor(tick))
         else:
             snapshot, self.recent = _snapshots(recording, templates, keywords.get("jobs"), tick)
-        # The scores must name the detectors as they were given, and not without a Column.
+        # The scores must name the detectors as they were given, with any Column that was dropped.
         setups = dict(snapshot.setups)
         for name, template in templates.items():
             if type(template) is Chain:

@@ -218,6 +218,7 @@ def test_a_file_to_fit_on_with_no_column_of_streams_is_one_stream():
         (["--where", "quality=1"], "quality"),
         (["--running", "x"], "--running is a column"),
         (["--running", "rpm>1"], "rpm"),
+        (["--running", "x>9"], "holds for no sample"),
     ],
 )
 def test_mistakes_are_named(cli, tmp_path, flags, cause):
