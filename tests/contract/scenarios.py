@@ -244,8 +244,8 @@ def sensors_that_die(scenario):
         scenario.read(sensor, 0.0, [turn - 1], stream)
         scenario.blank(sensor, range(turn, turn + 55), stream)
     end = TURNS - 40
-    scenario.read("heat", 4.0, [end - 1], "pump-c")
-    scenario.read("flow", 4.0, range(end, end + 25), "pump-c")
+    scenario.read("heat", 4.0, range(end - 15, end), "pump-c")
+    scenario.read("flow", 4.0, range(end - 15, end + 25), "pump-c")
     scenario.blank("heat", range(end, TURNS), "pump-c")
 
 
