@@ -115,8 +115,7 @@ def right_scores(scenario, name):
             else:
                 kind, early = case.changes[run.start], early + run.early
                 duration = 0 if run.early else duration - (not scenario.is_timed)
-            if duration or is_alarm or run.start in case.outages or not scenario.is_timed:
-                runs.update([(part, kind, duration, is_alarm) for part in ("fleet", group)])
+            runs.update([(part, kind, duration, is_alarm) for part in ("fleet", group)])
         stood += case.duration(under_alarm)
     return _scores(runs, early, stood / (stood + clean) if stood + clean else None)
 
