@@ -31,6 +31,7 @@ from kmstream.evaluation.search import Searcher
 from kmstream.formatting import count, listed, moment, spelled, written
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL, Chunk, Spool
+from kmstream.inputs.zones import zone_named
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,9 @@ def experiment(
     """Scores the templates or, with none, those that a search finds. `pair` are to be compared."""
     rules = recording.settings
     fit_first = rules.length("fit_first", keywords.get("fit_first") or 0)
-    timezone = keywords.get("timezone") if rules.timed else None
+    timezone = None
+    if rules.timed and (given_zone := keywords.get("timezone")):
+        timezone = zone_named(given_zone).rules.key  # It may have been typed in another case.
     templates = {name: _adapted(given, recording, timezone) for name, given in templates.items()}
     scored, held = recording.scored_from(fit_first), None  # What is learned from is not scored.
     if recording.holdout:

@@ -3,9 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 from scipy import fft
@@ -15,6 +13,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.detectors.wild import without_wild
 from kmstream.evaluation.fitting import NormalTime, usual_gap
 from kmstream.formatting import listed, spelled
+from kmstream.inputs.zones import zone_named
 
 _AUTOCORRELATED = 0.1  # from one reading to the next
 _COARSE = 10  # different readings
@@ -60,12 +59,8 @@ def follows_calendar(period: float) -> bool:
 
 
 def _on_wall_clock(stream: NormalTime, timezone: str) -> NormalTime:
-    zone = ZoneInfo(timezone)
-    # Offsets change only at a quarter of an hour.
-    quarters, places = np.unique(stream.places // 900 * 900, return_inverse=True)
-    offsets = [datetime.fromtimestamp(quarter, zone).utcoffset() for quarter in quarters]
-    seconds = np.array([offset.total_seconds() if offset else 0 for offset in offsets])
-    return stream._replace(times=stream.places + seconds[places])
+    offsets = zone_named(timezone).offsets_at((stream.places * 1e6).astype(np.int64))
+    return stream._replace(times=stream.places + offsets / 1e6)
 
 
 class Stops(NamedTuple):

@@ -26,6 +26,10 @@ class Zone:
         # At each change the clocks jump from one of these wall times to the other.
         self._before, self._after = starts + self._offsets[:-1], starts + self._offsets[1:]
 
+    def offsets_at(self, times: Ints) -> Ints:
+        starts = [era.start for era in self.eras[1:]]
+        return np.asarray(self._offsets[np.searchsorted(starts, times, "right")])
+
     def place(self, walls: Ints) -> tuple[Ints, Ints]:
         """Returns each wall time's first and second meaning, which differ in a repeated hour."""
         # A time that spring skips is from a clock that has not yet been put forward.
