@@ -110,6 +110,28 @@ def are_wild(readings: Floats) -> Bools:
     return wild
 
 
+def hides_wild(count: float, total: float, squares: float, origin: float, held: Floats) -> bool:
+    """Whether a slow sensor's `held` readings show that its earlier sums have a wild one in them.
+
+    The sums are of `count` rows less the `origin`. They must be far wider than these readings, and
+    owe that to no more rows than one reading is held for.
+    """
+    starts = np.flatnonzero(held[1:] != held[:-1]) + 1
+    if not len(starts):
+        return False
+    levels, lengths = held[np.append(0, starts)], np.diff(starts, prepend=0, append=len(held))
+    level = levels.mean()
+    shift = level - origin
+    total, squares = total - count * shift, squares - shift * (2 * total - count * shift)
+    rows = lengths[1:-1].min() if len(levels) > 2 else len(held)  # the outer two are cut short
+    if rows <= _MOST or not total / squares * total < 1.5 * rows:
+        return False
+    distance, spread = np.sqrt(squares / count), levels.std(ddof=1)
+    # So few readings are this close together by chance about once in a million times.
+    is_narrow = spread < distance * 1e-6 ** (1 / (len(levels) - 1))
+    return bool(is_narrow and is_wild(distance, level, spread, len(levels)))
+
+
 def local_medians(readings: Floats) -> Floats:
     """For each reading the median of those around it, which no wild ones among them can move."""
     width = min(2 * _MOST + 1, len(readings))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from kmstream import Monitor
 from kmstream.detectors import (
     CUSUM,
     EWMA,
@@ -9,6 +10,7 @@ from kmstream.detectors import (
     T2,
     Cycle,
     Lags,
+    Limit,
     MaxZ,
     NPFocus,
     Rate,
@@ -104,6 +106,30 @@ def test_a_wild_reading_blinds_no_step(steps, is_fitted):
         for place in 0, 1, 50, 99, 199, 250, 450, 850:
             sizes = fault_size(with_wild(LOAD, place, wild))
             assert sizes == pytest.approx(expected, rel=0.2), (wild, place)
+
+
+@pytest.mark.parametrize(
+    "step", [MaxZ(), T2(variance=1), SPE(variance=0.3)], ids=["max", "t2", "spe"]
+)
+@pytest.mark.parametrize("gap", [30, 60])
+def test_a_slow_sensors_wild_reading_blinds_no_step_that_joins_sensors(step, gap):
+    values = 50 + np.random.default_rng(2).normal(size=(2100, 3))
+    values[:, 2] += 3 * values[:, 1]
+    values[1800:, 0] += 10
+    values[np.arange(2100) % gap > 0, 0] = np.nan
+    for reading in *range(12), 15, 24:
+        monitor, rows = Monitor([step | Limit(high=6)]), with_wild(values, reading * gap, WILD[0])
+        monitor.update_many("pump", rows[:1500])
+        assert len(monitor.update_many("pump", rows[1500:1800])) == 0, reading
+        assert len(monitor.update_many("pump", rows[1800:])) > 0, reading
+
+
+@pytest.mark.parametrize("gap", [30, 60])
+def test_a_slow_sensor_that_settles_is_not_learned_anew(gap):
+    values = LOAD.copy()
+    values[:, 0] = (50 + NOISE[:, 0].repeat(gap)[:1200]) + 1000 * (np.arange(1200) < 3 * gap)
+    values[1100:, 0] = 1050  # as it was in the warm-up
+    assert MaxZ().apply(values)[1100:].max() < 5
 
 
 @pytest.mark.parametrize("is_fitted", [False, True])

@@ -22,7 +22,7 @@ from kmstream.detectors.steps.learning import (
     standard_score,
 )
 from kmstream.detectors.timing import Clock
-from kmstream.detectors.wild import is_wild
+from kmstream.detectors.wild import hides_wild, is_wild
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -246,6 +246,19 @@ class MaxZ(LearningStep):
             raise TooFewSamplesError(f"{type(self).__name__} needs at least 2 samples to fit on")
         variance = np.abs(squares - total / count * total) / (count - 1)
         return np.append(origin + total / count, np.sqrt(variance))
+
+    def has_learned_wild(self, sums: Floats, origin: Floats, stretch: Stretch) -> bool:
+        """A stretch has too few readings of a slow sensor for `screened` to judge them."""
+        values = stretch.values
+        is_same = values[1:] == values[:-1]
+        if 2 * np.count_nonzero(is_same) < len(values):  # the quick way out, with no slow sensor
+            return False
+        total, squares = sums[1 : 1 + 2 * len(origin)].reshape(2, -1)
+        repeats = is_same.sum(axis=0)
+        return any(
+            hides_wild(sums[0], total[k], squares[k], origin[k], values[~np.isnan(values[:, k]), k])
+            for k in np.flatnonzero((2 * repeats >= len(values)) & (repeats < len(is_same)))
+        )
 
     def solved_from(self, stretches: list[Stretch], clock: Clock) -> Floats:
         """Where too many samples lack a sensor, each sensor is taken on its own readings."""

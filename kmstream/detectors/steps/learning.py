@@ -92,6 +92,10 @@ class LearningStep(CompiledStep):
         """The values with NaN for each wild one. A step that learns as it goes gives its `sums`."""
         return without_wild(stretch.values)
 
+    def has_learned_wild(self, sums: Floats, origin: Floats, stretch: Stretch) -> bool:
+        """Whether this stretch shows up a wild reading that was too early to be judged."""
+        return False
+
     def doubt(self, sums: Floats, stretch: Stretch, since: float, clock: Clock) -> bool:
         """Whether to take an unusual stretch after all, `since` ticks after the last one taken."""
         return False
@@ -220,8 +224,12 @@ class _AsItGoes:
         model = parameters[self._settings :]
         if not step.joins:
             model = step.of_column(model, part, self.parts)
-        record["age"] += 1
         stretch = Stretch(values, ticks)
+        if record["taken"] and step.has_learned_wild(record["sums"], record["origin"], stretch):
+            has_model = bool(record["taken_solved"])  # it serves on while a new one is learned
+            memory[:] = 0
+            record["taken_solved"] = has_model
+        record["age"] += 1
         if record["progress"] < _DONE or not record["taken_solved"]:
             self._warm_up(record, stretch)
         elif self._is_normal(record, stretch, outputs[:, 0]):
