@@ -12,7 +12,6 @@ from kmstream.advice.pick import Holdout, check_holdout
 from kmstream.advice.standings import Questions, Standings
 from kmstream.compiled import Bools, Ints
 from kmstream.detectors import default_sweep
-from kmstream.detectors.banks import sensors_read
 from kmstream.detectors.steps.chain import Chain, CompiledStep
 from kmstream.evaluation import deployment
 from kmstream.evaluation.choice import Templates, behind_columns, in_zone
@@ -22,13 +21,12 @@ from kmstream.evaluation.fitting import (
     normal_time,
     sample_count,
     sample_indices,
-    usual_gap,
 )
 from kmstream.evaluation.keywords import EvaluateKeywords, ticker
 from kmstream.evaluation.recording import Recording, Trial, run
 from kmstream.evaluation.result import Evaluation
 from kmstream.evaluation.search import Searcher
-from kmstream.formatting import count, listed, moment, spelled, written
+from kmstream.formatting import count, listed, moment, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL, Chunk, Spool
 from kmstream.inputs.zones import zone_named
@@ -99,7 +97,6 @@ def experiment(
         fitter = Fitter(lessons, scored)
         templates = {name: fitter.template(template) for name, template in templates.items()}
 
-    _warn_of_slow_sensors(scored, templates)
     trial = Trial(scored, templates, keywords, remember="report" in keywords)
     standings = Standings(trial.snapshot, questions)
     # With no detection to go by, a search gives its first setting, which is the most general.
@@ -132,23 +129,6 @@ def _adapted(template: object, recording: Recording, timezone: str | None) -> ob
     if type(template) is Chain and isinstance(template.steps[0], CompiledStep):
         return behind_columns(template, columns)
     return template
-
-
-def _warn_of_slow_sensors(recording: Recording, templates: Templates) -> None:
-    """To a detector on one sensor, each gap of over `max_gap` is an outage."""
-    columns, max_gap = recording.columns, recording.settings.max_gap
-    if max_gap is None or len(columns) == 1:
-        return
-    read = set(map(sensors_read, templates.values()))
-    alone = [place for place, name in enumerate(columns) if read & {(name,), (place,)}]
-    normal = normal_time(recording) if alone else []
-    gaps = {columns[place]: usual_gap(normal, place) for place in alone}
-    if slow := [repr(name) for name, gap in gaps.items() if gap > max_gap]:
-        log.warning(
-            f"The readings of {listed(slow)} are further apart than max_gap, so each one restarts "
-            "any delay, and any step that looks back, in a detector on that sensor alone. "
-            f"{option('max_gap', written(2 * max(gaps.values())))} would avoid that."
-        )
 
 
 def _lessons(fit: Recording | None, scored: Recording, fit_first: float) -> list[NormalTime]:

@@ -98,9 +98,7 @@ class _OneColumn:
         if traits.levels == 1:
             yield self._fitted((), EWMA(weight=1))
             return
-        # Whiten forgets the past at each gap that is long enough to be an outage.
-        looks_back = is_autocorrelated(traits) and gap <= (self._fitter.max_gap or gap)
-        model = (*level, Whiten()) if looks_back else level
+        model = (*level, Whiten()) if is_autocorrelated(traits) else level
         yield self._fitted(model, CUSUM())
         yield self._fitted((*level, MaxZ()), Limit())
         yield self._family("learning ", self._column, CUSUM())  # It learns anew after each alarm.

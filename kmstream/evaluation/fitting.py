@@ -123,7 +123,7 @@ class Fitter:
         self._recording = recording
         self._values = [recording.samples(stream.values) for stream in streams]
         self._times = [stream.times for stream in streams if stream.times is not None] or None
-        self._columns, self.max_gap = recording.columns, recording.settings.max_gap
+        self._columns, self._max_gap = recording.columns, recording.settings.max_gap
         self._readings = np.sum([(~np.isnan(part.values)).sum(axis=0) for part in streams], axis=0)
         self._steps: dict[Hashable, tuple[Step, ...]] = {}
         self._moments: dict[Hashable, dict[str, float]] = {}
@@ -146,7 +146,7 @@ class Fitter:
         """The fitted steps. A first one that names columns goes on naming them."""
         if (key := sharing_key(steps)) not in self._steps:
             needed = steps_for_sensors(steps, self._columns)
-            fitted = Steps(needed).fit(self._values, self._times, self.max_gap).parts
+            fitted = Steps(needed).fit(self._values, self._times, self._max_gap).parts
             self._steps[key] = (*steps[: len(steps) - len(needed)], *fitted)
         return self._steps[key]
 
@@ -167,7 +167,7 @@ class Fitter:
         if (key := sharing_key(fitted)) not in self._moments:
             steps = Steps(steps_for_sensors(fitted, self._columns))
             streams = zip_longest(self._values, self._times or ())
-            by_stream = [steps.apply(values, times, self.max_gap) for values, times in streams]
+            by_stream = [steps.apply(values, times, self._max_gap) for values, times in streams]
             tamed = [without_wild(np.asarray(outputs, float)) for outputs in by_stream]
             outputs: Floats = np.concatenate(tamed).ravel()
             outputs = outputs[~np.isnan(outputs)]

@@ -53,12 +53,11 @@ def test_a_slow_sensor_is_taken_on_its_own_readings(every, timed, tmp_path):
     check(result, tmp_path / "pick.toml", rows_of(frames, ["flow", "heat"], timed))
 
 
-def test_a_sensor_that_is_slower_than_max_gap_is_searched_and_named(caplog):
+def test_a_sensor_that_is_slower_than_max_gap_is_searched(caplog):
     result = search(with_slow_heat(12), ("flow", "heat"), time="time", min_arl="8h", kind="kind")
     (wear,) = [s for s in result.search.sensors if (s.kind, s.column) == ("wear", "heat")]
     assert wear.beats_chance
-    assert "'heat'" in caplog.text
-    assert "max_gap='24m'" in caplog.text
+    assert "max_gap" not in caplog.text
 
 
 @pytest.mark.parametrize("first", [2500, 4000])

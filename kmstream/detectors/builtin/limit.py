@@ -10,7 +10,7 @@ from kmstream.detectors.builtin.base import BuiltIn, built_in, require
 from kmstream.detectors.engine.recursion import Bounds, Transform, deadline_after, exact
 from kmstream.detectors.readings import one_number, require_one_number
 from kmstream.detectors.steps.chain import Chain, CompiledStep
-from kmstream.detectors.timing import Clock, plain_length
+from kmstream.detectors.timing import Clock, bridge_of, plain_length
 from kmstream.runs.clock import Length, time_tick
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Limit(BuiltIn):
         now = self._now + 1
         if self._clock and self._clock.timed:
             now = time_tick(time)
-            if not 0 <= now - self._now <= self._clock.longest_gap:
+            if not 0 <= now - self._now <= max(self._clock.longest_gap, bridge_of(time)):
                 self._deadline = 0
         self._now = now
         self._deadline = deadline_after(x, now, self._drift_detected, self._deadline, bounds)

@@ -20,7 +20,7 @@ from kmstream.detectors.engine.bank import Bank, Failures, Signals, checked, gro
 from kmstream.detectors.engine.intrinsics import compile_now
 from kmstream.detectors.engine.recursion import exact, rare
 from kmstream.detectors.readings import PACE, is_silent, note_reading
-from kmstream.detectors.timing import Clock
+from kmstream.detectors.timing import Clock, split_bridges
 
 # A row of state has a count of samples, and whether one has had a blank. Then come each sensor's
 # last reading, each one's pace, how many samples each has missed, and its longest gap of late in
@@ -122,7 +122,7 @@ class Hold:
     def run(self, rows: Ints, values: Floats, ticks: Ints) -> Floats:
         """The values themselves if they have no blank, and otherwise a copy that is filled in."""
         run = functools.partial(_kernel(True), self.state, *self._fixed)
-        ticks = ticks if self._has_ticks else _NO_TICKS
+        ticks = split_bridges(ticks)[0] if self._has_ticks else _NO_TICKS
         if (done := checked(run(False, rows, values, ticks))) < len(rows):
             values = values.copy()
             checked(run(True, rows[done:], values[done:], ticks[done:]))

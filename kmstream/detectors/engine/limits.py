@@ -14,7 +14,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.detectors.engine.bank import Bank, Signals, checked, grown, until_done
 from kmstream.detectors.engine.intrinsics import compile_now
 from kmstream.detectors.engine.recursion import Bounds, deadline_after, exact
-from kmstream.detectors.timing import Clock
+from kmstream.detectors.timing import NO_BRIDGES, Clock, bridge_of, split_bridges
 from kmstream.runs.clock import NEVER
 from kmstream.signals import CLEAR, RAISE
 
@@ -24,7 +24,7 @@ NOW, DUE, PLACE, FIRST, STOP, HEAD = range(6)
 CALM, STANDING, DONE = range(3)
 _NO_DEADLINE = 3 * NEVER  # past any tick and any delay
 _SIGNATURE = "i8[:,::1], f8[:,::1], i8[:,::1], f8[::1], i8[::1], i8, b1, "
-_SIGNATURE += "i8[::1], f8[:,::1], i8[::1], i8[:,::1]"
+_SIGNATURE += "i8[::1], f8[:,::1], i8[::1], i8[::1], i8[:,::1]"
 
 
 def _run(
@@ -38,6 +38,7 @@ def _run(
     rows: Ints,
     values: Floats,
     ticks: Ints,  # none on the sample clock, where each sample is one tick
+    bridges: Ints,  # none if no tick has one
     signals: Ints,  # receives (sample, limit, signal)
 ) -> int:
     """Returns the count of signals, or -1 at a row that has no state."""
@@ -48,8 +49,9 @@ def _run(
         stream, x = state[np.uint64(rows[i])], values[i, 0]
         last, place = stream[NOW], stream[PLACE]
         stream[NOW] = now = ticks[i] if len(ticks) else last + 1
+        longest = max(longest_gap, bridges[i]) if len(bridges) else longest_gap
         # Unsigned, a step back in time is an outage too: the last time must have been wrong.
-        after_outage = np.uint64(now - last) > np.uint64(longest_gap)
+        after_outage = np.uint64(now - last) > np.uint64(longest)
         if edges[place] <= x < edges[place + 1] and now < stream[DUE] and not after_outage:
             continue
         first, passed = count, place
@@ -140,7 +142,9 @@ class LimitBank(Bank):
         rows[0], values[0, 0] = row, x
         if self._timed:
             ticks[0] = tick or 0
-        count = _kernel(False)(self._state, *self._fixed, rows, values, ticks, self._signals)
+        bridges = np.array([bridge]) if (bridge := bridge_of(tick)) else NO_BRIDGES
+        run = _kernel(False)
+        count = run(self._state, *self._fixed, rows, values, ticks, bridges, self._signals)
         if not count:
             return ()
         lines = self._signals[: checked(count), 1:].tolist()
@@ -148,11 +152,11 @@ class LimitBank(Bank):
 
     def update_many(self, rows: Ints, values: Floats, ticks: Ints) -> Ints:
         run, limits = _kernel(True), len(self.detectors)
-        ticks = ticks if self._timed else ticks[:0]
+        ticks, bridges = split_bridges(ticks if self._timed else ticks[:0])
         buffer = np.empty((min(4 * len(rows), 1 << 16) + 2 * limits, 3), np.int64)
 
         def run_from(start: int) -> int:
-            rest = rows[start:], values[start:], ticks[start:]
+            rest = rows[start:], values[start:], ticks[start:], bridges[start:]
             return run(self._state, *self._fixed, *rest, buffer)
 
         index, limit, signal = until_done(run_from, buffer, len(buffer) - limits + 1).T

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from river import base
 
-from kmstream.compiled import Ints
+from kmstream.compiled import Floats, Ints
 from kmstream.detectors.blanks import (
     Incomplete,
     Row,
@@ -24,12 +24,12 @@ from kmstream.detectors.blanks import (
 )
 from kmstream.detectors.engine.bank import Bank, Failures, Signals
 from kmstream.detectors.engine.transforms import pass_on
+from kmstream.detectors.readings import has_reading
 from kmstream.detectors.registry import path
 from kmstream.detectors.steps.chain import PythonStep
 from kmstream.detectors.templates import Detector, Template, is_level, maker, seeder
-from kmstream.detectors.timing import Clock, attach
+from kmstream.detectors.timing import Clock, attach, each_tick, each_time, time_of
 from kmstream.detectors.wrappers import Restarting, Threshold
-from kmstream.runs.clock import epoch_seconds
 from kmstream.signals import ALARM, CLEAR, PAUSE, RAISE, RESUME
 
 _log = logging.getLogger("kmstream")
@@ -135,7 +135,7 @@ class ObjectBank(Bank):
         detector, time = self._objects[row], None
         try:
             if self._takes_time:
-                detector.update(x, time=(time := epoch_seconds(tick)))
+                detector.update(x, time=(time := time_of(tick)))
             else:
                 detector.update(x)
             if not (detector._drift_detected if self._plain_flag else detector.drift_detected):
@@ -174,7 +174,7 @@ class ObjectBank(Bank):
         lines: list[int] = []
         unread = iter(rows.tolist())  # what is left of it gives the index, faster than `enumerate`
         is_timed = self._takes_time and len(ticks)
-        times = epoch_seconds(ticks).tolist() if is_timed else itertools.repeat(None)
+        times = each_time(ticks) if is_timed else itertools.repeat(None)
         for row, x, time in zip(unread, samples, times, strict=False):
             detector = objects[row]
             try:
@@ -325,10 +325,13 @@ class PythonStepBank(Bank):
         self._step, self._behind, self._first_only = step, behind, first_only
         self._errors = _Errors(type(step).__name__)
         self._running: list[Any] = []  # by row: a function, None if not yet made, or _PAUSED_STEP
+        self._bridges = step.bridges(clock)
 
     def open(self, rows: Ints, size: int) -> None:
         self._running += [None] * (size - len(self._running))
         self._behind.open(rows, size)
+        if self._bridges:
+            self._bridges.open(rows, size)
         for row in rows.tolist():
             self._running[row] = None
 
@@ -338,6 +341,8 @@ class PythonStepBank(Bank):
 
     def update(self, row: int, x: object, tick: int | None) -> Signals:
         output, signal = self._take(row, x, tick)
+        if self._bridges and tick is not None:
+            tick = self._bridges.run_one(row, output is not None, tick)
         signals = () if signal is None else tuple((d, signal) for d in self.detectors)
         if signal == PAUSE:
             self._start_afresh(row)
@@ -346,16 +351,16 @@ class PythonStepBank(Bank):
     def update_many(self, rows: Ints, values: Any, ticks: Ints) -> Ints:
         outputs = self._step.at_once(values)
         if outputs is not None and not self._errors.count:  # with no error, no stream is paused
-            return pass_on(self._behind, rows, outputs, ticks)
+            return self._pass_on(rows, outputs, ticks)
         outputs = np.full((len(rows), self._step.width), np.nan)
         signals, start = [], 0
 
         def catch_up(stop: int) -> None:
             part = slice(start, stop)
-            signals.append(pass_on(self._behind, rows[part], outputs[part], ticks[part]))
+            signals.append(self._pass_on(rows[part], outputs[part], ticks[part]))
             signals[-1][0] += start
 
-        times = ticks.tolist() if len(ticks) else [None] * len(rows)
+        times = each_tick(ticks) if len(ticks) else [None] * len(rows)
         samples = zip(rows.tolist(), as_list(values), times, strict=True)
         for index, (row, x, tick) in enumerate(samples):
             output, signal = self._take(row, x, tick)
@@ -369,6 +374,11 @@ class PythonStepBank(Bank):
                 signals.append(np.array([(index, d, signal) for d in self.detectors]).T)
         catch_up(len(rows))
         return np.concatenate(signals, axis=1)
+
+    def _pass_on(self, rows: Ints, outputs: Floats, ticks: Ints) -> Ints:
+        if self._bridges:
+            ticks = self._bridges.run(rows, has_reading(outputs), ticks)
+        return pass_on(self._behind, rows, outputs, ticks)
 
     def _take(self, row: int, x: object, tick: int | None) -> tuple[Any, int | None]:
         """The output or None, and PAUSE or RESUME if this sample brings one."""
@@ -398,13 +408,16 @@ class PythonStepBank(Bank):
         }
 
     def saved(self, detector: int) -> object:
-        step_state = self._running, self._errors.count, self._errors.last
+        paces = [self._bridges.state] if self._bridges else []
+        step_state = self._running, self._errors.count, self._errors.last, *paces
         return step_state, self._behind.saved(detector)
 
     def restore(self, detector: int, state: Any, rows: Ints, saved_rows: Ints) -> None:
-        (running, count, last), behind = state
+        (running, count, last, *paces), behind = state  # formats 1 and 2 had no paces
         chosen = [running[row] for row in saved_rows.tolist()]
         self._behind.restore(detector, behind, rows, saved_rows)
         for row, function in zip(rows.tolist(), chosen, strict=True):
             self._running[row] = function
+        if self._bridges and paces:
+            self._bridges.state[rows] = paces[0][saved_rows]
         self._errors.count, self._errors.last = count, last

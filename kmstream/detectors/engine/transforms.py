@@ -17,7 +17,7 @@ from kmstream.detectors.engine.intrinsics import compile_now
 from kmstream.detectors.engine.recursion import Learner, Transform
 from kmstream.detectors.readings import has_reading
 from kmstream.detectors.steps.chain import CompiledStep
-from kmstream.detectors.timing import Clock
+from kmstream.detectors.timing import NO_BRIDGES, Clock, bridge_of, split_bridges
 
 # A row of state has the tick after the last sample, whether a buffer is full, and whether the
 # learner has begun. Then come the step's numbers, and if it learns, its parameters and a block for
@@ -25,7 +25,7 @@ from kmstream.detectors.timing import Clock
 AFTER_HIGH, AFTER_LOW, IS_FULL, HAS_BEGUN, HEAD = range(5)
 _HALF = 2**32  # a float cannot hold a tick, so it is kept in two halves
 _LARGEST = float(np.finfo(np.float64).max)
-_SIGNATURE = "f8[:,::1], f8[::1], i8, i8, i8, i8, i8[::1], f8[:,::1], i8[::1], f8[:,::1]"
+_SIGNATURE = "f8[:,::1], f8[::1], i8, i8, i8, i8, i8[::1], f8[:,::1], i8[::1], i8[::1], f8[:,::1]"
 
 
 @functools.cache
@@ -40,6 +40,7 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
         rows: Ints,
         values: Floats,
         ticks: Ints,  # none if no step uses the time
+        bridges: Ints,  # none if no tick has one
         outputs: Floats,
     ) -> int:
         """Returns how many samples it took, or -1 at a row that has no state."""
@@ -53,7 +54,8 @@ def _kernel(formula: Callable[..., None], bulk: bool) -> Callable[..., int]:
             tick, elapsed = 0, 1.0
             if len(ticks):
                 tick, after = ticks[i], int(stream[AFTER_HIGH]) * _HALF + int(stream[AFTER_LOW])
-                goes_on = after > 0 and 0 <= tick + 1 - after <= longest_gap
+                longest = max(longest_gap, bridges[i]) if len(bridges) else longest_gap
+                goes_on = after > 0 and 0 <= tick + 1 - after <= longest
                 elapsed = float(tick + 1 - after) if goes_on else np.inf
                 stream[AFTER_HIGH], stream[AFTER_LOW] = (tick + 1) // _HALF, (tick + 1) % _HALF
             for k in range(len(out)):
@@ -110,11 +112,14 @@ class Transformer:
         self.state = grown(self.state, size)
         self.state[rows] = 0.0
 
-    def run(self, rows: Ints, values: Floats, ticks: Ints, bulk: bool = True) -> Floats:
+    def run(self, rows: Ints, values: Floats, ticks: Ints) -> Floats:
+        return self._run(rows, values, *split_bridges(ticks), bulk=True)
+
+    def _run(self, rows: Ints, values: Floats, ticks: Ints, bridges: Ints, bulk: bool) -> Floats:
         run, learner = _kernel(self._transform.formula, bulk), self._transform.learner
         outputs, done = np.empty((len(rows), self._transform.outputs)), 0
         while done < len(rows):
-            rest = rows[done:], values[done:], ticks[done:], outputs[done:]
+            rest = rows[done:], values[done:], ticks[done:], bridges[done:], outputs[done:]
             done += checked(run(self.state, *self._fixed, *rest))
             if learner and self.state.item(rows[done - 1], IS_FULL):
                 self._learn(learner, self.state[rows[done - 1]])
@@ -123,7 +128,8 @@ class Transformer:
     def run_one(self, row: int, x: float | Floats, tick: int | None) -> float | Floats | None:
         rows, values, ticks = self._one
         rows[0], values[0], ticks[0] = row, x, tick or 0
-        outputs = self.run(rows, values, ticks, bulk=False)
+        bridges = np.array([bridge]) if (bridge := bridge_of(tick)) else NO_BRIDGES
+        outputs = self._run(rows, values, ticks, bridges, bulk=False)
         if (first := outputs.item(0)) != first and not has_reading(outputs)[0]:
             return None
         return outputs[0] if outputs.size > 1 else first

@@ -15,14 +15,30 @@ from kmstream.detectors import templates
 from kmstream.detectors.blanks import as_list, guarded, takes_blanks
 from kmstream.detectors.builtin.base import BuiltIn, VectorDetector
 from kmstream.detectors.engine.recursion import Transform
-from kmstream.detectors.readings import Layout, Readings, as_rows, is_blank, require_form
+from kmstream.detectors.readings import (
+    Layout,
+    Readings,
+    as_rows,
+    has_reading,
+    is_blank,
+    require_form,
+)
 from kmstream.detectors.registry import register
 from kmstream.detectors.templates import Detector, Template, chosen_parameters
-from kmstream.detectors.timing import Clock, attach
+from kmstream.detectors.timing import (
+    Clock,
+    attach,
+    bridge_of,
+    bridged_tick,
+    each_tick,
+    split_bridges,
+    time_of,
+)
 from kmstream.runs.clock import time_tick, time_ticks
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats, Ints
+    from kmstream.detectors.engine.bridges import Bridges
     from kmstream.detectors.engine.hold import Hold
     from kmstream.detectors.engine.transforms import Transformer
 
@@ -59,11 +75,18 @@ class Stretch(NamedTuple):
         """The step's outputs, with a row of NaN for each missing sample."""
         present, places = self.present()
         outputs = step.outputs(present, clock)
+        ticks = present.ticks
+        if bridges := step.bridges(clock):
+            ticks = bridges.run(np.zeros(len(ticks), np.int64), has_reading(outputs), ticks)
         if present is self:
-            return Stretch(outputs, self.ticks)
+            return Stretch(outputs, ticks)
         padded = np.full((len(self.ticks), outputs.shape[1]), np.nan)
         padded[places] = outputs
-        return Stretch(padded, self.ticks)
+        if ticks.ndim == 1:
+            return Stretch(padded, split_bridges(self.ticks)[0])
+        all_ticks = np.column_stack([split_bridges(self.ticks)[0], np.zeros(len(padded), np.int64)])
+        all_ticks[places] = ticks
+        return Stretch(padded, all_ticks)
 
 
 def _is_missing(x: object) -> bool:
@@ -108,6 +131,7 @@ class Composable(base.Base):
             if fitted:
                 stretches = [stretch.through(fitted[-1], clock) for stretch in stretches]
             given = [step.as_given(stretch.present()[0], clock) for stretch in stretches]
+            given = [Stretch(part.values, split_bridges(part.ticks)[0]) for part in given]
             fitted.append(step.learned(given, clock))
         return Steps(tuple(fitted))
 
@@ -148,6 +172,10 @@ class Step(Composable):
     @abc.abstractmethod
     def start(self, clock: Clock) -> Running:
         """Runs it on one stream."""
+
+    def bridges(self, clock: Clock) -> Bridges | None:
+        """What tells a slow sensor's gaps from outages, if the step picks sensors out."""
+        return None
 
     @abc.abstractmethod
     def outputs(self, stretch: Stretch, clock: Clock) -> Floats:
@@ -268,7 +296,7 @@ class PythonStep(Step):
         values = stretch.values
         if isinstance(values, np.ndarray) and values.size == len(values):
             values = values.ravel()
-        samples = zip(as_list(values), stretch.ticks.tolist(), strict=True)
+        samples = zip(as_list(values), each_tick(stretch.ticks), strict=True)
         for index, (x, tick) in enumerate(samples):
             if (output := running(x, tick if clock.timed else None)) is not None:
                 outputs[index] = output
@@ -297,6 +325,7 @@ class Chain(BuiltIn):
     takes_blanks = True
     _layout = Layout()  # of its samples, if its first step is compiled
     _hold: Hold | None = None  # in front of a Python detector of vectors
+    _bridges: Sequence[Bridges | None] = ()  # by step; formats 1 and 2 stored none
 
     def __init__(self, steps: tuple[Step, ...], detector: Detector) -> None:
         super().__init__()
@@ -316,7 +345,7 @@ class Chain(BuiltIn):
             step.check(clock)
         self._running = [step.start(clock) for step in self.steps]
         self._takes_time, self._clock = attach(self.detector, clock), clock
-        self._layout, self._hold = Layout(), None
+        self._layout, self._hold, self._bridges = Layout(), None, ()
 
     def require_width(self, features: int) -> None:
         for step in self.steps:
@@ -333,17 +362,27 @@ class Chain(BuiltIn):
     def update(self, x: Any, time: Any = None) -> None:
         if not self._running:
             self.use_clock(self._clock or Clock(timed=time is not None))
-        tick = time_tick(time) if self._clock and self._clock.timed else self._seen
+        clock = self._clock
+        assert clock
+        tick = bridged_tick(time_tick(time), bridge_of(time)) if clock.timed else self._seen
         self._seen += 1
         self._drift_detected &= self.is_level  # a pulse is over even if a step has no output
         if self.steps and isinstance(self.steps[0], CompiledStep):
             x = self._numbers(x)
-        for step in self._running:
-            if x is None or (x := step(x, tick)) is None:
+        self._bridges = self._bridges or [step.bridges(clock) for step in self.steps]
+        for step, bridges in zip(self._running, self._bridges, strict=True):
+            if x is None:
+                return
+            sample, x = x, step(x, tick)
+            if bridges and (x is not None or not _is_missing(sample)):
+                tick = bridges.run_one(0, x is not None, tick)
+            if x is None:
                 return
         detector = self.detector
+        if bridge_of(tick) != bridge_of(time) and hasattr(detector, "use_clock"):
+            time = time_of(tick)
         if isinstance(x, np.ndarray) and not takes_blanks(detector):
-            self._hold = self._hold or _hold(len(x), self._clock or Clock(), True, True)
+            self._hold = self._hold or _hold(len(x), clock, True, True)
             if (x := guarded(self._hold.run_one(0, x, tick))) is None:
                 return
         if isinstance(detector, VectorDetector) and detector.compiles:

@@ -24,6 +24,7 @@ from kmstream.runs.clock import Length, read_length
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
+    from kmstream.detectors.engine.bridges import Bridges
 
 _LARGEST = sys.float_info.max
 RECENT = 10  # readings, among which `Smooth` looks for a wild one
@@ -49,6 +50,13 @@ class Column(PythonStep):
 
     def start(self, clock: Clock) -> Running:
         return self._pick
+
+    def bridges(self, clock: Clock) -> Bridges | None:
+        if not clock.timed or clock.max_gap is None:
+            return None
+        from kmstream.detectors.engine.bridges import Bridges  # numba is slow to import
+
+        return Bridges(clock)
 
     def _pick(self, x: object, tick: int | None) -> float | Floats | None:
         parts = x if isinstance(x, (dict, Row, Mapping)) else np.atleast_1d(np.asarray(x))
