@@ -152,6 +152,7 @@ def test_from_a_clone_to_live_panels(stack, program, free_port):
         "Dropped samples",
         "Gaps in sources",
         "Refused and repeated",
+        "Silent sensors",
         "Sources",
     }
 
