@@ -12,10 +12,17 @@ from tests.contract.answers import check, forgets, found_scores, right_scores
 from tests.contract.scenarios import STREAMS, Scenario, scenario_of
 
 SEEDS = range(int(os.environ.get("KMSTREAM_SCENARIOS", 12)))
+
+
+def journey(road, seed, is_quick):
+    marks = [] if is_quick else [pytest.mark.slow]
+    if road is roads.spark_shard:
+        marks.append(pytest.mark.newest)
+    return pytest.param(road, seed, marks=marks, id=f"{road.__name__}-{seed}")
+
+
 JOURNEYS = [
-    pytest.param(
-        road, seed, marks=() if seed in quick else pytest.mark.slow, id=f"{road.__name__}-{seed}"
-    )
+    journey(road, seed, seed in quick)
     for road, (takes, quick) in roads.ROADS.items()
     for seed in SEEDS
     if takes(scenario_of(seed))
