@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,10 @@ def test_from_a_backtest_to_live_scores(guide, program, cli, tmp_path, free_port
         def here(text):
             return text.replace("http://localhost:9090", server.url)
 
-        printed = cli(*map(here, command("kmstream evaluate"))).stdout
+        # PumpsGone stands from the history's end, so each minute that passes would change its row.
+        last = int(Path("history.om").read_text().rsplit(maxsplit=3)[1])
+        until = datetime.fromtimestamp(last + 241 * 60, UTC).isoformat()
+        printed = cli(*map(here, command("kmstream evaluate")), "--until", until).stdout
         subprocess.run([program("promtool"), *command("promtool check")], check=True)
         guide.shows(printed, 3)
         guide.shows(
