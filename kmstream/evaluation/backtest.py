@@ -17,8 +17,9 @@ from kmstream.advice import Questions, Recommendation, Standings, Status
 from kmstream.advice.assessment import assess, is_standing
 from kmstream.evaluation.alerts import RuleReader
 from kmstream.evaluation.keywords import EvaluateKeywords, FilePath
-from kmstream.evaluation.recording import Scratch, Trial
+from kmstream.evaluation.recording import Scratch
 from kmstream.evaluation.result import Evaluation, Printed, page_path
+from kmstream.evaluation.trial import Trial
 from kmstream.export.json import Json
 from kmstream.export.results import Results, review
 from kmstream.export.tables import Table, brief

@@ -23,9 +23,10 @@ from kmstream.evaluation.fitting import (
     sample_indices,
 )
 from kmstream.evaluation.keywords import EvaluateKeywords, ticker
-from kmstream.evaluation.recording import Recording, Trial, run
+from kmstream.evaluation.recording import Recording, run
 from kmstream.evaluation.result import Evaluation
 from kmstream.evaluation.search import Searcher
+from kmstream.evaluation.trial import Trial
 from kmstream.formatting import count, listed, moment, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL, Chunk, Spool

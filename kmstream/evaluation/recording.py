@@ -1,45 +1,27 @@
 """A recording, which every input becomes, and the running of detectors on it."""
 
-import multiprocessing
-import pickle
 import shutil
-import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import redirect_stdout
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple, Self
 
-import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
-from kmstream import kept, survival
+from kmstream import kept
 from kmstream.compiled import Bools, Floats, Ints
-from kmstream.detectors import CUSUM, EWMA, Limit, PageHinkley, Score, ShiryaevRoberts
 from kmstream.detectors.readings import Readings
-from kmstream.detectors.setups import setup_of
-from kmstream.detectors.steps.chain import Chain
 from kmstream.evaluation.choice import Templates, for_sensors
-from kmstream.evaluation.keywords import EvaluateKeywords, Tick, no_tick, ticker
-from kmstream.export.results import snapshots_of
+from kmstream.evaluation.keywords import Tick, no_tick
 from kmstream.inputs.alarms import PULSE, STANDS, LoggedAlarms
-from kmstream.inputs.options import option
 from kmstream.inputs.samples import CHANGED, NORMAL, Chunk, Labels
-from kmstream.monitor import Monitor, Name, Settings, Snapshot, tracker_of
-from kmstream.runs.trace import Trace
+from kmstream.monitor import Monitor, Name, Settings, tracker_of
 
 LOG_DETECTOR = "alarms"  # the name under which a log's alarms are scored
 NO_LABELS = Labels(*np.zeros((3, 0), np.int64))
-
-_ALL_HISTORY = 10**12
-
-# These rough costs, in seconds, only tell whether another process is worth starting.
-_START_UP, _STREAM, _SAMPLE, _CHART_UPDATE, _OTHER_UPDATE = 2.0, 3e-6, 2e-8, 4e-9, 5e-7
-_CHARTS = CUSUM, EWMA, Limit, PageHinkley, ShiryaevRoberts
 
 
 class Scratch:
@@ -214,115 +196,3 @@ def _introduce(monitor: Monitor, recording: Recording, streams: Ints) -> None:
         if recording.kinds:  # The states above CHANGED are the kinds.
             kinds = np.array([None] * (CHANGED + 1) + recording.kinds)[states]
         monitor.mark_many(owners, recording.positions(at), states != NORMAL, kinds)
-
-
-class Trial:
-    """The scores of some detectors on a recording, and the means to learn more of what they did.
-
-    Scores need little memory, and may come from several processes. Questions about single alarms
-    need one monitor that remembers them all. With `remember` that one is made at once, and gives
-    the scores too. Otherwise detectors run again when such a question is asked.
-    """
-
-    def __init__(
-        self, recording: Recording, templates: Templates, keywords: EvaluateKeywords, remember: bool
-    ) -> None:
-        self.recording, self.templates = recording, templates
-        self._monitor: Monitor | None = None
-        tick = ticker(keywords, "Detecting")
-        if remember or keywords.get("bootstrap") or keywords.get("worst"):
-            snapshot, self.recent = snapshots_of(self.monitor(tick))
-        else:
-            snapshot, self.recent = _snapshots(recording, templates, keywords.get("jobs"), tick)
-        # The scores must name the detectors as they were given, with any Column that was dropped.
-        setups = dict(snapshot.setups)
-        for name, template in templates.items():
-            if type(template) is Chain:
-                setups[name] = setup_of(template)
-        self.snapshot = replace(snapshot, setups=setups).traced(self._trace)
-        self.bootstrap = None
-        if keywords.get("bootstrap"):
-            self.bootstrap = self._resampled(ticker(keywords, "Resampling"))
-
-    def monitor(self, tick: Tick = no_tick) -> Monitor:
-        """The monitor that remembers every alarm. Its streams go by their numbers."""
-        if self._monitor is None:
-            self._monitor = self._remembering(self.templates, tick)
-        return self._monitor
-
-    def _remembering(self, templates: Templates, tick: Tick = no_tick) -> Monitor:
-        return run(self.recording.with_rules(history=_ALL_HISTORY), templates, tick)
-
-    def _trace(self, name: str) -> Trace:
-        monitor = self._monitor or self._remembering({name: self.templates[name]})
-        trace = monitor.trace(name)
-        names = {row: self.recording.streams[int(stream)] for row, stream in trace.names.items()}
-        return trace._replace(names=names)
-
-    def _resampled(self, tick: Tick) -> dict[str, tuple[survival.Bootstrap, survival.Bootstrap]]:
-        bootstraps = {}
-        for name in self.templates:
-            clean, delays = self.monitor().runs(name)
-            bootstraps[name] = survival.bootstrap(*clean), survival.bootstrap(*delays)
-            tick(len(bootstraps) / len(self.templates))
-        return bootstraps
-
-
-def _snapshots(
-    recording: Recording, templates: Templates, jobs: int | None, tick: Tick
-) -> tuple[Snapshot, Snapshot | None]:
-    """The scores, and the recent ones if there is a window. Processes share out the streams."""
-    if recording.settings.window or recording.settings.label_delay:
-        jobs = 1  # With these rules, a stream's runs depend on the other streams.
-    first, *others = _shards(recording.lengths, jobs or _useful_jobs(recording, templates))
-    if not others:
-        return snapshots_of(run(recording, templates, tick))
-    import loky
-
-    # loky's processes are not forks, which would inherit the locks of DuckDB's threads, and
-    # unlike multiprocessing's they do not run the caller's script again.
-    with loky.ProcessPoolExecutor(len(others)) as pool:
-        job = cloudpickle.dumps((recording, templates))
-        answers = [pool.submit(_shard_snapshot, job, shard) for shard in others]
-        snapshots = [run(recording, templates, tick, first).snapshot()]
-        try:
-            snapshots += [Snapshot.loads(answer.result()) for answer in answers]
-        except BrokenExecutor as error:
-            advice = f"perhaps for lack of memory; try {option('jobs', 1)}"
-            raise OSError(f"a process died, {advice}") from error
-    return Snapshot.total(snapshots), None
-
-
-def _shard_snapshot(job: bytes, shard: Bools) -> bytes:
-    with redirect_stdout(sys.stderr):  # Detectors may print.
-        recording, templates = cloudpickle.loads(job)
-        return run(recording, templates, shard=shard).snapshot().dumps()
-
-
-def _shards(lengths: Ints, jobs: int) -> list[Bools]:
-    """Each process's streams, with about as many samples as any other's."""
-    middles = np.cumsum(lengths) - lengths / 2
-    shards = (middles * jobs / lengths.sum()).astype(np.int64)
-    return [shards == shard for shard in np.unique(shards)]
-
-
-def _useful_jobs(recording: Recording, templates: Templates) -> int:
-    sample_cost = _SAMPLE + sum(map(_update_cost, templates.values()))
-    seconds = sample_cost * recording.lengths.sum() + _STREAM * len(recording.lengths)
-    jobs = int(seconds / _START_UP)
-    # The worker of a pool may have no processes of its own.
-    if jobs < 2 or multiprocessing.current_process().daemon:
-        return 1
-    try:
-        cloudpickle.dumps(templates)
-    except (TypeError, pickle.PicklingError):  # A template may hold a lock, for example.
-        return 1
-    import loky
-
-    return min(jobs, int(loky.cpu_count()))
-
-
-def _update_cost(template: object) -> float:
-    if isinstance(template, Chain) and Score not in map(type, template.steps):
-        return _update_cost(template.detector)
-    return _CHART_UPDATE if isinstance(template, _CHARTS) else _OTHER_UPDATE

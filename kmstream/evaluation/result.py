@@ -19,7 +19,8 @@ from kmstream.detectors.banks import sensors_read
 from kmstream.evaluation import deployment
 from kmstream.evaluation.choice import behind_columns
 from kmstream.evaluation.keywords import FilePath
-from kmstream.evaluation.recording import AlarmLog, Recording, Trial
+from kmstream.evaluation.recording import AlarmLog, Recording
+from kmstream.evaluation.trial import Trial
 from kmstream.export.json import Json, to_json
 from kmstream.export.plots.signal import STRETCHES, Signal, thinned
 from kmstream.export.results import Bootstraps, Results, Review, review

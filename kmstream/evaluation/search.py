@@ -21,8 +21,9 @@ from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.families import Family, families
 from kmstream.evaluation.fitting import Fitter, NormalTime, usual_gap
 from kmstream.evaluation.keywords import Tick
-from kmstream.evaluation.recording import Recording, Trial, run
+from kmstream.evaluation.recording import Recording, run
 from kmstream.evaluation.traits import described, stops_in, traits_of
+from kmstream.evaluation.trial import Trial
 from kmstream.formatting import count, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL

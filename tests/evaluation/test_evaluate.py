@@ -26,7 +26,7 @@ from typer.testing import CliRunner
 import kmstream as km
 from kmstream import cli
 from kmstream.detectors import Column, Limit
-from kmstream.evaluation import recording
+from kmstream.evaluation import trial
 from tests import oracle
 
 LOUD = {"loud": oracle.Loud}
@@ -199,7 +199,7 @@ def test_a_notebook():
 
 
 def test_a_detector_that_cannot_be_pickled_stays_in_this_process(frame, monkeypatch):
-    monkeypatch.setattr(recording, "_START_UP", 1e-9)
+    monkeypatch.setattr(trial, "_START_UP", 1e-9)
     lock = threading.Lock()
     detectors = {"loud": lambda: lock and oracle.Loud()}
     result = km.evaluate(frame, detectors, value="x", label="bad", stream="pump")
