@@ -218,7 +218,7 @@ def _start_of_last_third(recording: Recording) -> int | None:
         skip *= 1e6
     places = places[places >= min(places.min() + skip, places.max())]
     cut = np.quantile(places, 2 / 3, method="lower")
-    streams, at, states = recording.labels
+    streams, at, states, _ = recording.labels
     if len(changes := np.sort(at[states != NORMAL])):
         # Two thirds of the changes take part in the choice, and none is cut in two.
         cut = max(cut, changes[math.ceil(len(changes) * 2 / 3) - 1])

@@ -21,7 +21,7 @@ from kmstream.inputs.samples import CHANGED, NORMAL, Chunk, Labels
 from kmstream.monitor import Monitor, Name, Settings, tracker_of
 
 LOG_DETECTOR = "alarms"  # the name under which a log's alarms are scored
-NO_LABELS = Labels(*np.zeros((3, 0), np.int64))
+NO_LABELS = Labels(*np.zeros((4, 0), np.int64))
 
 
 class Scratch:
@@ -191,7 +191,7 @@ def _introduce(monitor: Monitor, recording: Recording, streams: Ints) -> None:
     counts = stops - starts
     rows = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
     if len(rows):
-        owners, at, states = recording.labels.part(rows)
+        owners, at, states, _ = recording.labels.part(rows)
         kinds = None
         if recording.kinds:  # The states above CHANGED are the kinds.
             kinds = np.array([None] * (CHANGED + 1) + recording.kinds)[states]

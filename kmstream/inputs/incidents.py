@@ -69,6 +69,13 @@ class IncidentRows(TableRows):
     kinds: list[str]
     ids: list[str]
 
+    @property
+    def tickets(self) -> Ints:
+        """For each row, the first one of its incident. Rows with one id and one start are one."""
+        firsts: dict[tuple[str, int], int] = {}
+        keys = enumerate(zip(self.ids, self.starts.tolist(), strict=True))
+        return np.array([firsts.setdefault(key, row) if key[0] else row for row, key in keys], int)
+
 
 def read_incidents(
     origin: Origin,
@@ -264,7 +271,7 @@ def _tags_in(cell: str) -> list[object] | None:
     return None
 
 
-def _streams_of(incidents: IncidentRows, finder: StreamFinder) -> list[list[int]]:
+def _streams_of(incidents: IncidentRows, finder: StreamFinder) -> list[Ints]:
     if "stream" not in incidents.wanted and not any(incidents.streams):
         if len(finder.streams) > 1 and len(incidents.rows):
             raise ValueError(
@@ -272,11 +279,11 @@ def _streams_of(incidents: IncidentRows, finder: StreamFinder) -> list[list[int]
                 f"{len(finder.streams):,} streams; name it with {option('incident_stream')}, or "
                 f"give {option('incident_stream', '*')} if each incident is on them all"
             )
-        return [[0]] * len(incidents.rows)
+        return [np.zeros(1, np.int64)] * len(incidents.rows)
     by_name = {}
     for name in dict.fromkeys(incidents.streams):
         try:
-            by_name[name] = finder.find(name)
+            by_name[name] = np.array(finder.find(name), np.int64)
         except ValueError as error:
             incidents.refuse(np.array(incidents.streams) == name, "stream", str(error))
     return [by_name[name] for name in incidents.streams]
@@ -288,9 +295,9 @@ def strangers(incidents: IncidentRows, finder: StreamFinder) -> list[str]:
     unknown = {
         folded(name): name
         for name, streams in zip(incidents.streams, meant, strict=True)
-        if name and not streams and not is_pattern(name) and _tags_in(name) is None
+        if name and not len(streams) and not is_pattern(name) and _tags_in(name) is None
     }
-    return list(unknown.values()) if any(meant) else []
+    return list(unknown.values()) if any(map(len, meant)) else []
 
 
 def labels_of(
@@ -326,20 +333,31 @@ def placed(
     kind_numbers = kinds.numbers(np.where(usable, np.array(incidents.kinds, object), "").tolist())
     incidents.refuse(kind_numbers >= MAX_KINDS, "kind", f"there can be at most {MAX_KINDS} kinds")
 
-    # From here on, the arrays have an entry for each stream of each usable incident.
-    which = np.repeat(np.arange(len(meant)), counts)
-    streams = np.fromiter(itertools.chain(*meant), np.int64)[usable[which]]
-    which = which[usable[which]]
-    starts, ends, ended = starts[which], ends[which], ended[which]
+    # From here on, the arrays have an entry for each stream of each usable row.
+    tickets = incidents.tickets
+    is_shared = np.bincount(tickets, counts)[tickets] > 1
     first, last = span
-    inside = (starts <= last[streams]) & ~(ended & (ends <= first[streams]))
-    reached = np.bincount(which[inside], minlength=len(meant))
-    reach = np.select([usable, known], [reached, _NO_LENGTH], STRANGE)
+    reach, entries = np.where(known, _NO_LENGTH, STRANGE), [np.zeros((2, 0), np.int64)]
+    for row in np.flatnonzero(usable).tolist():
+        streams = meant[row]
+        inside = starts[row] <= last[streams]
+        if ended[row]:
+            inside &= ends[row] > first[streams]
+        elif moments and is_shared[row]:  # A stream that starts after a shift has not seen it.
+            inside &= starts[row] >= first[streams]
+        reach[row] = np.count_nonzero(inside)
+        if is_shared[row]:  # Most of a service's pods live at other times.
+            streams = streams[inside]
+        entries.append(np.array([np.full(len(streams), row), streams]))
+    rows, streams = np.concatenate(entries, axis=1)
+    starts, ends, ended, tickets = starts[rows], ends[rows], ended[rows], tickets[rows]
 
     lasting, ends = ended | (not moments), np.where(ended, ends, NEVER)
     recovered, at = recoveries(streams[lasting], starts[lasting], ends[lasting])
-    states = np.append(np.full(len(at), NORMAL), CHANGED + 1 + kind_numbers[which])
-    return Labels(np.append(recovered, streams), np.append(at, starts), states).in_order(), reach
+    own = np.zeros_like(at)
+    shared = np.where(np.bincount(tickets)[tickets] > 1, tickets + 1, 0)
+    changes = streams, starts, CHANGED + 1 + kind_numbers[rows], shared
+    return Labels(*np.hstack([(recovered, at, own + NORMAL, own), changes])).in_order(), reach
 
 
 def account_for(incidents: IncidentRows, reach: Ints, example: str, moments: bool) -> None:

@@ -140,11 +140,16 @@ class Chunk(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Changes and recoveries. From `at`, an index or a time, a stream is in the given state."""
+    """Changes and recoveries. From `at`, an index or a time, a stream is in the given state.
+
+    A shared incident is a change on each of its streams, all with one `at` and one number in
+    `shared`. A recovery is always a stream's own, as it comes once all that stream's faults end.
+    """
 
     streams: Ints
     at: Ints
     states: Ints
+    shared: Ints  # 0 for a stream's own label
 
     def part(self, rows: Bools | Ints) -> "Labels":
         return Labels._make(array[rows] for array in self)

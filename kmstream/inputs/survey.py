@@ -142,7 +142,8 @@ class Survey:
             all_edges.append(edges[:, :edge_count].copy())
             self.last_chunk[streams] = number
         self.lengths, self.first, self.last, _, self._gaps, _, _ = table.T
-        return _labels(Labels(*np.concatenate(all_edges, axis=1)))
+        streams, at, states = np.concatenate(all_edges, axis=1)
+        return _labels(Labels(streams, at, states, shared=np.zeros_like(streams)))
 
     def _check_dates(self) -> None:
         """A whole stream from another decade does no harm, so only one that spans it is suspect."""

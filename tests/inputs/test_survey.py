@@ -43,7 +43,7 @@ def survey(tmp_path):
         result.table = table.sort_values(["s", "t"], kind="stable", ignore_index=True)
         result.marks = sorted(
             (samples.streams[stream], at // 10**6 - START, state)
-            for stream, at, state in zip(*result.labels, strict=True)
+            for stream, at, state, _ in zip(*result.labels, strict=True)
         )
         return result
 
