@@ -1,5 +1,6 @@
 """One detector's scores. They hold counts, so they add; each estimate is made when first read."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
@@ -16,6 +17,7 @@ from kmstream.runs.outcomes import ALARMED, CUT, ENDED, NO_RUNS, OPEN, Outcomes
 from kmstream.runs.trace import Trace
 from kmstream.survival import Estimate, Interval, RiskSet
 from kmstream.survival.area import ALPHA
+from kmstream.survival.together import Togetherness
 
 # This is the chance that any setting whose ARL is below the target passes for one that meets it.
 # It is under 5% because the limits are approximate.
@@ -41,7 +43,7 @@ class Rung(NamedTuple):
         return min(RISK / self.ladders, ALPHA)
 
 
-_ALONE = Rung()
+_ALONE, _SEPARATE = Rung(), Togetherness()
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Scores:
     settle: float = field(default=0, compare=False)
     step: float = field(default=1, compare=False)  # the time from one sample to the next
     tracer: Tracer | None = field(default=None, compare=False)
+    # Faults that begin at most this far apart are one piece. None if streams share no clock.
+    apart: float | None = field(default=None, compare=False)
+    _togetherness: Togetherness = field(default=_SEPARATE, compare=False)
 
     @cached_property
     def arl(self) -> Estimate:
@@ -160,6 +165,16 @@ class Scores:
     def misses(self) -> int:
         """Changes still undetected at a recovery, another change, `max_delay` or the end."""
         return int(self._all_delays.counts[[CUT, ENDED]].sum())
+
+    @property
+    def pieces(self) -> int:
+        """The pieces of evidence that the changes come to. Faults that begin together are one."""
+        return math.ceil(round(len(self.delays) * self._togetherness.share, 6))
+
+    @property
+    def together(self) -> float:
+        """The mean size of the piece that a change is in: 1 if all are separate."""
+        return min(self._togetherness.size, max(len(self.delays), 1))
 
     @property
     def time_in_alarm(self) -> float | None:
@@ -287,6 +302,7 @@ class Scores:
             lead=parts[0].lead,
             settle=parts[0].settle,
             step=parts[0].step,
+            _togetherness=max(part._togetherness for part in parts),
         )
 
     def to_plain(self) -> "PlainScores":

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from kmstream import formatting
-from kmstream.compiled import Ints
+from kmstream.compiled import Floats, Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
 from kmstream.monitor import table
@@ -21,13 +21,14 @@ from kmstream.monitor.rows import Name
 from kmstream.monitor.scores import Count, Duration, PlainScores, Rung, Scores, Tracer
 from kmstream.monitor.sensors import Blindness, Sensors, Silence, total_silence
 from kmstream.runs import history
-from kmstream.runs.clock import TICKS_PER_MICROSECOND
+from kmstream.runs.clock import TICKS_PER_MICROSECOND, epoch_seconds
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import CLEAN, EARLY, NO_RUNS, STANDING, Outcomes, tabulate
 from kmstream.runs.queries import kind_names
 from kmstream.runs.settings import Settings
 from kmstream.runs.tally import Tally
 from kmstream.runs.trace import Trace
+from kmstream.survival.together import Togetherness, reach
 
 FORMAT = 2  # of the JSON
 
@@ -60,6 +61,8 @@ class Snapshot(Mapping[str, Scores]):
     unended: float = 0.0  # what was watched in such incidents, where no alarm is false
     # This has each sensor that is or was silent, by its name, with the worst first.
     silent: Mapping[str, Silence] = field(default_factory=dict)
+    # These are the starts of the faults in history, by group, if the streams share a clock.
+    onsets: Mapping[str | None, Floats] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
@@ -131,6 +134,7 @@ class Snapshot(Mapping[str, Scores]):
             counts={name: getattr(self, name) for name in _COUNTS},
             shared=_to_plain(self._shared) if self._shared else None,
             silent=dict(self.silent),
+            onsets=[(group, starts.tolist()) for group, starts in self.onsets.items()],
             **{name: getattr(self, name) for name in _AMOUNTS},
         )
         return msgspec.json.encode(plain)
@@ -170,6 +174,11 @@ class Snapshot(Mapping[str, Scores]):
         }
         whole = _total([part._parts for part in parts])
         silent = total_silence([part.silent for part in parts])
+        sums["onsets"] = {
+            group: np.concatenate([part.onsets.get(group, []) for part in parts])
+            for group in whole
+            if any(group in part.onsets for part in parts)
+        }
         return replace(fullest, _parts=whole, _shared=shared, _tracer=None, silent=silent, **sums)
 
     def __add__(self, other: "Snapshot") -> "Snapshot":
@@ -189,7 +198,7 @@ class Snapshot(Mapping[str, Scores]):
     def __getitem__(self, name: str) -> Scores:
         if name not in self._totals:
             total = Scores.total([detectors[name] for detectors in self._parts.values()])
-            self._totals[name] = self._completed(name, total, self._tracer)
+            self._totals[name] = self._completed(name, total, None)
         return self._totals[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -224,7 +233,8 @@ class Snapshot(Mapping[str, Scores]):
     def _groups(self) -> dict[str, dict[str, Scores]]:
         return {
             group: {
-                name: self._completed(name, scores) for name, scores in self._parts[group].items()
+                name: self._completed(name, scores, group)
+                for name, scores in self._parts[group].items()
             }
             for group in sorted(group for group in self._parts if group is not None)
         }
@@ -237,8 +247,22 @@ class Snapshot(Mapping[str, Scores]):
             for place, name in enumerate(ladder.rungs)
         }
 
-    def _completed(self, name: str, scores: Scores, tracer: Tracer | None = None) -> Scores:
-        """Tells a detector's scores what only the snapshot knows."""
+    @property
+    def _apart(self) -> float | None:
+        """On the sample clock only the members of a `Pooled` have onsets, and they share rows."""
+        if self.settings.timed:
+            return reach(self.step)
+        return 0 if self.onsets else None
+
+    @cached_property
+    def _togetherness(self) -> dict[str | None, Togetherness]:
+        """By group. The key None is for all the streams here."""
+        onsets = {**self.onsets, None: np.concatenate([[], *self.onsets.values()])}
+        return {group: Togetherness.of(onsets[group], self._apart or 0) for group in onsets}
+
+    def _completed(self, name: str, scores: Scores, group: str | None) -> Scores:
+        """Tells the scores of one group, or of all streams, what only the snapshot knows."""
+        tracer = self._tracer if group is None else None
         return replace(
             scores,
             rung=self._rungs[name],
@@ -247,6 +271,8 @@ class Snapshot(Mapping[str, Scores]):
             settle=self.settings.settle,
             step=self.step,
             tracer=tracer and Tracer(tracer.read, name),
+            apart=self._apart,
+            _togetherness=self._togetherness.get(group, Togetherness()),
         )
 
 
@@ -311,7 +337,25 @@ def take(
         unended_incidents=unended_incidents,
         unended=_length(ledger, unended),
         silent=sensors.silent(ledger, open_rows),
+        onsets=_onsets(ledger, labelled, recent) if ledger.rules.timed else {},
     )
+
+
+def _onsets(ledger: Ledger, rows: Ints, recent: bool) -> dict[str | None, Floats]:
+    """The starts of these streams' own faults that lie in the time counted, by group."""
+    streams = ledger.log.streams
+    lengths, labels = ledger.log.labels.packed(rows)
+    owners, starts = rows.repeat(lengths), history.position_of(labels[:, history.KEY])
+    is_counted = (history.is_change(labels[:, history.KEY]) == 1) & (starts <= ledger.cutoff)
+    is_counted &= starts < streams["next"][owners]
+    if recent and ledger.window:
+        is_counted &= starts > ledger.cutoff - ledger.window.length
+    starts, numbers = starts[is_counted], streams["group"][owners[is_counted]]
+    groups = [None, *ledger.groups]
+    return {
+        groups[number]: epoch_seconds(starts[numbers == number])
+        for number in np.flatnonzero(np.bincount(numbers))
+    }
 
 
 def _by_group(
@@ -380,6 +424,7 @@ class _PlainSnapshot(_Version):
     unended_incidents: Count = 0
     unended: Duration = 0.0
     silent: dict[str, Silence] = {}
+    onsets: list[tuple[str | None, list[float]]] = []
 
 
 def _to_plain(parts: ByGroup) -> _PlainGroups:
@@ -420,5 +465,6 @@ def _decoded(data: bytes | str) -> Snapshot:
         _shared=by_group(plain.shared, has_entries=True) if plain.shared else None,
         _tracer=None,
         silent=plain.silent,
+        onsets={group: np.array(starts) for group, starts in plain.onsets},
         **{name: getattr(plain, name) for name in _AMOUNTS},
     )

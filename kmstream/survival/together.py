@@ -3,6 +3,8 @@
 A power cut on fifty pumps tests a detector once, and not fifty times.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmstream.compiled import Floats, Ints, kernel
@@ -27,6 +29,25 @@ def pieces(starts: Floats, apart: float) -> Ints:
     numbers = np.empty(len(starts), np.int64)
     _number(np.ascontiguousarray(starts, np.float64), starts.argsort(), float(apart), numbers)
     return numbers
+
+
+class Togetherness(NamedTuple):
+    """size: the mean size of the piece that a fault is in. Variances grow by this factor.
+    share: the pieces, divided by the faults.
+
+    >>> Togetherness.of(np.array([10.0, 10, 10, 500]), apart=3)
+    Togetherness(size=2.5, share=0.5)
+    """
+
+    size: float = 1.0
+    share: float = 1.0
+
+    @classmethod
+    def of(cls, starts: Floats, apart: float) -> "Togetherness":
+        if not len(starts):
+            return cls()
+        sizes = np.bincount(pieces(starts, apart))
+        return cls(float(sizes @ sizes) / len(starts), len(sizes) / len(starts))
 
 
 @kernel
