@@ -10,6 +10,9 @@ worst age for the lower limit, and one that outlasts the data for the upper. The
 quantile of a distribution with that mean and variance and the right range, which gives it skew.
 With no censoring and two possible durations this is close to the mid-p binomial interval, and
 with rare events to Fay and Feuer's gamma interval. benchmarks/accuracy.py checks the constants.
+
+Runs that come `together`, so many at a time, may all be copies of one. The limits are then those of
+a table with that many times fewer runs, so the run that is added counts for as many.
 """
 
 import math
@@ -62,25 +65,30 @@ class Area(NamedTuple):
 AreaFields = tuple[float, float, float, float, float, float]  # an `Area` as kernels pass it
 
 
-def area_under(counts: Counts, horizon: float, beyond: float = 0.0, extra: Counts = EMPTY) -> Area:
+def area_under(
+    counts: Counts, horizon: float, beyond: float = 0.0, extra: Counts = EMPTY, together: float = 1
+) -> Area:
     """The area for the runs of both tables, if those that pass `horizon` last `beyond` more."""
     columns = counts.durations, counts.events, counts.net
-    return Area(*_sweep(*columns, extra.durations, extra.events, extra.net, horizon, beyond))
+    extra_columns = extra.durations, extra.events, extra.net
+    return Area(*_sweep(*columns, *extra_columns, horizon, beyond, float(together)))
 
 
 @inlined
-def _younger(area: AreaFields, events: int, at_risk: int, width: float) -> AreaFields:
+def _younger(
+    area: AreaFields, events: int, at_risk: int, width: float, together: float
+) -> AreaFields:
     """Steps back over one duration's events and the `width` of ages just before them."""
     mean, variance, tail, loss, kinder_mean, kinder_tail = area
     runs = float(max(at_risk, events))
     divisor = float(max(at_risk, events, 1))
-    reciprocal = 1 / (divisor * (runs + 1))  # One division serves both shares.
-    share, kinder_share = reciprocal * (runs + 1), reciprocal * divisor
+    reciprocal = 1 / (divisor * (runs + together))  # One division serves both shares.
+    share, kinder_share = reciprocal * (runs + together), reciprocal * divisor
     stay = 1 - events * share if events < divisor else 0.0
     kinder_stay = 1 - events * kinder_share
-    variance = stay * stay * variance + stay * events * (mean * share) ** 2
+    variance = stay * stay * variance + together * stay * events * (mean * share) ** 2
     mean = width + stay * mean
-    loss = max(stay * loss, mean * kinder_share if width else 0.0)
+    loss = max(stay * loss, together * mean * kinder_share if width else 0.0)
     kinder_mean = width + kinder_stay * kinder_mean
     return mean, variance, stay * tail, loss, kinder_mean, kinder_stay * kinder_tail
 
@@ -95,6 +103,7 @@ def _sweep(
     extra_net: Ints,
     horizon: float,
     beyond: float,
+    together: float,
 ) -> AreaFields:
     """Takes the rows of both tables in falling order of duration, without merging them."""
     area = beyond, 0.0, 1.0, 0.0, beyond, 1.0
@@ -104,29 +113,39 @@ def _sweep(
         stop = extra_durations[j] if j >= 0 else -1.0
         while i >= 0 and durations[i] > stop:
             row = durations[i], events[i], net[i]
-            area, age, ending, at_risk = _take_row(area, age, ending, at_risk, row)
+            area, age, ending, at_risk = _take_row(area, age, ending, at_risk, row, together)
             i -= 1
         if j >= 0:
             row = stop, extra_events[j], extra_net[j]
-            area, age, ending, at_risk = _take_row(area, age, ending, at_risk, row)
-    return _younger(area, ending, at_risk, age)
+            area, age, ending, at_risk = _take_row(area, age, ending, at_risk, row, together)
+    return _younger(area, ending, at_risk, age, together)
 
 
 @inlined
 def _take_row(
-    area: AreaFields, age: float, ending: int, at_risk: int, row: tuple[float, int, int]
+    area: AreaFields,
+    age: float,
+    ending: int,
+    at_risk: int,
+    row: tuple[float, int, int],
+    together: float,
 ) -> tuple[AreaFields, float, int, int]:
     """Takes in one row. A row beyond the horizon only adds its runs to those at risk."""
     duration, events, net = row
     if duration < age:
-        area = _younger(area, ending, at_risk, age - duration)
+        area = _younger(area, ending, at_risk, age - duration, together)
         age, ending = duration, events
     elif duration == age:
         ending += events
     return area, age, ending, at_risk + events + net
 
 
-def lower_limit(area: Area, events: int, ceiling: float, alpha: float = ALPHA) -> float:
+def at_most_all(together: float, runs: int) -> float:
+    """However many runs come together, they are worth at least one."""
+    return float(max(min(together, runs), 1))
+
+
+def lower_limit(area: Area, events: float, ceiling: float, alpha: float = ALPHA) -> float:
     # The added run counts whole when there is no event, and as a third when there are many.
     part = (1 + 2 / (1 + events)) / 3
     mean, variance = area.mean - part * area.loss, area.variance + part * area.loss**2
@@ -139,9 +158,11 @@ def upper_limit(area: Area, ceiling: float) -> float:
     return max(_beta_quantile(mean, variance, ceiling, 1 - ALPHA), area.mean)
 
 
-def unrestricted_limits(area: Area, totals: Totals, last: float) -> tuple[float, float]:
+def unrestricted_limits(
+    area: Area, totals: Totals, last: float, together: float
+) -> tuple[float, float]:
     """Limits for the whole mean, once the curve has reached 0: the next run may be longer yet."""
-    events, runs = totals.events, totals.events + totals.censored
+    events, runs = totals.events / together, (totals.events + totals.censored) / together
     if not last:
         return 0.0, 3 / events  # Durations that are all 0 have no scale but their unit.
     # `reach` is how far from the others the next run may lie. It is less when many runs have been
@@ -152,7 +173,7 @@ def unrestricted_limits(area: Area, totals: Totals, last: float) -> tuple[float,
     low = lower_limit(area._replace(loss=loss), events, last)
     # One event among the last few at risk can end a curve that had far to go. The time watched
     # per event is then well above the area, and shows how far.
-    reach += 3 * max(totals.watched / events - area.mean, 0)
+    reach += 3 * max(totals.watched / totals.events - area.mean, 0)
     gain = area.kinder_mean - area.mean + reach * area.kinder_tail
     mean, variance = area.mean + gain / 2, area.variance + gain**2 / 2
     shape = mean**2 / variance + 2  # of an inverse gamma, which is exact for exponential runs

@@ -14,7 +14,7 @@ estimate under it.
 import numpy as np
 
 from kmstream.compiled import Floats, Ints, kernel
-from kmstream.survival.area import Area, AreaFields, Interval, lower_limit, upper_limit
+from kmstream.survival.area import Area, AreaFields, Interval, at_most_all, lower_limit, upper_limit
 from kmstream.survival.riskset import RiskSet
 
 
@@ -26,21 +26,28 @@ def pfa(durations: Floats, alarms: Ints, ended: Ints, changed: Ints) -> float | 
 
 
 def undetected(
-    durations: Floats, detected: Ints, censored: Ints, missed: Ints, horizon: float
+    durations: Floats,
+    detected: Ints,
+    censored: Ints,
+    missed: Ints,
+    horizon: float,
+    together: float = 1,
 ) -> Interval:
     """The mean time for which a change goes undetected, up to `horizon`. A miss lasts all of it.
 
     A change that was still undetected where the data stop also counts as lasting all of it. But
-    the lower limit allows that it was detected just afterwards.
+    the lower limit allows that it was detected just afterwards. The limits take the changes
+    as coming `together`, so many at a time.
     """
     if not len(durations):
         return Interval(None, None)
     columns = durations, detected, censored, missed
-    events = int(detected.sum())
+    together = at_most_all(together, int((detected + censored.clip(0) + missed).sum()))
+    events = int(detected.sum()) / together
     horizon = float(horizon)
-    area = hopeful = Area(*_time_undetected(*columns, horizon, horizon))
+    area = hopeful = Area(*_time_undetected(*columns, horizon, horizon, together))
     if censored[-1] > 0 and durations[-1] < horizon:
-        hopeful = Area(*_time_undetected(*columns, horizon, durations[-1]))
+        hopeful = Area(*_time_undetected(*columns, horizon, durations[-1], together))
     return Interval(area.mean, (lower_limit(hopeful, events, horizon), upper_limit(area, horizon)))
 
 
@@ -59,7 +66,13 @@ def _incidence(alarms: Ints, ended: Ints, changed: Ints) -> float:
 
 @kernel
 def _time_undetected(
-    durations: Floats, detected: Ints, censored: Ints, missed: Ints, horizon: float, last: float
+    durations: Floats,
+    detected: Ints,
+    censored: Ints,
+    missed: Ints,
+    horizon: float,
+    last: float,
+    together: float,
 ) -> AreaFields:
     """The fields of an `Area`, if a change that outlasts the data is detected at `last`.
 
@@ -77,12 +90,12 @@ def _time_undetected(
             if ending > 0:
                 runs = max(at_risk, ending)
                 stay, gap = 1 - ending / runs, lasts - mean
-                variance = stay * (stay * variance + ending * (gap / runs) ** 2)
+                variance = stay * (stay * variance + together * ending * (gap / runs) ** 2)
                 mean = lasts - stay * gap
-                kinder_mean += ending / (runs + 1) * (lasts - kinder_mean)
+                kinder_mean += ending / (runs + together) * (lasts - kinder_mean)
                 loss *= stay
         earlier = min(durations[i - 1], horizon) if i else 0.0
-        loss = max(loss, (mean - earlier) / (max(at_risk, 0) + 1))
+        loss = max(loss, together * (mean - earlier) / (max(at_risk, 0) + together))
     return mean, variance, 0.0, loss, kinder_mean, 0.0
 
 

@@ -19,6 +19,7 @@ from kmstream.survival.area import (
     ALPHA,
     Interval,
     area_under,
+    at_most_all,
     lower_limit,
     time_between,
     unrestricted_limits,
@@ -72,7 +73,7 @@ NO_RUNS = Estimate(None, None, None, None, None, 0, 0)
 
 
 def restricted_mean(
-    counts: Counts, extra: Counts = EMPTY, horizon: float | None = None
+    counts: Counts, extra: Counts = EMPTY, horizon: float | None = None, together: float = 1
 ) -> Estimate:
     """The estimate for the runs of both tables. `extra` must be empty if `counts` is."""
     if horizon is not None and not 0 <= horizon < math.inf:
@@ -85,34 +86,36 @@ def restricted_mean(
         last = max(last, extra.durations.item(-1))
     events, censored = totals.events, totals.censored
     end = last if horizon is None else float(horizon)
-    area = area_under(counts, min(end, last), extra=extra)
+    together = at_most_all(together, events + censored)
+    area = area_under(counts, min(end, last), extra=extra, together=together)
     if area.tail and end > last:
         raise ValueError(f"the horizon {end:g} lies beyond the data, which end at {last:g}")
     if area.tail or end < last:
-        ci = lower_limit(area, events, end), upper_limit(area, end)
+        ci = lower_limit(area, events / together, end), upper_limit(area, end)
     else:
-        low, high = unrestricted_limits(area, totals, last)
+        low, high = unrestricted_limits(area, totals, last, together)
         ci = low, high if horizon is None else min(high, end)
     if ci[0] < area.mean / 4:
-        ci = max(ci[0], _limit_from_young_ages(counts + extra, end)), ci[1]
+        ci = max(ci[0], _limit_from_young_ages(counts + extra, end, together)), ci[1]
     se = math.sqrt(area.variance)
     return Estimate(area.mean, end, area.tail, se, ci, events, censored, (counts, extra))
 
 
-def _limit_from_young_ages(counts: Counts, end: float) -> float:
+def _limit_from_young_ages(counts: Counts, end: float, together: float) -> float:
     """A long tail that rests on a run or two says nothing, but the ages before it still count."""
     # If n runs all reach an age, survival there is above ALPHA ** (1 / n), even if n is 1.
     before_events = np.cumsum(counts.events) == counts.events
     watched = np.minimum.accumulate(counts.at_risk)
-    exact = np.minimum(counts.durations, end) * ALPHA ** (1 / np.maximum(watched, 1))
+    exact = np.minimum(counts.durations, end) * ALPHA ** (together / np.maximum(watched, 1))
     limits = [float(exact.max(where=before_events & (watched > 0), initial=0.0))]
     # The curve can also be cut at the last age that had at least a few runs at risk.
     for fewest in 2, 4, 8, 16, 32:
-        rows = np.flatnonzero((counts.at_risk >= fewest) & (counts.durations < end))
+        rows = np.flatnonzero((counts.at_risk >= fewest * together) & (counts.durations < end))
         if len(rows):
             horizon = counts.durations.item(rows[-1])
-            events = int(counts.events[: rows[-1] + 1].sum())
-            limits.append(lower_limit(area_under(counts, horizon), events, horizon))
+            events = int(counts.events[: rows[-1] + 1].sum()) / together
+            area = area_under(counts, horizon, together=together)
+            limits.append(lower_limit(area, events, horizon))
     return max(limits)
 
 

@@ -104,10 +104,13 @@ class RiskSet:
         """The duration by which this share of runs has ended; None if the data stop short."""
         return self.curve().quantile(share)
 
-    def estimate(self, horizon: float | None = None) -> Estimate:
-        """The area under the curve up to `horizon`, by default the longest duration."""
-        if horizon is not None:
-            return restricted_mean(self.counts, horizon=horizon)
+    def estimate(self, horizon: float | None = None, together: float = 1) -> Estimate:
+        """The area under the curve up to `horizon`, by default the longest duration.
+
+        If runs come `together`, so many at a time, the interval takes each such set as one run.
+        """
+        if horizon is not None or together > 1:
+            return restricted_mean(self.counts, horizon=horizon, together=together)
         if self._estimate is None:
             # Reading a few new rows beside the table saves copying all of it to take them in.
             are_few = 0 < len(self._pending) ** 2 <= len(self._settled) // 8
