@@ -27,6 +27,8 @@ class Status(StrEnum):
     NO_DETECTION = "no detection"
     ARL_UNPROVEN = "ARL unproven"
     CHANCE = "chance"
+    FAILED = "failed"
+    UNCONFIRMED = "unconfirmed"
     PROVEN = "proven"
 
 

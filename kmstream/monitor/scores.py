@@ -177,9 +177,14 @@ class Scores:
         return min(self._togetherness.size, max(len(self.delays), 1))
 
     @property
+    def stood(self) -> float:
+        """The normal time for which an alarm stood."""
+        return self._standing.length
+
+    @property
     def time_in_alarm(self) -> float | None:
         """The share of normal time for which an alarm stood."""
-        stood, clean = self._standing.length, self._clean.length
+        stood, clean = self.stood, self._clean.length
         return min(max(stood / (stood + clean), 0), 1) if stood + clean > 0 else None
 
     @property
@@ -235,7 +240,9 @@ class Scores:
         """
         durations, counts = self._all_delays.durations, self._all_delays.counts
         censored, limit = counts[OPEN] + counts[ENDED], self.length(horizon)
-        return survival.undetected(durations, counts[ALARMED], censored, counts[CUT], limit)
+        return survival.undetected(
+            durations, counts[ALARMED], censored, counts[CUT], limit, together=self.together
+        )
 
     @cached_property
     def luck(self) -> float:
@@ -353,7 +360,7 @@ class Scores:
         return Outcomes.total(self._delays.values())
 
     def _delay(self, runs: Outcomes) -> Estimate:
-        estimate = _risk_set(runs).estimate()
+        estimate = _risk_set(runs).estimate(together=self.together)
         if estimate.horizon or not estimate.ci:
             return estimate
         # Delays that are all 0 have no scale of their own, so their upper limit is in samples.
