@@ -64,8 +64,6 @@ class TracedRuns(NamedTuple):
     stop: Floats
     duration: Floats  # rounded as the scores' durations are
     outcome: Ints  # ALARMED, OPEN, or CUT by a change's lead
-    since: Floats  # the positions of `start` and `stop`
-    until: Floats
 
 
 class Noise(NamedTuple):
@@ -219,10 +217,7 @@ def _changes(ledger: Ledger, delays: _PlacedRuns) -> TracedChanges:
 def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
     ends = queries.lengths(ledger, runs.starts), queries.lengths(ledger, runs.stops)
     durations = outcomes.durations(runs.keys, ledger.rules.timed)
-    since = ledger.log.positions(runs.rows, runs.starts)
-    until = ledger.log.positions(runs.rows, runs.stops - 1) + 1
-    places = _positions(ledger, np.minimum(since, until)), _positions(ledger, until)
-    return TracedRuns(runs.rows, *ends, durations, outcome_of(runs.keys), *places)
+    return TracedRuns(runs.rows, *ends, durations, outcome_of(runs.keys))
 
 
 def _positions(ledger: Ledger, ticks: Ints) -> Floats:
