@@ -23,6 +23,7 @@ from kmstream.advice.assessment import (
     is_standing,
     ladders,
 )
+from kmstream.advice.pick import Holdout
 from kmstream.formatting import listed, nearest_names
 from kmstream.monitor import Snapshot
 from kmstream.runs.clock import Length, read_length
@@ -86,10 +87,12 @@ NO_QUESTIONS = Questions()
 class Recommendation:
     """Lengths are in the clock's unit.
 
-    name: the setting to use, or None if none is shown to keep the target and to beat chance.
+    name: the setting to use. None if none is shown to keep the target and to beat chance, or if
+        held-out data speak against it.
     reason: the conclusion in words.
     min_arl: the target for one stream.
-    candidate: with no `name`, the best by the estimates that meets the target and detects.
+    candidate: with no `name`, the best by the estimates that meets the target and detects. A
+        setting that failed on held-out data is no candidate.
     shortlist: the few settings worth a look, best first.
     settings, status: what is known of each setting, and what stands in its way.
     groups: those in which the setting chosen misses the target, each with its own pick.
@@ -136,10 +139,17 @@ class Standings:
     quiet: the settings that are shown to keep the target.
     ranked: the proven settings or, if there are none, those that more data may prove; best first.
     shared_changes: how many changes the ranking rests on, if a newcomer has not watched them all.
+    holdout: how the pick did on held-out data, which have the last word.
+    failed: the setting that failed there. No other takes its place, as none has been checked.
     """
 
     def __init__(
-        self, detectors: Detectors, questions: Questions = NO_QUESTIONS, group: str | None = None
+        self,
+        detectors: Detectors,
+        questions: Questions = NO_QUESTIONS,
+        group: str | None = None,
+        *,
+        holdout: Holdout | None = None,
     ) -> None:
         self._whole = detectors if isinstance(detectors, Snapshot) else None
         self._group = group
@@ -164,6 +174,12 @@ class Standings:
             self.status = {name: self._status(name) for name in self.detectors}
             self._rank(self.having(Status.PROVEN) or self._hopeful(), self._whole)
 
+        self.holdout, self.failed = holdout, holdout.name if holdout and holdout.failure else None
+        if self.failed:
+            self.status[self.failed], self.ranked = Status.FAILED, []
+        elif holdout and holdout.casts_doubt and holdout.name == self.recommended:
+            self.status[holdout.name] = Status.UNCONFIRMED
+
     @property
     def pick(self) -> str | None:
         """The recommended setting, or else the unproven candidate."""
@@ -171,11 +187,11 @@ class Standings:
 
     @property
     def recommended(self) -> str | None:
-        return self.pick if self.having(Status.PROVEN) else None
+        return self.pick if self.pick and self.status[self.pick] == Status.PROVEN else None
 
     @property
     def candidate(self) -> str | None:
-        return None if self.having(Status.PROVEN) else self.pick
+        return None if self.recommended else self.pick
 
     @cached_property
     def recommendation(self) -> Recommendation | None:
@@ -325,7 +341,8 @@ class Standings:
             return self._is_blind(name), not self.detectors[name].detections, -floor
 
         rest = sorted(self.detectors, key=detecting_and_quiet)
-        names = self.ranked[:3] + sorted(self._hopeful(), key=self._wait)[:1]
+        names = self.having(Status.FAILED) + self.ranked[:3]
+        names += sorted(self._hopeful(), key=self._wait)[:1]
         if self.ranked:
             names += [name for name in rest if self.status[name] == Status.TOO_NOISY][:1]
         return list(dict.fromkeys(names + self.ranked + rest))[:_SHORTLIST]

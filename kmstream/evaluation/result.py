@@ -67,7 +67,6 @@ class Evaluation(Printed):
 
     comparison: with `compare`, the differences between two detectors.
     search: what the search found, if no detectors were given.
-    holdout: how the pick did on held-out data, if there were any.
     use: how to run the pick, if a search found it or it was saved.
     """
 
@@ -79,7 +78,6 @@ class Evaluation(Printed):
     _lists_worst: bool
     comparison: Comparison | None = None
     search: Search | None = None
-    holdout: Holdout | None = None
     use: Use | None = None
 
     @property
@@ -107,8 +105,18 @@ class Evaluation(Printed):
         return self.standings.recommendation
 
     @property
+    def holdout(self) -> Holdout | None:
+        """How the pick did on held-out data, if there were any."""
+        return self.standings.holdout
+
+    @property
     def detector(self) -> object:
-        """The pick, as a template for a `Monitor`, with all that it has been fitted to."""
+        """The pick, as a template for a `Monitor`, with all that it has been fitted to.
+
+        A ValueError says why if there is no pick, or if it failed on the held-out data.
+        """
+        if self.holdout and self.holdout.failure:
+            raise ValueError(self.holdout.refusal)
         if self._pick is None:
             raise ValueError(f"there is no pick: {self.recommendation or 'that needs min_arl'}")
         template, recording = self._trial.templates[self._pick], self._trial.recording
@@ -127,7 +135,7 @@ class Evaluation(Printed):
     def save(self, path: FilePath) -> Use:
         """Writes the pick as settings for `kmstream serve`, and returns how to run it from there.
 
-        It replaces no file.
+        It replaces no file, and refuses a pick that failed on the held-out data.
         """
         file = deployment.settings_path(path)
         deployment.save(file, self.detector, self._rules, self.questions)

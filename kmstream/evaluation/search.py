@@ -22,6 +22,7 @@ from kmstream.evaluation.families import Family, families
 from kmstream.evaluation.fitting import Fitter, NormalTime, usual_gap
 from kmstream.evaluation.keywords import Tick
 from kmstream.evaluation.recording import Recording, run
+from kmstream.evaluation.splits import HeldOut
 from kmstream.evaluation.traits import described, stops_in, traits_of
 from kmstream.evaluation.trial import Trial
 from kmstream.formatting import count, spelled
@@ -79,7 +80,7 @@ class Searcher:
         return {name: family.at(threshold) for name, (family, threshold) in self._settings.items()}
 
     def summary(
-        self, trial: Trial, standings: Standings, pick: str, held: Recording | None
+        self, trial: Trial, standings: Standings, pick: str, held: HeldOut | None
     ) -> Search:
         unit, target, tried = standings.unit, standings.target, len(self._families)
         sentences = [
@@ -87,7 +88,7 @@ class Searcher:
             f"The search tried {count(tried, 'kind')} of detector, each at the least "
             f"threshold for an ARL of {spelled(target, unit)}.",
         ]
-        if not standings.pick:
+        if not standings.detectors[pick].detections:
             sentences.append("With no detection to go by, it gives a general-purpose one.")
         if (standings.assessments[pick].floor or 0) < target:
             sentences.append(
@@ -100,11 +101,11 @@ class Searcher:
         shown = self._sensors(trial, held) if len(signals) > 1 else ()
         return Search(pick, threshold, tried, signals, shown, " ".join(sentences))
 
-    def _sensors(self, trial: Trial, held: Recording | None) -> tuple[Sensor, ...]:
+    def _sensors(self, trial: Trial, held: HeldOut | None) -> tuple[Sensor, ...]:
         """The held-out data count too, since some kinds of change may be only there."""
         scores = dict(trial.snapshot)
         if held:
-            for name, held_scores in run(held, trial.templates).snapshot().items():
+            for name, held_scores in held.snapshot(trial.templates).items():
                 scores[name] += held_scores
         alone = {name: family.column for name, (family, _) in self._settings.items()}
         return sensors(scores, {name: column for name, column in alone.items() if column})
