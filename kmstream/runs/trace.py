@@ -29,6 +29,8 @@ class Watched(NamedTuple):
     start: Floats
     stop: Floats
     joined: Floats  # the age from which every detector has watched
+    first: Floats  # the positions of the first and the last sample
+    last: Floats
 
 
 class TracedAlarms(NamedTuple):
@@ -64,6 +66,8 @@ class TracedRuns(NamedTuple):
     stop: Floats
     duration: Floats  # rounded as the scores' durations are
     outcome: Ints  # ALARMED, OPEN, or CUT by a change's lead
+    since: Floats  # the positions of `start` and `stop`
+    until: Floats
 
 
 class Noise(NamedTuple):
@@ -135,10 +139,11 @@ def trace(
     runs = _runs(ledger, stretches_of(rows, floors, stops, detector))
     kinds, events = kind_of(runs.keys), runs.where(outcome_of(runs.keys) == ALARMED)
     bounds = floors, np.minimum(stops, streams["watched"]), streams["joined"]
+    life = _positions(ledger, streams["first"]), _positions(ledger, streams["next"] - 1)
     return Trace(
         ledger.settings.unit,
         names,
-        Watched(rows, *(queries.lengths(ledger, ages) for ages in bounds)),
+        Watched(rows, *(queries.lengths(ledger, ages) for ages in bounds), *life),
         _alarms(ledger, detector, rows, floors, stops, events),
         _changes(ledger, runs.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))),
         _normal_time(ledger, runs.where(kinds == CLEAN)),
@@ -217,7 +222,10 @@ def _changes(ledger: Ledger, delays: _PlacedRuns) -> TracedChanges:
 def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
     ends = queries.lengths(ledger, runs.starts), queries.lengths(ledger, runs.stops)
     durations = outcomes.durations(runs.keys, ledger.rules.timed)
-    return TracedRuns(runs.rows, *ends, durations, outcome_of(runs.keys))
+    since = ledger.log.positions(runs.rows, runs.starts)
+    until = ledger.log.positions(runs.rows, runs.stops - 1) + 1
+    places = _positions(ledger, np.minimum(since, until)), _positions(ledger, until)
+    return TracedRuns(runs.rows, *ends, durations, outcome_of(runs.keys), *places)
 
 
 def _positions(ledger: Ledger, ticks: Ints) -> Floats:
