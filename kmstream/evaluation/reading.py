@@ -14,6 +14,7 @@ from kmstream import formatting
 from kmstream.compiled import Ints
 from kmstream.evaluation.keywords import EvaluateKeywords, texts, ticker
 from kmstream.evaluation.recording import NO_LABELS, AlarmLog, Recording, Scratch
+from kmstream.inputs import lookalikes
 from kmstream.inputs.alarms import STANDS, LogColumns, LoggedAlarms, read_log
 from kmstream.inputs.incidents import (
     IncidentColumns,
@@ -26,7 +27,7 @@ from kmstream.inputs.incidents import (
 from kmstream.inputs.misfits import check_dates
 from kmstream.inputs.names import Keywords, twins
 from kmstream.inputs.options import option
-from kmstream.inputs.origins import Data, Origin, origin, origins
+from kmstream.inputs.origins import Data, Origin, is_bare, origin, origins
 from kmstream.inputs.reader import Reader, reading
 from kmstream.inputs.samples import ALL_ROWS, Chunk, Columns, Rows, Samples, Spool
 from kmstream.inputs.spellings import Notation
@@ -183,6 +184,11 @@ def _read(
         finder = StreamFinder(names, are_files=not columns.stream)
         spans = survey.first, survey.last
         labels = labels_of(incidents, finder, spans, samples.kinds, settings.changes == "shift")
+    # A lone series was chosen as surely as by its name.
+    is_lone = len(samples.sensors) == 1 and all(is_bare(table.content) for table in labelled)
+    if not beside and not is_lone:
+        lookalikes.leave_out(samples, labels, settings.changes == "shift")
+    samples.require_sensors()
     if beside:
         settings = beside.settings
     elif settings.timed and given_gap is None:

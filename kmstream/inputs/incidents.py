@@ -191,7 +191,7 @@ class StreamFinder:
             return streams
         if streams := self._by_label.get(folded(name)):
             return streams
-        if (tags := _tags_in(name)) is not None:
+        if (tags := tags_in(name)) is not None:
             hits = Counter(stream for tag in tags for stream in self.find(plain(str(tag))))
             # Among series, ["prod", "pump-7"] is one pump, and not all that run in production.
             least = max(hits.values(), default=0) if self._by_label else 1
@@ -264,7 +264,7 @@ def _series_labels(name: str) -> list[tuple[str, str]]:
     return [(key, json.loads(value, strict=False)) for key, value in pairs]
 
 
-def _tags_in(cell: str) -> list[object] | None:
+def tags_in(cell: str) -> list[object] | None:
     with suppress(ValueError, RecursionError):
         if cell.startswith("["):
             return list(json.loads(cell))
@@ -295,7 +295,7 @@ def strangers(incidents: IncidentRows, finder: StreamFinder) -> list[str]:
     unknown = {
         folded(name): name
         for name, streams in zip(incidents.streams, meant, strict=True)
-        if name and not len(streams) and not is_pattern(name) and _tags_in(name) is None
+        if name and not len(streams) and not is_pattern(name) and tags_in(name) is None
     }
     return list(unknown.values()) if any(map(len, meant)) else []
 

@@ -57,6 +57,7 @@ class Columns:
     sensor: Sequence[str] = ()  # With this the table is long, and has one column of values.
     running: Condition | None = None
     only_sensors: Sequence[str] = ()  # A long table's other sensors are then left out.
+    named: Sequence[str] = ()  # the sensors that were asked for by name, once this is expanded
 
     @property
     def others(self) -> list[str]:
@@ -65,23 +66,28 @@ class Columns:
     def with_sensors(self, sensors: Sequence[str]) -> Self:
         """The columns for further tables, which must give the sensors that the first ones gave."""
         if self.sensor:
-            return replace(self, only_sensors=sensors)
+            return replace(self, values=self.values[:1], only_sensors=sensors)
         return replace(self, values=sensors)
 
     def expanded(self, table: InputTable, notation: Notation, where: Sequence[Condition]) -> Self:
-        """Replaces each pattern by the columns of numbers that fit it and have no other role."""
+        """Replaces each pattern by the columns of numbers that fit it and have no other role.
+
+        In a long table, any further name that is no column's is a sensor's.
+        """
+        named = [name for name in self.values if table.has(name) or not is_pattern(name)]
         fixed = [condition.column for condition in where if condition.comparison == "="]
-        taken, values = set(map(table.find, [*self.others, *fixed])), []
+        taken, values = set(map(table.find, [*self.others, *fixed, *named])), []
         for name in self.values:
-            if table.has(name) or not is_pattern(name):
-                values.append(name)
+            if name in named:
+                if not (self.sensor and values) or table.has(name):
+                    values.append(name)
                 continue
             # A column with no name is an index, or follows a last separator.
             fitting = [i for i in matching(name, table.names) if i not in taken and table.names[i]]
             taken.update(fitting)
             if 0 < len(fitting) <= 2 * MAX_FEATURES:  # Any more are refused below, with no look.
                 fitting = misfits.with_numbers(table, fitting, notation, bool(self.time))
-            if not fitting:
+            if not fitting and not matching(name, named):
                 table.require(name, f"; none is left for the pattern {option('value', name)}")
             values += [table.names[i] for i in fitting]
         if len(values) > MAX_FEATURES:
@@ -90,7 +96,9 @@ class Columns:
         if self.sensor and len(values) > 1:
             one = f"{option('value')} must name one column"
             raise ValueError(f"with {option('sensor')}, {one}, not {listed(values)}")
-        return replace(self, values=values)
+        if self.sensor:
+            named = [name for name in named if name not in values]
+        return replace(self, values=values, named=named)
 
     def wanted(self, notation: Notation) -> dict[str, Wanted]:
         numbers = spellings.numbers(notation.decimal, notation.missing)
@@ -200,6 +208,7 @@ class Samples:
         self.group_of = np.zeros(0, np.int64)
         self.says_normal = False  # whether the label column ever does so outright
         self._has_running = False
+        self._absent: dict[str, InputTable] = {}
         # With `every`, infinity marks where a sensor's last reading stops holding.
         no_reading = np.inf if rows.every else np.nan
         self._codes: dict[str, _Codes] = defaultdict(partial(_Codes, notation.missing, no_reading))
@@ -220,6 +229,9 @@ class Samples:
         self.sensors = list(self.columns.values)
         if columns.sensor:  # Sorted, they do not depend on the order of the rows.
             self.sensors = list(columns.only_sensors) or sorted(self._sensor_names)
+            if unknown := [name for name in self.columns.named if name not in self.sensors]:
+                problem = f"{option('value', unknown[0])} names no column, and no sensor"
+                raise ValueError(f"{problem}; the sensors are {listed(self.sensors)}")
 
     def sensor_places(self) -> Ints:
         """For each number in a long table's `Chunk.sensors`, its place in `sensors`."""
@@ -232,19 +244,48 @@ class Samples:
         first = self._open(origins[0], columns)
         with self._reader.explained(first.title):
             columns = columns.expanded(first, self._notation, self._reader.where)
-        self.columns = replace(self.columns, values=columns.values)
+        if self._tables_done == 0:
+            self.columns = replace(self.columns, values=columns.values, named=columns.named)
         tables = itertools.chain([first], (self._open(origin, columns) for origin in origins[1:]))
         if not are_clean:
             yield from self._read_alike(tables, columns, first)
             return
         # A file of normal data often comes from one machine, and so names no stream or group.
-        for lacking, alike in itertools.groupby(tables, partial(_lacking, columns)):
-            yield from self._read_alike(alike, replace(columns, **lacking), first)
+        for (lacking, absent), alike in itertools.groupby(tables, self._lacking):
+            yield from self._read_alike(alike, replace(columns, **lacking), first, absent)
+
+    def _lacking(self, table: InputTable) -> tuple[dict[str, Any], list[str]]:
+        """The roles and the values for which a clean table has no column.
+
+        Such a value may prove to be a copy of the labels, so it waits for `require_sensors`.
+        """
+        columns = self.columns
+        roles = {"stream": columns.stream, "group": columns.group}
+        lacking = {role: () for role, names in roles.items() if not any(map(table.has, names))}
+        absent = [name for name in columns.values if not table.has(name)]
+        if len(absent) == len(columns.values):
+            table.require(absent[0])
+        self._absent |= dict.fromkeys(absent, table)
+        return lacking, absent
+
+    def require_sensors(self) -> None:
+        """Raises if a clean table had no column for one of `sensors`."""
+        for name, table in self._absent.items():
+            if name in self.sensors:
+                table.require(name)
 
     def _read_alike(
-        self, tables: Iterable[InputTable], columns: Columns, first: InputTable
+        self,
+        tables: Iterable[InputTable],
+        columns: Columns,
+        first: InputTable,
+        absent: Sequence[str] = (),
     ) -> Iterator[Chunk]:
         wanted = self._wanted(columns, first)
+        for i, name in enumerate(columns.values):
+            if name in absent:
+                wanted.pop(f"text of value {i}", None)
+                del wanted[f"value {i}"]
         # With values alone, a blank row is a missing sample, and later samples keep their indices.
         for table, batches in self._reader.read_many(tables, wanted, keep_blank=not columns.others):
             done, has_rows = self._tables_done, np.zeros(table.parts, bool)
@@ -354,6 +395,8 @@ class Samples:
         return sensors
 
     def _readings(self, cells: Cells, role: str) -> Floats:
+        if role not in cells.columns:
+            return np.full(len(cells.rows), np.nan)
         readings = self._codes[role].cleaned(cells, role)
         if (texts := cells.columns.get(f"text of {role}")) is not None:
             words = {folded(word) for word in self._notation.missing if word}
@@ -418,12 +461,6 @@ class Samples:
     def rewrite(self, chunks: Iterable[Chunk]) -> None:
         """Replaces the spool by chunks that may be made from it meanwhile."""
         Spool(self._reader.scratch / "new samples").write(chunks).path.replace(self.spool.path)
-
-
-def _lacking(columns: Columns, table: InputTable) -> dict[str, Any]:
-    """The roles of stream and group, where the table has none of their columns."""
-    roles = {"stream": columns.stream, "group": columns.group}
-    return {role: () for role, names in roles.items() if not any(map(table.has, names))}
 
 
 def _each(texts: pa.Array, test: Callable[[str], object]) -> Bools:
