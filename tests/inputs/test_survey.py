@@ -222,8 +222,8 @@ def tags(offset=0):
     ("table", "roles"),
     [
         (tags(), {}),
-        (tags().sort_values("t"), {"max_gap": 600}),
-        (tags().sort_values("t"), {"time": ()}),
+        (tags().sort_values("t", kind="stable"), {"max_gap": 600}),
+        (tags().sort_values("t", kind="stable"), {"time": ()}),
         (tags(offset=7), {}),
         (tags(offset=7), {"rows": Rows(every=60)}),
     ],
