@@ -25,8 +25,6 @@ _UNITS = [
     ("ms", 1e-3, 1e-3),
     ("µs", 1e-6, 1e-6),
 ]
-_IN_FULL = {"y": "year", "d": "day", "h": "hour", "min": "minute", "s": "second"}
-_IN_FULL |= {"ms": "millisecond", "µs": "microsecond"}
 
 
 class Uncertain(Protocol):
@@ -68,15 +66,15 @@ def spelled(value: float, unit: str) -> str:
     return text if unit == "seconds" else _with_noun(text, "sample")
 
 
-def roughly(value: float, unit: str) -> str:
-    """A length as people say it: to two digits, with its unit in full.
+def how_often(daily: float) -> str:
+    """A rate, given as so many a day.
 
-    >>> roughly(1204.3, "samples"), roughly(1_050_000, "seconds"), roughly(1, "seconds")
-    ('1,200 samples', '12 days', '1 second')
+    >>> how_often(4.2), how_often(0.05), how_often(0)
+    ('4.2 a day', 'one in 20 d', 'none')
     """
-    name, size = ("sample", 1.0) if unit == "samples" else _unit_for(value)
-    two_digits = float(f"{value / size:.2g}")
-    return _with_noun(length(two_digits), _IN_FULL.get(name, name))
+    if daily >= 1:
+        return f"{length(daily)} a day"
+    return f"one in {length(86_400 / daily, 'seconds')}" if daily else "none"
 
 
 def written(seconds: float) -> str | float:

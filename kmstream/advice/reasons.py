@@ -27,8 +27,15 @@ _MULTIPLES = sorted({round(1.15**power) for power in range(5, 100)})  # of the d
 
 def reason(standings: Standings, groups: Mapping[str, Standings]) -> str:
     """`groups` are those in which the pick misses the target."""
-    if standings.recommended is not None:
+    if standings.holdout and standings.failed:
+        sentences = [f"{standings.failed} was the best in the choice.", standings.holdout.reason]
+    elif standings.recommended is not None:
         sentences = _recommended(standings, standings.recommended)
+    elif standings.holdout and standings.having(Status.UNCONFIRMED):
+        sentences = [
+            f"{standings.pick} passed in the choice, but not since.",
+            str(standings.holdout),
+        ]
     elif standings.candidate is not None:
         sentences = _unproven(standings, standings.candidate)
     else:
@@ -60,7 +67,7 @@ def _recommended(standings: Standings, name: str) -> list[str]:
     return [
         f"{name} is {rank} shown to keep {_goal(standings)} and to beat chance{basis}.",
         f"Its ARL is at least {spelled(standings.assessments[name].floor or 0, standings.unit)}.",
-        *_detections(standings, name),
+        _detections(standings.detectors[name]),
     ]
 
 
@@ -69,13 +76,11 @@ def _unproven(standings: Standings, name: str) -> list[str]:
     sentences = [
         f"No setting is shown both to keep {_goal(standings)} and to beat chance.",
         f"The best by the estimates is {name}.",
-        *_detections(standings, name),
+        _detections(scores),
     ]
     if not assessment.beats_chance:
-        sentences.append(
-            "Alarms that ignore the signal could do as well by chance: label more changes, or "
-            "try a signal that shows them."
-        )
+        sentences.append("Alarms that ignore the signal could do as well by chance.")
+        sentences.append(evidence_needed(scores))
     floor = spelled(assessment.floor or 0, standings.unit)
     if name in standings.quiet:
         sentences.append(f"Its ARL is at least {floor}.")
@@ -86,20 +91,21 @@ def _unproven(standings: Standings, name: str) -> list[str]:
     return sentences
 
 
-def _detections(standings: Standings, name: str) -> list[str]:
-    assessment, scores = standings.assessments[name], standings.detectors[name]
-    changes, unit = len(scores.delays), standings.unit
-    sentences = [
-        f"It detected {scores.detections:,} of {count(changes, 'change')}, "
-        f"with a mean delay of {spelled(scores.lb_add or 0, unit)}."
-    ]
-    if scores.detections < changes and assessment.horizon:
-        wait = spelled(assessment.undetected.mean or 0, unit)
-        sentences.append(
-            f"With those it did not, a change goes undetected for {wait} of its first "
-            f"{spelled(assessment.horizon, unit)}."
-        )
-    return sentences
+def _detections(scores: Scores) -> str:
+    return (
+        f"It detected {scores.detections:,} of {count(len(scores.delays), 'change')}, "
+        f"with a mean delay of {spelled(scores.lb_add or 0, scores.unit)}."
+    )
+
+
+def evidence_needed(scores: Scores) -> str:
+    """Says what would show that a setting's detections are not luck."""
+    if scores.pieces * 2 > len(scores.delays):
+        return "Label more faults, or try a signal that shows them better."
+    return (
+        f"Label faults from other times: these {len(scores.delays):,} are only "
+        f"{count(scores.pieces, 'piece')} of evidence, as faults that begin together count as one."
+    )
 
 
 def _data_needed(scores: Scores, target: float) -> str:
@@ -136,20 +142,13 @@ def _no_candidate(standings: Standings) -> str:
     detecting = [name for name in noisy if standings.detectors[name].detections]
     if deaf:
         words = f"{listed(deaf)} may keep {goal}, but none has detected a change."
-        if detecting:
-            words += f" The quietest that has, {_quietest(standings, detecting)}."
-        return words
-    if not noisy:
-        return "No setting can be recommended."
-    subject = "The quietest that detects" if 0 < len(detecting) < len(noisy) else "The quietest"
-    quietest = _quietest(standings, detecting or noisy)
-    return f"No setting seems to keep {goal}. {subject}, {quietest}. Try higher thresholds."
-
-
-def _quietest(standings: Standings, names: list[str]) -> str:
-    arls = {name: standings.assessments[name].arl or math.inf for name in names}
-    name = max(arls, key=arls.__getitem__)
-    return f"{name}, raises a false alarm every {spelled(arls[name], standings.unit)}"
+    else:
+        words = f"No setting seems to keep {goal}." if noisy else "No setting can be recommended."
+    if arls := {name: assessments[name].arl or 0 for name in detecting or noisy}:
+        name = max(arls, key=arls.__getitem__)
+        subject = "The quietest that detects" if detecting else "The quietest of the noisy"
+        words += f" {subject}, {name}, has an ARL of {spelled(arls[name], standings.unit)}."
+    return words
 
 
 def _left_out(standings: Standings) -> list[str]:

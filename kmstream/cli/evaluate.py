@@ -256,6 +256,8 @@ def evaluate(
         from kmstream.export import terminal
 
         terminal.console().print(output, crop=False)
+    if save and not getattr(result, "use", None):
+        raise typer.Exit(1)  # A script must not go on to deploy a file that was not written.
 
 
 class _NoteHandler(logging.Handler):

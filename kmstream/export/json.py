@@ -8,6 +8,7 @@ from typing import cast
 from kmstream.advice import Recommendation, Standings
 from kmstream.export.results import Results
 from kmstream.export.tables import ASSESSED
+from kmstream.monitor import Scores
 from kmstream.monitor.table import COUNTS, SCORES, TOTALS, Answers, Entry, asked, read
 from kmstream.survival import Estimate, Interval
 
@@ -43,6 +44,8 @@ def to_json(results: Results) -> Json:
     for key, value in (_fields(results) | _fields(review)).items():
         if key not in _LAID_OUT and value:
             document[key] = _plain(value)
+    if results.subject.is_held_out:
+        _at(document, "holdout")["noise"] = _plain(results.subject.noise)
     if not review.noisiest:  # streams are named only on request
         for name in review.loads:
             del _at(document, "loads", name)["streams"]
@@ -110,9 +113,10 @@ def _plain(value: object) -> object:
 
 
 def _fields(record: object) -> Json:
-    """The fields of a dataclass or a named tuple."""
+    """The fields of a dataclass or a named tuple, but for whole `Scores`."""
     if is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in fields(record)}
+        values = {field.name: getattr(record, field.name) for field in fields(record)}
+        return {name: value for name, value in values.items() if not isinstance(value, Scores)}
     return {name: getattr(record, name) for name in getattr(record, "_fields", ())}
 
 

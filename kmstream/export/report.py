@@ -17,8 +17,8 @@ from kmstream.export import wording
 from kmstream.export.plots.scores import baselines, survival, tradeoff
 from kmstream.export.plots.signal import Signal, signal_marks, signal_plot
 from kmstream.export.results import Results
-from kmstream.export.tables import Table, brief_tables, full_tables, worst_streams
-from kmstream.export.wording import Deployment, Finding
+from kmstream.export.tables import HELD_OUT, Table, brief_tables, full_tables, worst_streams
+from kmstream.export.wording import Deployment
 from kmstream.formatting import count
 from kmstream.monitor import Settings
 from kmstream.monitor.table import TextColumn
@@ -28,7 +28,7 @@ ASSETS = Path(__file__).with_name("assets")
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 )
-_PARTS = "facts", "verdicts", "paste", "remarks", "scores", "notes", "tables", "about"
+_PARTS = "facts", "verdicts", "paste", "scores", "notes", "tables", "about"
 
 
 def report(
@@ -74,20 +74,20 @@ def live_view(results: Results, detector: str) -> dict[str, object]:
 
 
 def notebook_html(results: Results) -> str:
-    """The findings and the brief tables, with no script and no style, for `_repr_html_`."""
+    """The verdict and the brief tables, with no script and no style, for `_repr_html_`."""
     standings, tables = results.standings, brief_tables(results)
-    notes = wording.notes(standings, tables)
-    if len(tables[0].names) < len(standings.detectors):
-        notes.append(f"These are {len(tables[0].names)} of {len(standings.detectors):,} settings.")
+    notes, shown = wording.notes(standings, tables), len(set(tables[0].names) - {HELD_OUT})
+    if shown < len(standings.detectors):
+        notes.append(f"These are {shown} of {len(standings.detectors):,} settings.")
     parts = [
-        _findings(wording.findings(results)),
+        _verdict(results),
         _paragraphs([wording.facts(results)]),
-        _table(tables[0], standings.recommended),
-        _folds(tables[1:], standings.recommended),
+        _table(tables[0], _advised(results)),
+        _folds(tables[1:], _advised(results)),
         _paragraphs(notes),
     ]
-    if results.use:
-        parts.append(f"<pre>{escape(str(results.use))}</pre>")
+    if results.usage:
+        parts.append(f"<pre>{escape(str(results.usage))}</pre>")
     # Without these classes, a notebook would read a name between two dollars as TeX.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
@@ -154,33 +154,37 @@ def _signal(signal: Signal, standings: Standings) -> dict[str, object]:
 def _parts(results: Results, about: Mapping[str, str]) -> dict[str, str]:
     """The page's words and tables, by the id of the element that holds each."""
     standings, tables = results.standings, full_tables(results)
-    findings, deployment = list(wording.findings(results)), wording.deployment(results)
-    # What to deploy comes straight after the last finding that has a gist.
-    leading = 1 + max((place for place, finding in enumerate(findings) if finding.gist), default=0)
+    deployment = wording.deployment(results)
     made = {**about, **wording.conditions(standings), "kmstream": version("kmstream")}
     return {
         "facts": escape(wording.facts(results)),
-        "verdicts": _findings(findings[:leading]),
+        "verdicts": _verdict(results),
         "paste": _deployment(deployment) if deployment else "",
-        "remarks": _findings(findings[leading:]),
-        "scores": _table(tables[0], standings.recommended),
+        "scores": _table(tables[0], _advised(results)),
         "notes": _paragraphs(wording.notes(standings, tables)),
-        "tables": _folds(tables[1:], standings.recommended),
+        "tables": _folds(tables[1:], _advised(results)),
         "about": _terms(made),
     }
 
 
-def _findings(findings: Iterable[Finding]) -> str:
-    """Where a finding has a gist, its reasoning is folded away."""
-    parts = []
-    for finding in findings:
-        body = _paragraphs(filter(None, [finding.reason, finding.small_print]))
-        if finding.gist:
-            why = _fold("Why", body) if body else ""
-            body = f'<p class="gist">{escape(finding.gist)}</p>{why}'
-        headline = f"<strong>{escape(finding.headline)}</strong>"
-        parts.append(f'<div class="verdict">{headline}{body}</div>')
-    return "".join(parts)
+def _verdict(results: Results) -> str:
+    """Its reasons are folded away."""
+    if not results.standings.snapshot:
+        return ""
+    headline, gist, step = map(escape, wording.verdict(results))
+    reasons = "".join(
+        f"<p><em>{escape(title)}.</em> {escape(text)}</p>"
+        for title, text in wording.findings(results)
+    )
+    return (
+        f'<div class="verdict"><strong>{headline}</strong><p class="gist">{gist}</p>'
+        f'<p class="step">{step}</p>{_fold("Why", reasons) if reasons else ""}</div>'
+    )
+
+
+def _advised(results: Results) -> str | None:
+    """The setting whose rows stand out."""
+    return results.better if results.standings.in_use else results.standings.recommended
 
 
 def _deployment(deployment: Deployment) -> str:

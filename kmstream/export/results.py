@@ -16,9 +16,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from kmstream import advice
 from kmstream.advice import Challenge, Comparison, Hint, Load, Questions, Standings
+from kmstream.advice.noise import Noise, noise
 from kmstream.advice.pick import Holdout, Search, Use
-from kmstream.monitor import Settings, Snapshot
-from kmstream.runs.trace import Miss, Noise
+from kmstream.monitor import Scores, Settings, Snapshot
+from kmstream.runs import trace
 from kmstream.survival import Bootstrap
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class Review(NamedTuple):
     """What only history can tell. Each mapping is by detector.
 
     loads: each lists only its busiest streams.
+    noise: where the false alarms come from, if there are any, and several streams.
     reviewed: the share of the false alarms on which someone has given a verdict.
     noisiest, missed: the worst streams and the latest misses. They are empty unless asked for.
     """
@@ -44,11 +46,21 @@ class Review(NamedTuple):
     loads: Mapping[str, Load] = {}
     challenge: Challenge | None = None
     reviewed: Mapping[str, float] = {}
-    noisiest: Mapping[str, list[Noise]] = {}
-    missed: Mapping[str, list[Miss]] = {}
+    noisiest: Mapping[str, list[trace.Noise]] = {}
+    missed: Mapping[str, list[trace.Miss]] = {}
+    noise: Mapping[str, Noise] = {}
 
 
 NO_REVIEW = Review()
+
+
+class Subject(NamedTuple):
+    """The setting that the verdict is about, with the scores that it quotes."""
+
+    name: str
+    scores: Scores
+    noise: Noise | None
+    is_held_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,36 @@ class Results:
     @property
     def better(self) -> str | None:
         """The challenger that is shown to be better than the detector in use."""
-        return self.review.challenge.better if self.review.challenge else None
+        name = self.review.challenge.better if self.review.challenge else None
+        # The review may lag, and so name a detector that has since been removed.
+        return name if name in self.standings.detectors and name != self.standings.failed else None
+
+    @property
+    def to_deploy(self) -> str | None:
+        """The setting to start running. A detector in use gives way only to a better one."""
+        if self.standings.in_use:
+            return self.better
+        if self.standings.failed:
+            return None
+        return self.standings.pick or (self.search.name if self.search else None)
+
+    @property
+    def usage(self) -> Use | None:
+        """`use` is the pick's, so it is shown only if the pick is what to deploy."""
+        pick = self.search.name if self.search else self.standings.pick
+        return self.use if pick == self.to_deploy else None
+
+    @cached_property
+    def subject(self) -> Subject:
+        """Held-out scores come first if they say enough, or if they speak against the setting."""
+        standings, holdout = self.standings, self.holdout
+        name = self.to_deploy or standings.in_use or standings.failed or standings.focus
+        if holdout and holdout.name == name:
+            is_all_to_know = holdout.promise == "kept" and not standings.has_changes
+            if holdout.says_enough or holdout.casts_doubt or is_all_to_know:
+                held = holdout.scores
+                return Subject(name, held, noise(held) if held.tracer else None, is_held_out=True)
+        return Subject(name, standings.detectors[name], self.review.noise.get(name))
 
     def overload(self, name: str) -> Load | None:
         """A detector's load, if there is more to say of it than a count of alarms."""
@@ -83,11 +124,14 @@ class Results:
 def review(standings: Standings, names: Iterable[str], worst: bool = False) -> Review:
     """Reads the history of the named detectors. With `worst`, it also finds where every detector
     went wrong."""
-    hints, loads = {}, {}
+    hints, loads, noises = {}, {}, {}
+    streams = standings.snapshot.streams + standings.snapshot.ended if standings.snapshot else 0
     for name in names:
         scores = standings.detectors[name].remembering()
         if scores.tracer and scores.false_alarms and len(scores.delays):
             hints[name] = advice.hints(scores)
+        if scores.tracer and scores.false_alarms and streams > 1:
+            noises[name] = noise(scores)
         if scores.tracer and scores.unit == "seconds":  # a load's terms are defined in time
             load = advice.load(scores)
             loads[name] = replace(load, streams=load.streams[:_MOST_STREAMS])
@@ -100,9 +144,10 @@ def review(standings: Standings, names: Iterable[str], worst: bool = False) -> R
     noisiest, missed = {}, {}
     if worst:
         for name, scores in standings.detectors.items():
-            trace = scores.trace()
-            noisiest[name], missed[name] = trace.noisiest(_MOST_STREAMS), trace.misses(_MOST_MISSES)
-    return Review(hints, loads, challenge, noisiest=noisiest, missed=missed)
+            history = scores.trace()
+            noisiest[name] = history.noisiest(_MOST_STREAMS)
+            missed[name] = history.misses(_MOST_MISSES)
+    return Review(hints, loads, challenge, noisiest=noisiest, missed=missed, noise=noises)
 
 
 class Scored(Protocol):

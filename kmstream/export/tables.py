@@ -5,9 +5,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from kmstream.advice import Comparison, Load, Standings, StreamLoad
-from kmstream.advice.pick import Sensor
+from kmstream.advice.pick import Holdout, Sensor
 from kmstream.export.results import Results
-from kmstream.formatting import NOTHING, length, limits, listed, moment, percent
+from kmstream.formatting import NOTHING, how_often, length, limits, listed, moment, percent
 from kmstream.monitor import Scores
 from kmstream.monitor.sensors import Silence
 from kmstream.monitor.table import (
@@ -38,7 +38,8 @@ ASSESSED = [
 ]
 # fmt: on
 
-_MOST_SILENT = 20  # sensors in their table
+HELD_OUT = "↳ held out"  # the name of the row under the pick's own
+_MOST_SILENT, _MOST_NOISY = 20, 10  # sensors and streams in their tables
 
 Block = list[TextColumn]  # a narrow terminal breaks a table only between two blocks
 
@@ -63,6 +64,8 @@ def full_tables(results: Results) -> list[Table]:
     names = list(standings.detectors)
     tables = [
         _main(standings, results.review.reviewed),
+        _quoted(results),
+        _sources(results),
         *_beside_the_scores(results, names, _detail_entries()),
         *_groups(results),
         _worst(results, names),
@@ -76,12 +79,17 @@ def brief_tables(results: Results) -> list[Table]:
     """The gist of the few settings worth a look, and whatever was asked for."""
     standings = results.standings
     names = standings.worth_a_look
+    if results.subject.name not in names:
+        names = [results.subject.name, *names]
+    # To list one detector's busiest streams is the point of an audit. In a choice it is an aside.
+    is_audit = len(names) == 1 or results.review.noisiest
     tables = [
-        brief(standings, names),
+        brief(standings, names, results.holdout),
+        _sources(results),
         *_beside_the_scores(results, names, [entry for entry in _detail_entries() if entry.asks]),
         _focus_by_group(standings),
         _worst(results, names),
-        *_busiest_streams(results),
+        *(_busiest_streams(results) if is_audit else []),
     ]
     return [table for table in tables if table.blocks]
 
@@ -129,6 +137,8 @@ def _status(standings: Standings, names: list[str]) -> TextColumn:
 def _main(standings: Standings, reviewed: Mapping[str, float]) -> Table:
     names, assessments = list(standings.detectors), standings.assessments.values()
     shown = [_status(standings, names)] if standings.target else []
+    if standings.snapshot:
+        shown.append(_cautious_arls(standings.detectors.values()))
     for column in _read(_main_entries(), standings, names):
         shown.append(column)
         if reviewed and column.name == "false_alarms":
@@ -139,62 +149,111 @@ def _main(standings: Standings, reviewed: Mapping[str, float]) -> Table:
     return Table("", names, _apart(shown))
 
 
-def brief(standings: Standings, names: list[str]) -> Table:
+def brief(standings: Standings, names: list[str], holdout: Holdout | None = None) -> Table:
     """What it takes to choose among these settings, and no more."""
-    blocks = _gist([(standings, name) for name in names], ranked=bool(standings.target))
-    assessments = [standings.assessments[name] for name in names]
-    if standings.target:
-        blocks[-1].append(_status(standings, names))
-    elif any(assessment.undetected.ci for assessment in assessments):
-        flags = [assessment.beats_chance for assessment in assessments]
-        blocks[-1].append(column_of("beats chance", "flag", flags, standings.unit))
-    extras = [entry for entry in _main_entries() if entry.shown == "if any" or entry.asks]
-    return Table("", names, blocks + _apart(_read(extras, standings, names)))
+    rows, outcomes = [], []
+    for name in names:
+        rows.append(_row(standings, name))
+        beats_chance = "yes" if standings.assessments[name].beats_chance else "no"
+        outcomes.append(str(standings.status.get(name, beats_chance)))
+        if holdout and holdout.name == name:
+            rows.append(_Row(HELD_OUT, holdout.scores, holdout.undetected.mean))
+            outcomes.append(holdout.promise)
+    blocks = _gist(rows, ranked=bool(standings.target))
+    if standings.target or standings.has_changes:
+        blocks[-1].append(TextColumn("status" if standings.target else "beats chance", outcomes))
+
+    unit, settings = standings.unit, [row.scores for row in rows]
+    entries = [entry for entry in _main_entries() if entry.shown == "if any" or entry.asks]
+    extras = columns(entries, settings, unit, standings.answers)
+    if any(map(still_open, settings)):
+        extras.append(column_of("open", "count", list(map(still_open, settings)), unit))
+    if any(scores.pieces * 2 <= len(scores.delays) > 0 for scores in settings):
+        extras.append(column_of("pieces", "count", [scores.pieces for scores in settings], unit))
+    return Table("", [row.name for row in rows], blocks + _apart(extras))
+
+
+def _quoted(results: Results) -> Table:
+    """The rows that the verdict quotes. Scores that were counted elsewhere have no verdict."""
+    standings, name = results.standings, results.subject.name
+    table = brief(standings, list(dict.fromkeys([name, standings.in_use or name])), results.holdout)
+    blocks = table.blocks if standings.snapshot else []
+    return Table("The verdict's figures", table.names, blocks, "setting")
+
+
+def _sources(results: Results) -> Table:
+    """The few streams that raise many false alarms, and the total of many."""
+    noise, title = results.subject.noise, "False alarms"
+    if not noise or not (noise.few or (noise.daily and noise.is_from_many)):
+        return Table(title, [], [])
+    rows = [*islice(noise.few.items(), _MOST_NOISY), (f"all {noise.streams:,}", noise.false_alarms)]
+    block = [TextColumn("false", [f"{alarms:,}" for _, alarms in rows])]
+    if noise.daily:
+        rates = [how_often(noise.daily * (alarms / noise.false_alarms)) for _, alarms in rows]
+        block.append(TextColumn("by the wall clock", rates))
+    title += " on held-out data" if results.subject.is_held_out else f" of {results.subject.name}"
+    return Table(title, [str(name) for name, _ in rows], [block], "streams")
 
 
 def _focus_by_group(standings: Standings) -> Table:
-    rows = [(group, standings.focus) for group in standings.groups.values()]
+    rows = [_row(group, standings.focus) for group in standings.groups.values()]
     blocks = _gist(rows, ranked=bool(standings.target)) if rows else []
     return Table(f"{standings.focus} by group", list(standings.groups), blocks, "group")
 
 
-def _gist(rows: Sequence[tuple[Standings, str]], ranked: bool) -> list[Block]:
+class _Row(NamedTuple):
+    name: str
+    scores: Scores
+    undetected: float | None
+
+
+def _row(standings: Standings, name: str) -> _Row:
+    return _Row(name, standings.detectors[name], standings.assessments[name].undetected.mean)
+
+
+def _gist(rows: Sequence[_Row], ranked: bool) -> list[Block]:
     """A block on false alarms, and one on changes if there are any."""
-    settings = [standings.detectors[name] for standings, name in rows]
+    settings = [row.scores for row in rows]
     unit = settings[0].unit
     alarms = [
-        _whole_arls(settings),
+        _cautious_arls(settings),
         TextColumn("at least", [length(scores.arl_floor, unit) for scores in settings]),
         TextColumn("false", [f"{scores.false_alarms:,}" for scores in settings]),
     ]
     if not any(len(scores.delays) for scores in settings):
         return [alarms]
-    if ranked:  # the ranking goes by time undetected, and not by the ADD
-        waits = [standings.assessments[name].undetected.mean for standings, name in rows]
-        delays = TextColumn("undetected", [length(wait, unit) for wait in waits], name="undetected")
-    else:
-        delays = column_of("ADD", "estimate", [scores.add for scores in settings], unit)
     detected = [f"{scores.detections:,}/{len(scores.delays):,}" for scores in settings]
-    return [alarms, [delays, TextColumn("detected", detected)]]
+    typical = [length(typical_delay(scores), unit) for scores in settings]
+    changes = [TextColumn("detected", detected), TextColumn("typical", typical, name="typical")]
+    if ranked:  # the ranking goes by time undetected, and not by the ADD
+        waits = [length(row.undetected, unit) for row in rows]
+        changes.append(TextColumn("undetected", waits, name="undetected"))
+    else:
+        changes.append(column_of("ADD", "estimate", [scores.add for scores in settings], unit))
+    return [alarms, changes]
 
 
-def _whole_arls(settings: Iterable[Scores]) -> TextColumn:
-    """A lower bound would stand beside the floor as a second lower limit, so it is extrapolated."""
-    column = TextColumn("ARL", [])
+def _cautious_arls(settings: Iterable[Scores]) -> TextColumn:
+    column = TextColumn("cautious ARL", [], name="cautious_arl")
     for scores in settings:
-        if not (scores.arl.lower_bound or is_under_floor(scores)):
-            column.cells.append(length(scores.arl.mean, scores.unit))
-        elif scores.false_alarms:
-            column.cells.append(f"~ {length(scores.cautious_arl.mean, scores.unit)}")
-            column = column._replace(marks=frozenset(["~"]))
+        arl, watched = scores.cautious_arl.mean, scores.clean.counts.totals.watched
+        if arl is None and watched:
+            column.cells.append(f"none in {length(watched, scores.unit)}")
         else:
-            column.cells.append(NOTHING)
+            column.cells.append(length(arl, scores.unit))
     return column
 
 
-def is_under_floor(scores: Scores) -> bool:
-    """One alarm on the longest run ends the curve, however many shorter runs were cut off."""
-    return not scores.arl.lower_bound and (scores.arl.mean or 0) < (scores.arl_floor or 0)
+def typical_delay(scores: Scores) -> float | None:
+    """The median of the detected changes' delays."""
+    if not scores.detections:
+        return None
+    counts = scores.delays.counts
+    return float(counts.durations[counts.events.cumsum().searchsorted(scores.detections / 2)])
+
+
+def still_open(scores: Scores) -> int:
+    return len(scores.delays) - scores.detections - scores.misses
 
 
 def _recent(standings: Standings, recent: Standings, names: list[str]) -> Table:
@@ -288,7 +347,7 @@ def _loads(loads: Mapping[str, Load], unit: str) -> Table:
 
 
 def _busiest_streams(results: Results) -> list[Table]:
-    name, unit = results.standings.focus, results.standings.unit
+    name, unit = results.subject.name, results.standings.unit
     load = results.overload(name)
     if load is None:
         return []

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from kmstream.export import wording
 from kmstream.export.results import Results
-from kmstream.export.tables import Block, Table, brief_tables, full_tables
+from kmstream.export.tables import HELD_OUT, Block, Table, brief_tables, full_tables
 from kmstream.formatting import NOTHING, printable
 
 WIDTH = 100
@@ -22,20 +22,22 @@ _GAP = "  "
 
 
 def render(results: Results, *, full: bool = False) -> RenderableType:
-    """Unless `full`, it shows only a few settings, in 100 columns."""
+    """Unless `full`, it shows only the verdict and a few settings, in 100 columns."""
     parts: list[RenderableType] = []
-    for finding in wording.findings(results):
-        lines = [
-            literal(finding.headline, "bold"),
-            literal(finding.gist),
-            literal(finding.reason),
-            literal(finding.small_print, "dim"),
-        ]
-        parts += [Constrain(Group(*filter(None, lines)), WIDTH), ""]
+    if results.standings.snapshot:
+        headline, gist, step = wording.verdict(results)
+        lines = literal(headline, "bold"), literal(gist), literal(step)
+        parts += [Constrain(Group(*lines), WIDTH), ""]
+    if full:
+        for title, text in wording.findings(results):
+            parts += [Constrain(Group(literal(title, "bold"), literal(text)), WIDTH), ""]
+    elif results.comparison:
+        parts += [literal(results.comparison.reason), ""]
     parts.append(literal(wording.facts(results), "dim"))
 
     tables = full_tables(results) if full else brief_tables(results)
-    names, notes = tables[0].names, wording.notes(results.standings, tables)
+    names = [name for name in tables[0].names if name != HELD_OUT]
+    notes = wording.notes(results.standings, tables)
     if not full and max(map(cell_len, names)) > _LONG_NAME:
         # Long names would break each table in pieces, so a legend gives each a letter.
         letters = dict(zip(names, ascii_uppercase, strict=False))
@@ -45,11 +47,13 @@ def render(results: Results, *, full: bool = False) -> RenderableType:
         parts += ["", _listing(table) if table.prose else Fitted(table)]
 
     if len(names) < (tried := len(results.standings.detectors)):
-        notes.append(f"These are {len(names)} of {tried:,} settings; --full shows them all.")
+        notes.append(f"These are {len(names)} of {tried:,} settings; --full shows all, and why.")
+    elif not full:
+        notes.append("--full shows every score, and the reasons.")
     if notes:
         parts += ["", *(literal(note, "dim") for note in notes)]
-    if results.use:  # its lines stay whole, so that they can be pasted
-        parts += ["", Text(str(results.use), no_wrap=True, overflow="ignore")]
+    if results.usage:  # its lines stay whole, so that they can be pasted
+        parts += ["", Text(str(results.usage), no_wrap=True, overflow="ignore")]
     return Constrain(Group(*parts), None if full else WIDTH)
 
 

@@ -1,4 +1,8 @@
-"""What the terminal, the report and the live page say in words, around their tables."""
+"""What the terminal, the report and the live page say in words, around their tables.
+
+They lead with one `verdict`, each of whose figures is a cell of the tables that are shown with it.
+The `findings` behind it are there on request.
+"""
 
 import json
 import shlex
@@ -6,21 +10,42 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
-from kmstream.advice import Recommendation, Standings
+from kmstream.advice import Hint, Standings, Status
 from kmstream.advice.assessment import blindness
-from kmstream.advice.pick import Use
+from kmstream.advice.noise import Noise
+from kmstream.advice.pick import FAILURES, Use
+from kmstream.advice.reasons import evidence_needed
 from kmstream.export.results import Results
-from kmstream.export.tables import Table, is_under_floor
-from kmstream.formatting import count, percent, roughly, spelled
+from kmstream.export.tables import Table, still_open, typical_delay
+from kmstream.formatting import count, how_often, listed, percent, spelled
 from kmstream.monitor import Scores, Snapshot
 from kmstream.monitor.table import MARK_NOTES
 
+_REMEDIES = {
+    Status.FAILING: "Mend the errors that it keeps raising.",
+    Status.BLIND: "Restore the sensors that it reads.",
+    Status.STANDING: "Try higher thresholds, as its alarm stands for too long.",
+    Status.TOO_NOISY: "It is too noisy for the target: try higher thresholds, or ask for less.",
+    Status.NO_DETECTION: "Try lower thresholds, or a signal that shows the faults.",
+    Status.ARL_UNPROVEN: "Score it on more normal time, to show that it keeps the target.",
+    Status.UNCONFIRMED: "The held-out data do not bear it out: score it on more before you rely "
+    "on it.",
+}
+_HINTS = {
+    "lead": "If incidents are opened after the alarm that found them",
+    "settle": "If the signal is slow to return to normal after a fault",
+}
+
+
+class Verdict(NamedTuple):
+    headline: str  # what to use
+    gist: str  # what it did, for a reader who knows none of the terms
+    step: str  # what to do next
+
 
 class Finding(NamedTuple):
-    headline: str
-    gist: str = ""  # for a reader who knows none of the terms
-    reason: str = ""
-    small_print: str = ""
+    title: str
+    text: str
 
 
 class Deployment(NamedTuple):
@@ -28,108 +53,183 @@ class Deployment(NamedTuple):
     title: str = "What to deploy"
 
 
-def findings(results: Results) -> Iterator[Finding]:
-    """The conclusion, and then whatever else should change a reader's mind."""
+def verdict(results: Results) -> Verdict:
     standings, holdout = results.standings, results.holdout
-    if holdout and holdout.promise == "failed":
-        yield Finding(f"Failed on held-out data: {holdout.name}", reason=holdout.reason)
-    yield from _in_use(results)
-    if results.search and standings.target and not standings.pick:
-        name = results.search.name
-        yield Finding(f"For the target: {name}", gist(standings, name))
-    elif standings.recommendation:
-        yield from _recommended(results, standings.recommendation)
-    elif standings.snapshot and not standings.in_use:
-        yield _with_no_target(standings)
-    if holdout and holdout.promise != "failed":
-        yield Finding("On held-out data", reason=holdout.reason)
-    if results.search:
-        yield Finding("The search", reason=results.search.reason)
-    yield from _hints(results)
-    if load := results.overload(standings.focus):
-        yield Finding(f"Alarm load of {standings.focus}", reason=load.reason)
-    if results.comparison:
-        yield Finding("Comparison", reason=results.comparison.reason)
+    name, scores, noise, is_held_out = results.subject
+    words = gist(standings, name, noise, scores)
+    if is_held_out and holdout and holdout.failure:
+        words = _after(f"It {FAILURES[holdout.failure][0]}", words)
+    elif is_held_out or holdout or results.search:
+        words = _after("On held-out data" if is_held_out else "On the data that chose it", words)
+    sentences = [words, sources(noise) if noise else ""]
+    if results.better and (in_use := standings.in_use):
+        sentences.append(_after(f"The one in use, {in_use}", gist(standings, in_use)))
+    steps = [*_steps(results), *_second_thoughts(results)] or [_last_step(results)]
+    return Verdict(
+        _headline(results), " ".join(filter(None, sentences)), " ".join(["Next:", *steps])
+    )
 
 
-def _in_use(results: Results) -> Iterator[Finding]:
-    standings, better = results.standings, results.better
-    reason = results.review.challenge.reason if results.review.challenge else ""
-    # The review may lag, and so name a detector that has since been removed.
-    if better is not None and better in standings.detectors:
-        yield Finding(f"Better than the one in use: {better}", gist(standings, better), reason)
-    if name := standings.in_use:
-        yield Finding(f"In use: {name}", gist(standings, name), "" if better else reason)
+def _after(opening: str, sentence: str) -> str:
+    return f"{opening}: {sentence[0].lower()}{sentence[1:]}"
 
 
-def _recommended(results: Results, recommendation: Recommendation) -> Iterator[Finding]:
-    standings, name = results.standings, recommendation.name
-    recent = results.recent_standings.recommendation if results.recent_standings else None
-    headline, reason, small_print = "No recommendation", recommendation.reason, ""
-    if name:
-        headline, small_print = f"Recommended: {name}", recommendation.covers
-        if recent and recent.name == name:
-            reason += " Recent data agree."
-    elif recommendation.candidate:
-        headline += f". Unproven candidate: {recommendation.candidate}"
-    plain_words = ""
-    if standings.pick and standings.pick not in (standings.in_use, results.better):
-        plain_words = gist(standings, standings.pick)
-    yield Finding(headline, plain_words, reason, small_print)
-    if recent and recent.name != name:
-        yield Finding(f"From recent data: {recent.name or 'no recommendation'}", "", recent.reason)
-
-
-def _with_no_target(standings: Standings) -> Finding:
-    focus, tried = standings.focus, len(standings.detectors)
-    if tried == 1:
-        return Finding(focus, gist(standings, focus))
-    reason = "For a recommendation, give the least acceptable ARL (--min-arl, or min_arl)."
+def _headline(results: Results) -> str:
+    standings, name = results.standings, results.subject.name
+    recommendation = standings.recommendation
+    if standings.in_use:
+        return f"Better than the one in use: {name}" if results.better else f"In use: {name}"
+    if standings.failed:
+        return f"Failed on held-out data: {name}"
+    if recommendation and recommendation.name == name:
+        return f"Recommended: {name}"
+    if recommendation and recommendation.candidate == name:
+        return f"Unproven candidate: {name}"
+    if len(standings.detectors) == 1 and not recommendation:
+        return name
     if not standings.has_changes:
-        return Finding("No change is labelled, so only false alarms are counted", reason=reason)
-    skilled = sum(assessment.beats_chance for assessment in standings.assessments.values())
-    if not skilled:
-        plain_words = f"None of the {tried:,} detects clearly more than blind alarms would."
-        return Finding("No setting is shown to beat chance", plain_words, reason)
-    reason += f" Shown to beat chance: {skilled:,} of {tried:,}."
-    return Finding(f"Most worth a look: {focus}", gist(standings, focus), reason)
+        choice = "A general choice" if results.search else "The quietest"
+        return f"No fault is labelled. {choice} is {name}"
+    if recommendation:
+        return f"No recommendation. The nearest is {name}"
+    if not standings.assessments[name].beats_chance:
+        return f"No setting is shown to beat chance. The nearest is {name}"
+    return f"Most worth a look: {name}"
 
 
-def _hints(results: Results) -> list[Finding]:
-    """Hints are about the labels, so those of the first detector that has any will do."""
-    hints, unit = results.review.hints, results.standings.unit
-    name = next((name for name in (results.standings.focus, *hints) if hints.get(name)), None)
-    if name is None:
-        return []
-    return [
-        Finding(
-            f"Try a {hint.setting} of {spelled(hint.length, unit)}", reason=f"{name}: {hint.reason}"
+def _steps(results: Results) -> Iterator[str]:
+    """What stands between the subject and a recommendation, and how to remove it."""
+    standings, name, holdout = results.standings, results.subject.name, results.holdout
+    scores = standings.detectors[name]
+    status = standings.status.get(name, None if scores.detections else Status.NO_DETECTION)
+    if holdout and holdout.failure and holdout.name == name:
+        yield f"Do not deploy it. {FAILURES[holdout.failure][1]}"
+        return
+    if standings.in_use:
+        if results.better:
+            yield "Change to it."
+            return
+        if results.review.challenge and len(standings.detectors) > 1:
+            yield "Keep it, as no other is shown to be better."
+    # Labels that lag make a good setting look deaf and noisy, so a hint comes before those.
+    may_be_the_labels = status in (Status.NO_DETECTION, Status.TOO_NOISY) and _hints(results)[1]
+    if status == Status.NO_DETECTION and not standings.has_changes:
+        yield "Label the real faults: until then, every alarm counts as false."
+    elif status in _REMEDIES and not may_be_the_labels:
+        yield _REMEDIES[status]
+    if _could_be_luck(standings, name) and status in (None, Status.CHANCE, Status.ARL_UNPROVEN):
+        yield evidence_needed(scores)
+
+
+def _second_thoughts(results: Results) -> Iterator[str]:
+    """What may change the answer: a group, the recent data, or labels that lag."""
+    standings, name, recent = results.standings, results.subject.name, results.recent_standings
+    if standings.recommendation and standings.recommendation.groups and name == standings.pick:
+        groups = (
+            f"{group} (use {there.name} there)"
+            if there.name
+            else f"{group} (it needs its own setting)"
+            for group, there in standings.recommendation.groups.items()
         )
-        for hint in hints[name]
-    ]
+        yield f"It misses the target in group {listed(groups)}."
+    if recent and name == standings.recommended:
+        if recent.status.get(name) in (Status.TOO_NOISY, Status.STANDING):
+            yield "Lately it has missed the target: find out what has changed."
+        elif not standings.in_use and recent.recommended not in (None, name):
+            yield f"Keep an eye on {recent.recommended}, which recent data favour."
+    for hint in _hints(results)[1][:1]:
+        length = spelled(hint.length, standings.unit)
+        yield f"{_HINTS[hint.setting]}, set {hint.setting} to {length} and score again."
 
 
-def gist(standings: Standings, name: str) -> str:
-    """As in "About one false alarm in 12 days; catches 9 of 10 faults, typically in 4 minutes"."""
-    scores, snapshot = standings.detectors[name], standings.snapshot
+def _last_step(results: Results) -> str:
+    """For when nothing stands in the way."""
+    standings, holdout = results.standings, results.holdout
+    if not standings.recommendation:
+        others = "score other settings too, and " if len(standings.detectors) == 1 else ""
+        return (
+            f"For a recommendation, {others}give the least acceptable time between false alarms "
+            "(--min-arl, or min_arl)."
+        )
+    if standings.in_use:
+        return "Keep it."
+    if (results.search or holdout) and not results.subject.is_held_out:
+        return "Run it on trial first, as too little could be held out to check it."
+    return "Run it, and go on labelling faults so that its scores stay true."
+
+
+def _hints(results: Results) -> tuple[str, list[Hint]]:
+    """Hints are about the labels, so those of the first detector that has any will do."""
+    hints = results.review.hints
+    name = next((name for name in (results.subject.name, *hints) if hints.get(name)), "")
+    return name, hints.get(name, [])
+
+
+def findings(results: Results) -> Iterator[Finding]:
+    """The reasoning behind the verdict, and whatever else was found."""
+    standings, name, recent = results.standings, results.subject.name, results.recent_standings
+    if results.review.challenge:
+        yield Finding("The one in use", results.review.challenge.reason)
+    if standings.recommendation and standings.in_use in (None, standings.pick):
+        yield Finding("The choice", standings.recommendation.reason)
+        if standings.recommended:
+            yield Finding("The confidence", standings.recommendation.covers)
+        if recent and recent.recommendation and recent.recommended != standings.recommended:
+            yield Finding("From recent data", recent.recommendation.reason)
+    if results.holdout and results.holdout.reason not in str(standings.recommendation):
+        yield Finding("Held-out data", results.holdout.reason)
+    if results.search:
+        yield Finding("The search", results.search.reason)
+    hinted, hints = _hints(results)
+    for hint in hints:
+        yield Finding(f"A {hint.setting}, from {hinted}", hint.reason)
+    if load := results.overload(name):
+        yield Finding("Alarm load", load.reason)
+    if results.comparison:
+        yield Finding("Comparison", results.comparison.reason)
+
+
+def gist(
+    standings: Standings, name: str, noise: Noise | None = None, scores: Scores | None = None
+) -> str:
+    """As in "About one false alarm in 12 d; catches 9 of 10 faults, typically in 4 min".
+
+    With `noise` it gives the total of many streams too. `scores` may be the held-out ones.
+    """
+    scores, snapshot = scores or standings.detectors[name], standings.snapshot
     is_fleet = snapshot is not None and snapshot.streams + snapshot.ended > 1
     noun = "change" if snapshot and snapshot.settings.changes == "shift" else "fault"
     phrases = [_false_alarms(scores, is_fleet), _catches(scores, noun)]
+    if noise and noise.daily and noise.is_from_many:
+        phrases[0] += f", or {how_often(noise.daily)} from all {noise.streams:,} together"
     if (scores.time_in_alarm or 0) >= 0.01:
         phrases.append(f"in alarm for {percent(scores.time_in_alarm)} of normal time")
     if (scores.blind or 0) >= 0.01:
         phrases.append(blindness(scores))
-    if scores.detections and not standings.assessments[name].beats_chance:
+    if scores.detections and _could_be_luck(standings, name):
         phrases.append("that could be luck")
     return "; ".join(phrases) + "."
 
 
+def sources(noise: Noise) -> str:
+    """A sentence that names the few streams behind many false alarms, if there are such."""
+    if not noise.few:
+        return ""
+    streams = listed(f"{stream} ({alarms:,})" for stream, alarms in noise.few.items())
+    share = "Most" if 2 * sum(noise.few.values()) > noise.false_alarms else "Many"
+    return f"{share} of the {noise.false_alarms:,} false alarms came from {streams}."
+
+
+def _could_be_luck(standings: Standings, name: str) -> bool:
+    return standings.detectors[name].detections > 0 and not standings.assessments[name].beats_chance
+
+
 def _false_alarms(scores: Scores, is_fleet: bool) -> str:
     if arl := scores.cautious_arl.mean:
-        words = f"About one false alarm in {roughly(arl, scores.unit)}"
+        words = f"About one false alarm in {spelled(arl, scores.unit)}"
         return f"{words} on each stream" if is_fleet else words
     if watched := scores.clean.counts.totals.watched:
-        words = f"No false alarm in {roughly(watched, scores.unit)}"
+        words = f"No false alarm in {spelled(watched, scores.unit)}"
         return f"{words} over all streams" if is_fleet else words
     return "No normal time counted yet"
 
@@ -139,17 +239,10 @@ def _catches(scores: Scores, noun: str) -> str:
     if not changes:
         return f"no {noun} labelled"
     words = f"catches {scores.detections:,} of {count(changes, noun)}"
-    if scores.detections:
-        counts = scores.delays.counts
-        median = counts.durations.item(counts.events.cumsum().searchsorted(scores.detections / 2))
-        words += (
-            f", typically in {roughly(median, scores.unit)}" if median else ", typically at once"
-        )
-    asides = []
-    if scores.early:
-        asides.append(f"{scores.early:,} early")
-    if still_open := changes - scores.detections - scores.misses:
-        asides.append(f"{still_open:,} open")
+    if (delay := typical_delay(scores)) is not None:
+        words += f", typically in {spelled(delay, scores.unit)}" if delay else ", typically at once"
+    counts = {"early": scores.early, "open": still_open(scores)}
+    asides = [f"{number:,} {state}" for state, number in counts.items() if number]
     return f"{words} ({', '.join(asides)})" if asides else words
 
 
@@ -163,6 +256,8 @@ def facts(results: Results) -> str:
         phrases = [watched, *snapshot.caveats]
         if results.recent and snapshot.settings.window:
             phrases.append(f"recent is the last {spelled(snapshot.settings.window, unit)}")
+    if target := results.standings.target:
+        phrases.append(f"the target is an ARL of {spelled(target, unit)}")
     if unit == "samples":
         phrases.append("durations in samples")
     return "; ".join(phrases)
@@ -174,9 +269,15 @@ def notes(standings: Standings, tables: list[Table]) -> list[str]:
     names = {column.name for column in columns}
     marks = {mark for column in columns for mark in column.marks}
     lines = [meaning for mark, meaning in MARK_NOTES.items() if mark in marks]
+    if "cautious_arl" in names:
+        lines.append(
+            "cautious ARL: the mean time to a false alarm on one stream, as advice takes it."
+        )
     shows_arl_range = any(column.name == "arl" and column.limits for column in columns)
-    if shows_arl_range and any(map(is_under_floor, standings.detectors.values())):
+    if shows_arl_range and any(map(_is_under_floor, standings.detectors.values())):
         lines.append("An ARL under its 95% range rests on a few long runs: go by the range.")
+    if "typical" in names:
+        lines.append("typical: the median delay of the changes that were detected.")
     if "reviewed" in names:
         lines.append("reviewed: of the false alarms in history, those that someone has judged.")
     if "blind" in names:
@@ -196,18 +297,18 @@ def notes(standings: Standings, tables: list[Table]) -> list[str]:
     return lines
 
 
+def _is_under_floor(scores: Scores) -> bool:
+    """One alarm on the longest run ends the curve, however many shorter runs were cut off."""
+    return not scores.arl.lower_bound and (scores.arl.mean or 0) < (scores.arl_floor or 0)
+
+
 def deployment(results: Results) -> Deployment | None:
-    """How to run the better challenger, or else the pick. None if there is nothing to change."""
-    standings = results.standings
-    name, snapshot = results.better or standings.pick, standings.snapshot
-    if not (name and snapshot and name in snapshot) or name == standings.in_use:
+    """How to run what the verdict advises. None if there is nothing to change."""
+    name, snapshot = results.to_deploy, results.standings.snapshot
+    if not (name and snapshot and (ways := _ways_to_run(snapshot, name, results.usage))):
         return None
-    ways = _ways_to_run(snapshot, name, results.use)
-    if not ways:
-        return None
-    if standings.recommended not in (None, name):
-        ways = {"Detector": f"{name}, as it is shown to beat the one in use"} | ways
-    return Deployment(ways, "What to try") if name == standings.candidate else Deployment(ways)
+    is_shown = name in (results.better, results.standings.recommended)
+    return Deployment(ways) if is_shown else Deployment(ways, "What to try")
 
 
 def _ways_to_run(snapshot: Snapshot, name: str, use: Use | None) -> dict[str, str]:

@@ -13,13 +13,12 @@ from kmstream import formatting
 from kmstream.survival import Estimate, Extrapolated, Interval
 
 Form = Literal["estimate", "interval", "limits", "length", "share", "count", "counter", "flag"]
-Mark = Literal["≥", "~", ">", "!"]  # It stands before a number, and `MARK_NOTES` explains it.
+Mark = Literal["≥", ">", "!"]  # It stands before a number, and `MARK_NOTES` explains it.
 Value = Estimate | Interval | tuple[float, float] | float | None
 Answers = Mapping[str, float]  # the numbers that the user gave, such as "deadline" and "tau"
 
 MARK_NOTES: dict[Mark, str] = {
     "≥": "≥ A lower bound: some runs outlasted the data, or some changes were over undetected.",
-    "~": "~ Extrapolated, as some runs outlasted the data.",
     ">": "> No false alarm yet: this is the MTBFA's lower limit.",
     "!": "! The hazard is plainly not constant, so the extrapolation is unreliable.",
 }

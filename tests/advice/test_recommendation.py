@@ -62,7 +62,7 @@ def test_delays_are_compared_at_a_common_horizon():
     [
         ({"a": []}, (), "no change has been labelled"),
         ({"a": []}, CHANGES, "none has detected"),
-        ({"a": NOISE}, (), "every 200 samples. Try higher thresholds"),
+        ({"a": NOISE}, (), "a, has an ARL of 200 samples"),
     ],
 )
 def test_says_why_there_is_no_pick(alarms, changes, why):
@@ -171,7 +171,6 @@ def test_missing_brief_faults_is_no_way_to_win():
     assert choice.name == "five"
     assert choice.settings["five"].undetected.mean == pytest.approx((10 + 90 + 7 * 300) / 12)
     assert "It detected 5 of 12 changes, with a mean delay of 20 samples." in choice.reason
-    assert "undetected for 183 samples of its first 300" in choice.reason
 
 
 def test_the_candidate_detects_something():

@@ -81,7 +81,7 @@ def test_names_stay_text_everywhere(visit):
     page = visit(report(results, [signal], title=MARKUP))
     assert page.execute_script("return [window.ran, document.images.length]") == [None, 0]
     assert texts(page, "h1") == texts(page, "#stream option") == [MARKUP]
-    assert texts(page, ".verdict strong") == [f"No recommendation. Unproven candidate: {MARKUP}"]
+    assert texts(page, ".verdict strong") == [f"Unproven candidate: {MARKUP}"]
     assert f"Group {MARKUP}" in texts(page, "summary")
     assert texts(page, "#signal .ytitle") == ["<b>flow</b>"]
     for figure in "#tradeoff", "#baselines", "#signal":
@@ -131,7 +131,7 @@ def test_little_to_show(visit, make, figure, words):
     ]
     assert shown[0].get_attribute("id") == figure
     assert words in texts(page, "main")[0]
-    assert texts(page, ".verdict strong") == ["No recommendation"]
+    assert texts(page, ".verdict strong")[0].startswith(("No recommendation", "No fault"))
 
 
 def test_the_page_says_how_it_was_made_and_what_to_paste_with_no_script():
@@ -150,7 +150,7 @@ def test_what_to_deploy_follows_the_conclusion_and_keeps_the_clock():
     sweep = km.sweep(km.detectors.Limit(on_delay="1m"), high=[1, 1.5])
     monitor = watched(sweep, timed=True, window="5h")
     html = unescape(html_of(monitor.snapshot(), Questions("1h"), monitor.snapshot(recent=True)))
-    assert html.index("About one false") < html.index("What to deploy") < html.index("remarks")
+    assert html.index("About one false") < html.index("What to deploy") < html.index('id="scores"')
     pasted = eval(re.search(r"<code>(km\.Monitor.*?)</code>", html)[1])
     assert (pasted.settings.timed, pasted.settings.max_gap) == (True, monitor.settings.max_gap)
 

@@ -90,6 +90,6 @@ def test_every_output_shows_the_one_lower_limit():
     registry.register(km.Collector(monitor, min_arl=150))
     assert registry.get_sample_value("kmstream_arl_floor_samples", {"detector": pick.name}) == floor
     full, brief = full_tables(results)[0], brief_tables(results)[0]
-    assert full.columns[1].limits[full.names.index(pick.name)].startswith(f"{length(floor)} to")
+    assert full.columns[2].limits[full.names.index(pick.name)].startswith(f"{length(floor)} to")
     assert cells(brief, "at least")[0] == length(floor)
     assert any(floor in series.x for series in km.figures.tradeoff(snapshot, 150).data)

@@ -9,7 +9,7 @@ import kmstream as km
 from kmstream.advice import Questions
 from kmstream.export import terminal
 from kmstream.export.tables import full_tables
-from kmstream.export.wording import findings
+from kmstream.export.wording import verdict
 from kmstream.survival import bootstrap
 from tests.export.fleets import by_hand, charts, results_of, watched
 
@@ -30,7 +30,7 @@ def test_a_case_worked_by_hand():
     header, row = first_table(text)[:2]
 
     def under(title):
-        return row[: header.index(title) + len(title)].rpartition("  ")[2]
+        return row[: header.index(f"  {title}") + len(title) + 2].rpartition("  ")[2]
 
     assert [under(title) for title in ("ARL", "MTBFA", "ADD")] == ["3.5", "5.5", "≥ 1.5"]
     assert [under(title) for title in ("false", "missed", "within 1")] == ["2", "1", "50%"]
@@ -74,7 +74,7 @@ def test_a_pipe_gets_one_line_a_row(capsys, monkeypatch):
     monkeypatch.delenv("FORCE_COLOR", raising=False)
     terminal.console().print(terminal.render(results_of(by_hand("x" * 150).snapshot()), full=True))
     row = first_table(capsys.readouterr().out)[1]
-    assert row.split()[:2] == ["x" * 150, "3.5"]
+    assert row.split()[:3] == ["x" * 150, "4.25", "3.5"]
     assert " 2 1 1 " in " ".join(row.split())
 
 
@@ -92,8 +92,8 @@ def test_recent_data_that_disagree_are_said():
         monitor.update_many(stream, ([0] * 39 + [4]) * 10)
     text = printed(monitor.snapshot(), Questions(min_arl=120), monitor.snapshot(recent=True))
     assert "Recommended: Threshold(threshold=3)" in text
-    assert "From recent data: " in text
-    assert "agree" not in text
+    assert "Next: Lately it has missed the target" in text
+    assert "From recent data" in text
 
 
 def test_failures_missing_labels_and_an_uneven_hazard_are_said():
@@ -135,4 +135,4 @@ def test_with_no_target_the_shortlist_spans_the_frontier():
             for rival in standings.assessments.values()
             if rival.beats_chance
         )
-    assert next(findings(results)).headline == f"Most worth a look: {standings.focus}"
+    assert verdict(results).headline == f"Most worth a look: {standings.focus}"

@@ -11,7 +11,7 @@ from kmstream.export.json import to_json
 from kmstream.export.report import notebook_html, report
 from kmstream.export.results import LiveResults, Results, review
 from kmstream.export.tables import brief_tables
-from kmstream.export.wording import findings, gist
+from kmstream.export.wording import gist, verdict
 from tests.export.fleets import MARKUP, START, by_hand, charts, paged_early, results_of, watched
 from tests.export.test_prometheus import series
 from tests.export.test_terminal import printed
@@ -30,10 +30,9 @@ def test_the_conclusion_in_plain_words():
     monitor.record("pump", {"pager": pages}, watched=(START, faults[-1] + 3600))
     results = results_of(monitor.snapshot())
     assert monitor.snapshot()["pager"].mtbfa.mean == pytest.approx(12 * DAY, rel=0.01)
-    (finding,) = findings(results)
-    days = f"{monitor.snapshot()['pager'].cautious_arl.mean / DAY:.2g} days"
-    assert finding.gist == (
-        f"About one false alarm in {days}; catches 9 of 10 faults, typically in 4 minutes."
+    days = f"{monitor.snapshot()['pager'].cautious_arl.mean / DAY:.3g} d"
+    assert verdict(results).gist == (
+        f"About one false alarm in {days}; catches 9 of 10 faults, typically in 4 min."
     )
 
 
@@ -47,7 +46,7 @@ def test_the_conclusion_in_plain_words():
         ),
         (
             by_hand,
-            "About one false alarm in 4.2 samples; catches 1 of 2 faults, typically in 1 sample; "
+            "About one false alarm in 4.25 samples; catches 1 of 2 faults, typically in 1 sample; "
             "that could be luck.",
         ),
     ],
@@ -66,14 +65,13 @@ def test_no_output_shows_an_arl_under_its_own_floor_unexplained():
     results = results_of(snapshot)
     assert not snapshot["pager"].arl.lower_bound
     assert snapshot["pager"].arl.mean < 22 < snapshot["pager"].arl_floor
-    assert brief_tables(results)[0].columns[0].cells[0].startswith("~")
-    assert "~ Extrapolated" in printed(snapshot, full=False)
+    assert float(brief_tables(results)[0].columns[0].cells[0]) > snapshot["pager"].arl_floor
     assert "go by the range" in report(results)
 
 
 def test_settings_that_are_all_blind_get_no_headline():
-    (finding,) = findings(results_of(watched(charts(8, 9)).snapshot()))
-    assert finding.headline == "No setting is shown to beat chance"
+    headline = verdict(results_of(watched(charts(8, 9)).snapshot())).headline
+    assert headline.startswith("No setting is shown to beat chance")
 
 
 def test_crowding_and_load_reach_every_output():
@@ -81,8 +79,8 @@ def test_crowding_and_load_reach_every_output():
     snapshot = monitor.snapshot()
     standings = Standings(snapshot)
     results = Results(standings, review=review(standings, snapshot))
-    for text in printed(snapshot, full=False, review=results.review), report(results):
-        for part in "Try a lead of 41 s", "Chattering: 36.", "Busiest streams of pager":
+    for text in printed(snapshot, review=results.review), report(results):
+        for part in "set lead to 41 s", "Chattering: 36.", "Busiest streams of pager":
             assert part in " ".join(text.split())
     document = json.loads(json.dumps(to_json(results), allow_nan=False))
     hints = document["hints"]["pager"]

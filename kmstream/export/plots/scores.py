@@ -146,8 +146,8 @@ def _chance(horizon: float, lead: float, x: Scale, y: Scale) -> list[Plot]:
 
 
 def _halo(standings: Standings, points: Mapping[str, _Point], x: Scale) -> list[Plot]:
-    """Marks the pick, and the limits of its ARL."""
-    if standings.pick is None or standings.pick not in points:
+    """Marks the pick, and the limits of its ARL. Beside a detector in use, it marks no rival."""
+    if standings.pick not in points or standings.in_use not in (None, standings.pick):
         return []
     point, meaning, shade = points[standings.pick], "recommended", "#fcd34d"
     if standings.candidate:
