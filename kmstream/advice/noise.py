@@ -18,6 +18,7 @@ from kmstream.runs.trace import Trace
 RISK = 0.01  # the chance that streams are singled out, when all are alike
 _MOST_STREAMS, _LEAST_ALARMS = 1 / 3, 1 / 3  # the shares that make "a few" and "many"
 _LEAST_EXCESS = 4  # The few alarm at least this many times as often as the rest.
+_FEWEST = 3  # false alarms on a stream that is named
 _MANY = 5  # streams
 _DAY = 86_400
 
@@ -70,11 +71,12 @@ def noise(scores: Scores) -> Noise:
 def _few(alarms: Floats, normal: Floats) -> Ints:
     """The streams that most likely part a high rate of false alarms from a low one."""
     total, streams = alarms.sum(), np.count_nonzero(normal)
-    if not total or streams < 2:
+    suspects = np.flatnonzero(alarms >= _FEWEST)
+    if not len(suspects) or streams < 2:
         return np.empty(0, np.int64)
     shares, most = normal / normal.sum(), max(int(streams * _MOST_STREAMS), 1)
-    order = np.argsort(shares * total - alarms, kind="stable")[:most]
-    sizes, raised = np.arange(1, most + 1), np.cumsum(alarms[order])
+    order = suspects[np.argsort((shares * total - alarms)[suspects], kind="stable")[:most]]
+    sizes, raised = np.arange(1, len(order) + 1), np.cumsum(alarms[order])
     share = np.cumsum(shares[order]).clip(1e-12, 1 - 1e-12)
     rate, other_rate = raised / share, (total - raised) / (1 - share)
     log_choices = gammaln(streams + 1) - gammaln(sizes + 1) - gammaln(streams - sizes + 1)

@@ -15,7 +15,7 @@ from kmstream.survival import Estimate, Interval
 Json = dict[str, object]
 
 # These fields of the results and their review are laid out by hand. Any other gets its own key.
-_LAID_OUT = "standings", "recent", "review", "bootstrap", "noisiest", "missed"
+_LAID_OUT = "standings", "recent", "review", "bootstrap", "noisiest", "missed", "verdict"
 
 
 def to_json(results: Results) -> Json:

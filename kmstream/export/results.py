@@ -54,6 +54,12 @@ class Review(NamedTuple):
 NO_REVIEW = Review()
 
 
+class Verdict(NamedTuple):
+    headline: str  # what to use
+    gist: str  # what it did, for a reader who knows none of the terms
+    step: str  # what to do next
+
+
 class Subject(NamedTuple):
     """The setting that the verdict is about, with the scores that it quotes."""
 
@@ -76,6 +82,7 @@ class Results:
     search: Search | None = None
     holdout: Holdout | None = None
     use: Use | None = None
+    verdict: Verdict | None = None  # one that was reached elsewhere, as a backtest's is
 
     @cached_property
     def recent_standings(self) -> Standings | None:

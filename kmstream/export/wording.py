@@ -15,7 +15,7 @@ from kmstream.advice.assessment import blindness
 from kmstream.advice.noise import Noise
 from kmstream.advice.pick import FAILURES, Use
 from kmstream.advice.reasons import evidence_needed
-from kmstream.export.results import Results
+from kmstream.export.results import Results, Verdict
 from kmstream.export.tables import Table, still_open, typical_delay
 from kmstream.formatting import count, how_often, listed, percent, spelled
 from kmstream.monitor import Scores, Snapshot
@@ -37,12 +37,6 @@ _HINTS = {
 }
 
 
-class Verdict(NamedTuple):
-    headline: str  # what to use
-    gist: str  # what it did, for a reader who knows none of the terms
-    step: str  # what to do next
-
-
 class Finding(NamedTuple):
     title: str
     text: str
@@ -54,13 +48,17 @@ class Deployment(NamedTuple):
 
 
 def verdict(results: Results) -> Verdict:
+    if results.verdict:
+        return results.verdict
     standings, holdout = results.standings, results.holdout
     name, scores, noise, is_held_out = results.subject
     words = gist(standings, name, noise, scores)
     if is_held_out and holdout and holdout.failure:
         words = _after(f"It {FAILURES[holdout.failure][0]}", words)
-    elif is_held_out or holdout or results.search:
-        words = _after("On held-out data" if is_held_out else "On the data that chose it", words)
+    elif is_held_out:
+        words = _after("On held-out data", words)
+    elif holdout or results.search:
+        words = _after("On the data that chose it, as too little could be held out", words)
     sentences = [words, sources(noise) if noise else ""]
     if results.better and (in_use := standings.in_use):
         sentences.append(_after(f"The one in use, {in_use}", gist(standings, in_use)))
@@ -154,7 +152,11 @@ def _last_step(results: Results) -> str:
     if standings.in_use:
         return "Keep it."
     if (results.search or holdout) and not results.subject.is_held_out:
-        return "Run it on trial first, as too little could be held out to check it."
+        return "Run it on trial, and score it again before you rely on it."
+    if (load := results.overload(results.subject.name)) and (
+        load.chattering or 0
+    ) > load.alarms / 2:
+        return "Run it, but group its alarms before they page anyone, as most come in bursts."
     return "Run it, and go on labelling faults so that its scores stay true."
 
 
@@ -168,9 +170,10 @@ def _hints(results: Results) -> tuple[str, list[Hint]]:
 def findings(results: Results) -> Iterator[Finding]:
     """The reasoning behind the verdict, and whatever else was found."""
     standings, name, recent = results.standings, results.subject.name, results.recent_standings
+    has_rival = standings.in_use not in (None, standings.pick)
     if results.review.challenge:
         yield Finding("The one in use", results.review.challenge.reason)
-    if standings.recommendation and standings.in_use in (None, standings.pick):
+    if standings.recommendation and not (has_rival or results.verdict):
         yield Finding("The choice", standings.recommendation.reason)
         if standings.recommended:
             yield Finding("The confidence", standings.recommendation.covers)
@@ -201,7 +204,7 @@ def gist(
     noun = "change" if snapshot and snapshot.settings.changes == "shift" else "fault"
     phrases = [_false_alarms(scores, is_fleet), _catches(scores, noun)]
     if noise and noise.daily and noise.is_from_many:
-        phrases[0] += f", or {how_often(noise.daily)} from all {noise.streams:,} together"
+        phrases[0] += f", or {how_often(noise.daily)} from the {noise.streams:,} together"
     if (scores.time_in_alarm or 0) >= 0.01:
         phrases.append(f"in alarm for {percent(scores.time_in_alarm)} of normal time")
     if (scores.blind or 0) >= 0.01:

@@ -22,6 +22,11 @@ def test_the_few_streams_that_flood_are_named_with_the_worst_first():
     assert (found.false_alarms, found.streams, found.daily) == (707, 9, None)
 
 
+def test_a_stream_with_a_stray_alarm_is_not_named_beside_them():
+    counts = [20, 19, 12, 2, 1, 1] + [0] * 18
+    assert list(paged(counts, [10_000] * 4 + [300] + [10_000] * 19).few.values()) == [20, 19, 12]
+
+
 def test_one_of_two_streams_can_be_named():
     assert paged([203, 1], [10_000] * 2).few == {"pump-0": 203}
 

@@ -131,7 +131,7 @@ def test_every_output_has_one_short_verdict_with_a_next_step(name, capsys):
 def test_the_held_out_figures_lead_only_if_they_say_enough():
     assert "catches 12 of 12 faults, typically in 15 min" in verdict(case("kept")).gist
     assert "catches 24 of 24 faults, typically in 5 min" in verdict(case("little held out")).gist
-    assert "held-out" not in verdict(case("little held out")).gist
+    assert "too little" in verdict(case("little held out")).gist
 
 
 @pytest.mark.parametrize("name", ["flooded", "deaf"])
@@ -152,8 +152,8 @@ def test_held_out_streams_that_flood_are_named():
 
 
 def test_many_streams_get_their_total():
-    assert "7.07 a day from all 6" in verdict(case("flooded")).gist  # 707 in 100 days
-    assert "one in 5.56 d from all 6" in verdict(case("recommended")).gist  # 18 in 100 days
+    assert "7.07 a day from the 6" in verdict(case("flooded")).gist  # 707 in 100 days
+    assert "one in 5.56 d from the 6" in verdict(case("recommended")).gist  # 18 in 100 days
 
 
 def test_faults_that_began_together_are_said_to_be_one():
