@@ -219,8 +219,9 @@ def sources(noise: Noise) -> str:
     if not noise.few:
         return ""
     streams = listed(f"{stream} ({alarms:,})" for stream, alarms in noise.few.items())
-    share = "Most" if 2 * sum(noise.few.values()) > noise.false_alarms else "Many"
-    return f"{share} of the {noise.false_alarms:,} false alarms came from {streams}."
+    share = sum(noise.few.values()) / noise.false_alarms
+    part = "All" if share == 1 else "Most" if share > 0.5 else "Many"
+    return f"{part} of the {noise.false_alarms:,} false alarms came from {streams}."
 
 
 def _could_be_luck(standings: Standings, name: str) -> bool:
