@@ -50,6 +50,8 @@ class Gateway:
         yield up
         meaning = "1 if all shards are up and fit together. Otherwise there are no scores."
         yield GaugeMetricFamily("kmstream_merge_complete", meaning, fault is None)
+        meaning = "Incidents that began in several shards at once, and count once in each."
+        yield GaugeMetricFamily("kmstream_merge_split_incidents", meaning, self._shards.split.count)
         yield from scores
 
     def _scores(self, poll: Poll) -> list[Metric]:

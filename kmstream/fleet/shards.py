@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from kmstream.fleet.split import SplitIncidents
 from kmstream.monitor import Snapshot
 from kmstream.remote.http import Endpoint, authorization, split_url
 
@@ -99,6 +100,7 @@ class Shards:
             raise ValueError(f"merge takes at most {MAX_SHARDS:,} shards, not {len(names):,}")
         if not 0 < timeout <= 3600:
             raise ValueError("--timeout must be above 0 and at most 3600 seconds")
+        self.split = SplitIncidents("shard")
         self._shards: dict[Hashable, _FileShard | _UrlShard] = {}
         for name in names:
             shard = _UrlShard(name, token, timeout) if "://" in name else _FileShard(name)
@@ -114,6 +116,8 @@ class Shards:
                 poll.up[name] = read.result()
             except (OSError, ValueError) as error:
                 poll.down[name] = getattr(error, "strerror", None) or str(error)
+        if not poll.down:
+            self.split.check(reply.snapshot for reply in poll.up.values())
         return poll
 
 

@@ -28,6 +28,7 @@ import msgspec
 
 from kmstream.checkpoint import replacing
 from kmstream.export.results import Scored, snapshots_of
+from kmstream.fleet.split import SplitIncidents
 from kmstream.monitor import Edit, Incident, Monitor, Settings, Snapshot, tracker_of
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.sensors import Silence
@@ -68,6 +69,7 @@ class Workers:
         self._folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder.mkdir(0o700, exist_ok=True)
         self._incidents = _SharedIncidents(source, self._folder.with_name("incidents"))
+        self._split = SplitIncidents("worker")
         self._alive: IO[bytes] | None = None
         self._start()
         os.register_at_fork(after_in_child=self._forked)
@@ -90,6 +92,7 @@ class Workers:
             parts = [Snapshot.loads(lines[1]) for lines in files if len(lines) > 1]
         else:
             parts = retired + [Snapshot.loads(lines[0]) for lines in files if lines]
+            self._split.check(parts)
         return Snapshot.total(parts) if parts else self._source.snapshot(recent)
 
     def mark_incident(
@@ -195,6 +198,11 @@ class _SharedIncidents:
         if self._monitor is None:
             raise ValueError('workers share incidents only with a Monitor that has clock="time"')
         stream, start, end, kind, id_ = incident
+        if isinstance(stream, list | tuple):
+            raise TypeError(
+                "workers cannot count an incident on several streams as one, since none sees the "
+                "others' alarms. Mark it on each stream, or send the samples to one daemon"
+            )
         tracker_of(self._monitor).check(Edit("incident", stream, start, kind, end, id=id_))
         start = checked_seconds(start)
         end = None if end is None else checked_seconds(end)

@@ -28,6 +28,10 @@ from kmstream.runs import clock
 UNREADABLE = -(2**63)
 REPORT_SCHEMA = "report binary"
 EXAMPLES = 10  # reasons for refused rows that a report holds
+ONE_STREAM = (
+    "a label names one stream, since no shard sees the others' alarms. Give each stream a row, "
+    "or use kmstream.evaluate to count an incident on several streams as one"
+)
 
 _MAX_INDEX = 10**12  # This keeps a fleet's count of missing samples within 64 bits.
 _FUTURE = 300 * 10**6  # A live sample further ahead than this would drag the fleet's clock along.
@@ -90,6 +94,8 @@ def _column(field: types.StructField, wanted: str, *accepted: type) -> Column:
 
 
 def _stream(field: types.StructField) -> Column:
+    if isinstance(field.dataType, types.ArrayType):
+        raise TypeError(f"the column {field.name} holds lists; {ONE_STREAM}")
     column = _column(field, "text or a whole number", types.StringType, types.IntegralType)
     return column.cast("long" if isinstance(field.dataType, types.IntegralType) else "string")
 

@@ -25,7 +25,7 @@ from kmstream.monitor.batch import sift
 from kmstream.monitor.edits import ALARMS, Verb
 from kmstream.monitor.rows import Name
 from kmstream.monitor.samples import Values
-from kmstream.spark.frames import EXAMPLES, UNREADABLE, Report, is_sample
+from kmstream.spark.frames import EXAMPLES, ONE_STREAM, UNREADABLE, Report, is_sample
 
 WORDS = ("change", "recovery", "withdraw", *ALARMS, "end")  # Ties are applied in this order.
 UNPLACED = 2**62  # An end with no `at` gets this one, which puts it after its micro-batch.
@@ -215,6 +215,7 @@ class Shard:
             self._now = latest
             self._monitor.advance(np.datetime64(latest, "us"))
         samples, labels = self._read(_NO_ROWS if rows is None else rows)
+        labels = self._without_patterns(labels, samples)
         labels = [label for label in self._lives.waiting + labels if self._admits(label)]
         self._dropped += len(samples.at)  # Those that no round takes stay counted as dropped.
         for step in self._lives.rounds(samples, labels, lambda name: self._reach(name, final)):
@@ -244,6 +245,18 @@ class Shard:
         streams = rows["stream"].filter(bad)
         self._refuse(streams[0].as_py(), reason, len(streams))
         return rows.filter(pc.invert(bad))
+
+    def _without_patterns(self, labels: list[LabelRow], samples: SortedSamples) -> list[LabelRow]:
+        """A label on `pod-*` would wait for ever, unless a stream has just that name."""
+        names, tracker, kept = set(samples.names), tracker_of(self._monitor), []
+        for label in labels:
+            name = str(label.stream)
+            is_pattern = name.startswith("*") or name.endswith("*")
+            if is_pattern and not (label.stream in names or tracker.serials(label.stream)):
+                self._refuse(label.stream, ONE_STREAM)
+            else:
+                kept.append(label)
+        return kept
 
     def _admits(self, label: LabelRow) -> bool:
         if label.word not in WORDS:

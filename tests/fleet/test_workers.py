@@ -111,6 +111,21 @@ def test_incidents_reach_every_worker_that_gets_the_stream(worker):
         workers_1.mark_incident("a", 25, 15)
 
 
+def test_an_incident_in_several_workers_is_not_counted_twice_in_silence(worker, caplog):
+    (first, workers), (second, others) = (worker(clock="time", max_gap=60) for _ in range(2))
+    for monitor, stream in (first, "a"), (second, "b"):
+        monitor.update_many(stream, [0, 4, 0], [10, 20, 30])
+    with pytest.raises(TypeError, match="Mark it on each stream"):
+        workers.mark_incident(["a", "b"], 15, 25)
+    workers.mark_incident("a", 15, 25)
+    workers.snapshot()
+    assert (others.snapshot()["high"].detections, caplog.messages) == (1, [])
+    workers.mark_incident("b", 15, 25)
+    scores = [others.snapshot()["high"] for _ in range(2)][-1]
+    assert (scores.detections, scores.pieces, len(caplog.messages)) == (2, 1, 1)
+    assert "1 incident began in several workers" in caplog.text
+
+
 def test_a_wrapped_detector_can_be_shared(tmp_path):
     workers = Workers(detector := Monitored(CUSUM()), tmp_path)
     detector.update(0.0)

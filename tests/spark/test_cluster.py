@@ -152,6 +152,7 @@ def test_history_with_bad_rows_is_refused(spark):
         ("stream string, at long, value double, label boolean", {}, "label must be text"),
         (ROWS, {"window": 100}, 'window needs clock="time"'),
         (ROWS, {"shards": 0}, "shards must be from 1"),
+        ("stream array<string>, at long, value double", {}, "a label names one stream"),
     ],
 )
 def test_mistakes_are_refused_before_any_work(spark, schema, arguments, cause):

@@ -207,3 +207,11 @@ def test_vectors_and_dicts_reach_their_detectors():
     rows = samples([{"p": 0}, None, {"p": 3}])
     for kind in pa.struct({"p": pa.float64()}), pa.map_(pa.string(), pa.float64()):
         assert clean(run(rows, detectors=detectors, value=kind)) == {(2, 1): 1}
+
+
+def test_a_label_on_a_pattern_is_refused_unless_a_stream_has_that_name():
+    rows = samples([0, 1, 0], stream="pod-1") + samples([0, 1, 0], stream="a*")
+    report = run(rows + [label("change", 1, name) for name in ("*", "pod-*", "a*")])
+    assert (report.refused, report.snapshots[0].waiting_labels) == (2, 0)
+    assert len(report.snapshots[0]["a"].delays) == 1
+    assert "Give each stream a row" in report.reasons[0]
