@@ -7,3 +7,4 @@ MAX_KINDS = 31
 
 MAX_FEATURES = 1024  # numbers in one sample of a built-in detector
 MAX_EARLY_LABELS = 100_000  # labels that wait ahead of one stream's samples
+MAX_SHARED_INCIDENTS = 10_000  # Each is held for good, and is read at every snapshot.

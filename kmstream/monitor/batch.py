@@ -3,6 +3,8 @@
 Detectors cannot be taken back, but no refusal depends on them: nothing is forgotten during a batch,
 so what `history` reaches at its start, it reaches throughout. The batch is therefore rehearsed
 first, by the same code, on a copy of the streams that it edits. That copy has no detectors.
+
+A shared incident counts the same whenever it comes, so those are checked first and applied last.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -27,8 +29,9 @@ from kmstream.monitor.samples import (
     sample,
     unpacked,
 )
+from kmstream.monitor.shared import SharedDraft, is_shared
 from kmstream.monitor.streams import Streams
-from kmstream.runs.edits import LimitError, make_room_for_kinds
+from kmstream.runs.edits import LimitError, kind_number, make_room_for_kinds
 from kmstream.runs.ledger import CHUNK, ask_for_memory
 
 
@@ -104,8 +107,12 @@ class Transaction:
         if self._batch.edits:
             # The rehearsal has judged the labels' places, so they are not doubted again.
             editor = Editor(streams, believe=True)
-            with self._rehearsed() as phases:
+            with self._rehearsed() as (phases, shared, shared_ids):
                 fed, places, ids = self._play(phases, streams, self._feeder, editor)
+                if shared:
+                    with self._lock:
+                        shared.commit()
+                    ids = self._in_order(ids, shared_ids, places)
             with self._lock:
                 streams.forget_old()
         else:
@@ -154,24 +161,25 @@ class Transaction:
                 raise RowError(error, sample=index) from None
 
     @contextmanager
-    def _rehearsed(self) -> Iterator[list[_Phase]]:
-        """Gives phases that cannot be refused inside the block."""
+    def _rehearsed(self) -> Iterator[tuple[list[_Phase], SharedDraft | None, dict[int, str]]]:
+        """Gives phases and a draft that cannot be refused inside the block, and the draft's ids."""
         with ExitStack() as held:
             with self._lock:
                 ledger, edits = self._streams.flush(), self._needed_edits()
-                phases = _Phases(self._samples, edits)
                 kinds = {edit.name for edit in edits.values() if edit.verb in WITH_KIND}
                 make_room_for_kinds(ledger, {kind for kind in kinds if isinstance(kind, str)})
+                shared, ids = self._draft_shared(edits)
+                phases = _Phases(self._samples, edits)
                 names = dict.fromkeys(
                     edit.stream for edit in edits.values() if edit.verb not in ENDINGS
                 )
                 rows = [row for name in names for row in self._streams.rows.all_named(name)]
                 held.enter_context(ledger.holding_history(rows))
-                opened = self._rehearse(phases, names) if names else set()
+                opened = self._rehearse(phases, names, shared) if names else set()
                 self._check_room(opened, edits)
             ask_for_memory(min(len(self._samples.values), CHUNK) + len(edits))
             try:
-                yield phases.all
+                yield phases.all, shared, ids
             except MemoryError as error:
                 ledger.give_up(error)  # or half the batch would pass for all of it
                 raise
@@ -186,6 +194,9 @@ class Transaction:
         groups: dict[Name, str | None] = {}
         for number, edit in enumerate(self._batch.edits):
             stream = edit.stream
+            if is_shared(stream):
+                needed[number] = edit
+                continue
             if type(stream) is not str:
                 try:
                     checked_name(stream)
@@ -202,11 +213,43 @@ class Transaction:
             needed[number] = edit
         return needed
 
-    def _rehearse(self, phases: "_Phases", names: Collection[Name]) -> set[Name]:
+    def _draft_shared(self, edits: dict[int, Edit]) -> tuple[SharedDraft | None, dict[int, str]]:
+        """Takes the edits of shared incidents out of `edits`. Also gives their ids, by number."""
+        numbers = [number for number, edit in edits.items() if is_shared(edit.stream)]
+        if not numbers:
+            return None, {}
+        latest = int(self._samples.ticks.max(initial=0))
+        draft, editor = SharedDraft(self._streams, self._believe, latest), Editor(self._streams)
+        ids: dict[int, str] = {}
+        for number in numbers:
+            try:
+                ids.update((number, id_) for id_ in editor.draft_shared(draft, edits.pop(number)))
+            except (ValueError, TypeError) as error:
+                raise RowError(error, edit=number) from None
+        return draft, ids
+
+    def _in_order(
+        self, own: list[str], shared: dict[int, str], placed: Collection[int]
+    ) -> list[str]:
+        """Puts the ids of both sorts of incident in the order of their edits."""
+        rest = iter(own)
+        return [
+            shared.get(number) or next(rest)
+            for number, edit in enumerate(self._batch.edits)
+            if edit.verb == "incident" and (not edit.own or number in placed)
+        ]
+
+    def _rehearse(
+        self, phases: "_Phases", names: Collection[Name], shared: SharedDraft | None
+    ) -> set[Name]:
         """Returns those of the names whose streams would open, or are open already."""
         copy = self._streams.excerpt(names)
         known = copy.rows.size
-        self._play(phases.concerning(names), copy, Feeder(copy), Editor(copy, self._believe))
+        for kind in shared.kinds if shared else ():
+            kind_number(copy.ledger, kind)
+        scope_of = (shared or self._streams.ledger.shared_incidents).scope_of
+        editor = Editor(copy, self._believe, scope_of)
+        self._play(phases.concerning(names), copy, Feeder(copy), editor)
         new = {name for row, name in copy.rows.names().items() if row >= known}
         return new | copy.rows.open.keys()  # an idle stream may have come back
 

@@ -18,12 +18,14 @@ from kmstream.detectors import External
 from kmstream.formatting import listed
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.samples import AnyColumn, read_names
+from kmstream.monitor.shared import Names, SharedDraft, is_shared
 from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import edits, outside
 from kmstream.runs.clock import NEVER, Place
 from kmstream.runs.history import position_of
 from kmstream.runs.incidents import IncidentDraft, LoggedIncident
 from kmstream.runs.outcomes import PLAIN_CHANGE
+from kmstream.runs.shared import Scope
 
 Verb = Literal[
     "change",
@@ -57,7 +59,7 @@ class Edit(NamedTuple):
     """Anything but a sample."""
 
     verb: Verb
-    stream: Name
+    stream: Name | Names  # Only an incident, or its withdrawal, can have several.
     at: Place | None = None
     name: str | None = None  # of the change's kind, the group or the External detector
     until: Place | None = None  # where the incident ends, or the verdict or span watched stops
@@ -79,13 +81,26 @@ def likeness(edit: Edit) -> tuple[object, ...]:
 class Editor:
     """The caller holds the streams' lock from the preparing of an edit to its commit.
 
-    An editor that is told to `believe` takes a label however unlikely its place is.
+    An editor that is told to `believe` takes a label however unlikely its place is. One that
+    rehearses on a copy of some streams is told how to find the scope of a shared incident's id.
     """
 
-    def __init__(self, streams: Streams, believe: bool = False) -> None:
+    def __init__(
+        self,
+        streams: Streams,
+        believe: bool = False,
+        scope_of: Callable[[str], Scope | None] | None = None,
+    ) -> None:
         self._streams, self._ledger, self._believe = streams, streams.ledger, believe
+        self._scope_of = scope_of or streams.ledger.shared_incidents.scope_of
 
     def prepare(self, edit: Edit) -> Commit:
+        if edit.verb == "incident":
+            return self.prepare_incidents([edit])
+        if is_shared(edit.stream):
+            shared = SharedDraft(self._streams, self._believe)
+            self.draft_shared(shared, edit)
+            return shared.commit
         stream = checked_name(edit.stream)
         match edit.verb:
             case "change":
@@ -94,8 +109,6 @@ class Editor:
                 return self._label(stream, edit.at, False, None, edit.which)
             case "withdraw":
                 return self._withdrawal(stream, edit.at, edit.which)
-            case "incident":
-                return self.prepare_incidents([edit])
             case "withdraw_incident":
                 return self._incident_withdrawal(stream, edit.id, edit.which)
             case "reviewed" | "unreviewed":
@@ -212,18 +225,38 @@ class Editor:
         ledger, drafts = self._streams.flush(), _Drafts()
         edits.check_kinds(ledger, {incident.name for incident in incidents})
         kinds = list(ledger.kinds)
-        ids = [self._draft_incident(drafts, incident, kinds) for incident in incidents]
+        ids, shared = list[str](), None
+        for incident in incidents:
+            if is_shared(incident.stream):
+                shared = shared or SharedDraft(self._streams, self._believe)
+                ids += self.draft_shared(shared, incident)
+            else:
+                ids.append(self._draft_incident(drafts, incident, kinds))
         revise = self._revision(drafts)
 
         def commit() -> list[str]:
             ledger.kinds = kinds
             revise()
+            if shared:
+                shared.commit()
             return ids
 
         return commit
 
-    def _draft_incident(self, drafts: _Drafts, edit: Edit, kinds: list[str]) -> str:
-        streams, stream, id_ = self._streams, checked_name(edit.stream), edit.id
+    def draft_shared(self, draft: SharedDraft, edit: Edit) -> list[str]:
+        """Takes an edit of several streams. Returns the id of any incident that it marks."""
+        if edit.verb not in ("incident", "withdraw_incident") or edit.own:
+            raise TypeError(f"only an incident can name several streams, as in {edit.stream!r:.80}")
+        if edit.which:
+            raise ValueError("a shared incident is on every stream of its names, so give no which")
+        if edit.verb == "withdraw_incident":
+            draft.withdraw(edit.id)
+            return []
+        return [draft.put(edit.stream, *self._bounds(edit), edit.name, edit.id)]
+
+    def _bounds(self, edit: Edit) -> tuple[int, int]:
+        """Checks an incident, and gives its start and its end."""
+        streams, id_ = self._streams, edit.id
         if id_ is not None and not (isinstance(id_, str) and id_):
             raise TypeError(f"an incident's id is some text, not {id_!r}")
         if edit.at is None:
@@ -232,7 +265,14 @@ class Editor:
         end = NEVER if edit.until is None else streams.tick(edit.until)
         if end <= start:
             raise ValueError("an incident's end, its first normal sample, must follow its start")
+        return start, end
+
+    def _draft_incident(self, drafts: _Drafts, edit: Edit, kinds: list[str]) -> str:
+        streams, stream, id_ = self._streams, checked_name(edit.stream), edit.id
+        start, end = self._bounds(edit)
         holder = None if id_ is None else self._draft_with(drafts, stream, id_, edit.which)
+        if holder is None and not self._believe:
+            self._check_not_shared(stream, id_)
         # A correction goes to the stream that has its id, so it need not say which.
         which = "latest" if holder and not edit.which else edit.which
         row = streams.row_at(stream, start, which)
@@ -249,11 +289,20 @@ class Editor:
         drafts = _Drafts()
         holder = self._draft_with(drafts, stream, id_, which)
         if holder is None or id_ is None:
+            self._check_not_shared(stream, id_)
             ids = [repr(known) for draft in drafts.values() for known in reversed(draft.by_id)]
             hint = f"; it has {listed(ids)}" if ids else ""
             raise ValueError(f"the stream {stream!r} has no incident {id_!r}{hint}")
         holder.remove(id_)
         return self._revision(drafts)
+
+    def _check_not_shared(self, stream: Name, id_: str | None) -> None:
+        if id_ and (scope := self._scope_of(id_)) and stream in scope:
+            names = listed([repr(name) for name in scope.given])
+            raise ValueError(
+                f"the incident {id_!r} is shared by {names}; "
+                "to correct or withdraw it, give a list of streams"
+            )
 
     def _draft(self, drafts: _Drafts, stream: Name, row: int | None) -> IncidentDraft:
         if (stream, row) not in drafts:

@@ -16,6 +16,7 @@ from kmstream.monitor.feeding import Alarms
 from kmstream.monitor.review import Incident, Timeline
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.samples import AnyColumn, Table, read_samples
+from kmstream.monitor.shared import Names
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.monitor.streams import Which
 from kmstream.monitor.tracker import Tracker
@@ -239,7 +240,7 @@ class Monitor:
 
     def mark_incident(
         self,
-        stream: Name,
+        stream: Name | Names,
         start: Place,
         end: Place | None = None,
         kind: str | None = None,
@@ -250,6 +251,9 @@ class Monitor:
         """Adds an incident, or replaces the stream's one with this id. Returns the id.
 
         With no id it replaces the one with this start, if there is one.
+
+        A list of names and patterns, such as `["api-*"]`, makes one incident that those streams
+        share: the first raise on any of them detects it.
         """
         return self.mark_incidents([Incident(stream, start, end, kind, id)], which=which)[0]
 
@@ -263,7 +267,8 @@ class Monitor:
             commit = self._tracker.editor.prepare_incidents(edits)
             return commit() or []
 
-    def withdraw_incident(self, stream: Name, id: str, *, which: Which = None) -> None:
+    def withdraw_incident(self, stream: Name | Names, id: str, *, which: Which = None) -> None:
+        """With a list of streams, it withdraws the shared incident that has this id."""
         self._tracker.edit(Edit("withdraw_incident", stream, id=id, which=which))
 
     def incidents(

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.formatting import nearest_names
 from kmstream.monitor.rows import Name
+from kmstream.monitor.shared import Names
 from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import queries
 from kmstream.runs.clock import NEVER, Place
+from kmstream.runs.incidents import LoggedIncident
 from kmstream.runs.queries import Label
+from kmstream.runs.shared import Scope, SharedIncident
 from kmstream.runs.trace import Trace, trace
 
 _SIGNALS = 40_000  # in one cohort, where each detector on each stream counts as one more
@@ -28,7 +31,7 @@ class Timeline(NamedTuple):
 class Incident(NamedTuple):
     """`start` is the first changed sample, and `end` the first normal one again."""
 
-    stream: Name
+    stream: Name | Names  # the names and patterns of a shared incident, as a tuple
     start: Place
     end: Place | None = None
     kind: str | None = None
@@ -67,6 +70,15 @@ def trace_of(streams: Streams, detector: str, stream: Name | None) -> Trace:
         return trace(ledger, number, np.array([row]), {row: stream})
 
 
+def labelled_trace(streams: Streams, detector: str, most: int) -> Trace:
+    with streams.lock:
+        ledger, number = streams.release(), streams.detector_number(detector)
+        rows = queries.by_last_change(ledger, ledger.log.started())[-most:]
+        members = [incident.rows for incident, _ in ledger.shared_incidents.on(rows)]
+        rows = np.unique(np.concatenate([rows, *members]))
+        return trace(ledger, number, rows, streams.rows.names())
+
+
 def labels(streams: Streams, stream: Name, which: Which) -> list[Label]:
     with streams.lock:
         ledger, rows = streams.flush(), streams.rows_named(stream, which)
@@ -85,19 +97,34 @@ def incidents(
             names = streams.rows.names()
         else:
             names = streams.rows.latest_names()
-        # The last few incidents are all on the few streams that changed last.
-        rows = queries.by_last_change(ledger, np.fromiter(names, np.int64))[tail]
-        in_order = sorted(
-            (logged.end == NEVER, logged, row, id_)
+        # The last few incidents are all on the few streams that changed last, unless some share.
+        shared, rows = ledger.shared_incidents, np.fromiter(names, np.int64)
+        rows = queries.by_last_change(ledger, rows)[slice(None) if shared else tail]
+        found: list[tuple[LoggedIncident, int, str, Name | Names]] = [
+            (logged, row, id_, names[row])
             for row in rows.tolist()
-            for id_, logged in ledger.incidents_of(row).by_id(streams.written).items()
-        )
+            if (own := ledger.incidents_of(row)).loose or own.marked
+            for id_, logged in own.by_id(streams.written).items()
+        ]
+        found += [
+            (incident.logged, -1, id_, incident.scope.given)
+            for id_, incident in shared.by_id.items()
+            if stream is None or _is_in(streams, incident, stream, list(names))
+        ]
+        found.sort(key=lambda entry: (entry[0].end == NEVER, *entry[:3]))
         kinds, shown = queries.kind_names(ledger), []
-        for is_unended, logged, row, id_ in in_order[tail]:
+        for logged, _, id_, named in found[tail]:
             start = streams.shown(logged.start)
-            end = None if is_unended else streams.shown(logged.end)
-            shown.append(Incident(names[row], start, end, kinds[logged.kind], id_))
+            end = None if logged.end == NEVER else streams.shown(logged.end)
+            shown.append(Incident(named, start, end, kinds[logged.kind], id_))
         return shown
+
+
+def _is_in(streams: Streams, incident: SharedIncident, name: Name, rows: list[int]) -> bool:
+    """A name that has had no sample is in each incident that it answers to."""
+    if not streams.ledger.log.streams["watched"][rows].any():
+        return name in incident.scope
+    return bool(incident.has(np.array(rows)).any())
 
 
 def unknown_streams(streams: Streams, among: Iterable[Name] | None) -> dict[Name, list[Name]]:
@@ -110,11 +137,26 @@ def unknown_streams(streams: Streams, among: Iterable[Name] | None) -> dict[Name
             if (row := rows.current(name)) is not None
             if not started[row] and not rows.has_ended(name)
         ]
+        if among is None:
+            unknown += _unmatched(streams)
         if not unknown:
             return {}
         known = list(compress(rows.open, started[np.fromiter(rows.open.values(), np.int64)]))
     nearest = {name: nearest_names(name, known) for name in unknown[:_SEARCHES]}
     return {name: nearest.get(name, []) for name in unknown}
+
+
+def _unmatched(streams: Streams) -> list[Name]:
+    """Gives the names and patterns in shared incidents that no stream has answered to."""
+    rows, shared = streams.rows, streams.ledger.shared_incidents
+    parts = dict.fromkeys(part for one in shared.by_id.values() for part in one.scope.given)
+    known = {*rows.names().values(), *rows.forgotten} if parts else set()
+    return [
+        part
+        for part in parts
+        if part not in known
+        and not ((scope := Scope((part,))).patterns and any(name in scope for name in known))
+    ]
 
 
 def cohorts(streams: Streams, stream: Name | None, which: Which) -> Iterator[Cohort]:

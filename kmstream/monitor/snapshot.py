@@ -21,10 +21,10 @@ from kmstream.monitor.rows import Name
 from kmstream.monitor.scores import Count, Duration, PlainScores, Rung, Scores, Tracer
 from kmstream.monitor.sensors import Blindness, Sensors, Silence, total_silence
 from kmstream.runs import history
-from kmstream.runs.clock import TICKS_PER_MICROSECOND, epoch_seconds
+from kmstream.runs.clock import TICKS_PER_MICROSECOND
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import CLEAN, EARLY, NO_RUNS, STANDING, Outcomes, tabulate
-from kmstream.runs.queries import kind_names
+from kmstream.runs.queries import kind_names, onsets
 from kmstream.runs.settings import Settings
 from kmstream.runs.tally import Tally
 from kmstream.runs.trace import Trace
@@ -296,13 +296,10 @@ def take(
     if recent and not ledger.window:
         raise ValueError("recent estimates need a monitor with window=")
     ledger.catch_up()
-    log, tally, shared = ledger.log, ledger.tally, ledger.shared
+    log, (tally, shared) = ledger.log, ledger.tallies(recent)
     # The LB baseline is kept only over all time, and for all that each detector watched.
-    unchanged, no_baseline = ledger.unchanged, np.zeros_like(ledger.unchanged)
-    if recent and ledger.window:
-        tally, unchanged = ledger.window.total(ledger.cutoff), no_baseline
-        if ledger.joined_step < ledger.window.live_steps(ledger.cutoff).start:
-            shared = None  # All the detectors have watched the whole window.
+    no_baseline = np.zeros_like(ledger.unchanged)
+    unchanged = no_baseline if recent else ledger.unchanged
 
     pending_alarms, pending = np.zeros(unchanged.shape[:2], np.int64), 0.0
     if ledger.settings.label_delay:
@@ -337,25 +334,8 @@ def take(
         unended_incidents=unended_incidents,
         unended=_length(ledger, unended),
         silent=sensors.silent(ledger, open_rows),
-        onsets=_onsets(ledger, labelled, recent) if ledger.rules.timed else {},
+        onsets=onsets(ledger, labelled, recent) if ledger.rules.timed else {},
     )
-
-
-def _onsets(ledger: Ledger, rows: Ints, recent: bool) -> dict[str | None, Floats]:
-    """The starts of these streams' own faults that lie in the time counted, by group."""
-    streams = ledger.log.streams
-    lengths, labels = ledger.log.labels.packed(rows)
-    owners, starts = rows.repeat(lengths), history.position_of(labels[:, history.KEY])
-    is_counted = (history.is_change(labels[:, history.KEY]) == 1) & (starts <= ledger.cutoff)
-    is_counted &= starts < streams["next"][owners]
-    if recent and ledger.window:
-        is_counted &= starts > ledger.cutoff - ledger.window.length
-    starts, numbers = starts[is_counted], streams["group"][owners[is_counted]]
-    groups = [None, *ledger.groups]
-    return {
-        groups[number]: epoch_seconds(starts[numbers == number])
-        for number in np.flatnonzero(np.bincount(numbers))
-    }
 
 
 def _by_group(

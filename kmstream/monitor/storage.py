@@ -206,7 +206,10 @@ def _history(
     settings = Settings(**described["settings"] | {"history": history})
     rows = StreamRows(history)
     rows.load(described["streams"])
-    return storage.restore(settings, described["ledger"], arrays, sources), rows
+    ledger = storage.restore(settings, described["ledger"], arrays, sources)
+    if ledger.shared_incidents:
+        ledger.shared_incidents.names = rows.names()
+    return ledger, rows
 
 
 def _load_states(

@@ -174,6 +174,8 @@ class Streams:
         self.ledger.reserve(max(rows, default=-1) + 1)
         if self.banks is not None:
             self.banks.open(np.array(rows, np.int64), self.seed_names(names))
+        if self.ledger.shared_incidents:
+            self.ledger.shared_incidents.names.update(zip(rows, names, strict=True))
         self.rows.add(names, rows)
 
     def _wake(self, names: list[Name]) -> None:

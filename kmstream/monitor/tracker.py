@@ -18,6 +18,7 @@ from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import clock, edits
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.queries import Label
+from kmstream.runs.trace import Trace
 
 _TURN = 2**14  # streams that a reader counts before the writer has its turn
 
@@ -142,6 +143,10 @@ class Tracker:
         return bool(self.streams.rows.reviewed)
 
     @property
+    def has_shared_incidents(self) -> bool:
+        return bool(self.streams.ledger.shared_incidents)
+
+    @property
     def groups(self) -> tuple[str, ...]:
         return tuple(self.streams.ledger.groups)
 
@@ -169,6 +174,10 @@ class Tracker:
     def labels(self, stream: Name, *, which: Which = None) -> list[Label]:
         """The changes and recoveries in history. On the time clock, of each stream of the name."""
         return review.labels(self.streams, stream, which)
+
+    def labelled_trace(self, detector: str, most: int) -> Trace:
+        """Traces only the `most` streams that changed last, and all that share their incidents."""
+        return review.labelled_trace(self.streams, detector, most)
 
     def cohorts(self, stream: Name | None = None, *, which: Which = None) -> Iterator[Cohort]:
         """Yields all the streams that can take labels, or in one cohort those of one name.

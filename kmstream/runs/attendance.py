@@ -120,6 +120,9 @@ def share(ledger: Ledger, detectors: Iterable[int], joined: Ints | None) -> None
         ages = streams["watched"] if joined is None else joined
         streams["joined"] = np.maximum.reduce([ages, streams["joined"], streams["floor"]])
         ledger.shared = Tally()
+        for incident in ledger.shared_incidents.by_id.values():
+            is_whole = not incident.released_groups
+            incident.seen_by_all = is_whole and ledger.shared_incidents.had_all_joined(incident)
         if ledger.window:
             ledger.joined_step = ledger.window.live_steps(ledger.now)[-1]
         rows = np.flatnonzero(streams["counted"] > streams["floor"])
@@ -159,6 +162,7 @@ def recount(ledger: Ledger, settings: Settings) -> TooOld:
                 for row, incidents in ledger.incidents.items()
             }
         )
+    ledger.enrol(np.intersect1d(rows, list(ledger.shared_incidents.names)).astype(np.int64))
     ledger.catch_up()
     return TooOld(ledger.watched - sum((log.streams["watched"][rows] - floors).tolist()), noisy)
 

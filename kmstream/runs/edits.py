@@ -100,6 +100,17 @@ def check_plausible(ledger: Ledger, row: int | None, position: int) -> None:
         raise _too_far(ledger, first, ahead, position)
 
 
+def check_plausible_on_any(ledger: Ledger, rows: Ints, position: int, latest: int) -> None:
+    """The same for a label that fits none of these streams, which may yet reach `latest`."""
+    if not len(rows):
+        check_plausible(ledger, None, position)
+        return
+    streams = ledger.log.streams
+    first, ahead = streams["first"][rows].min(), max(streams["next"][rows].max(), latest)
+    if _is_far(ledger, first, ahead, streams["ended"][rows].all(), position):
+        raise _too_far(ledger, int(first), int(ahead), position)
+
+
 def _is_far(ledger: Ledger, first: Any, ahead: Any, ended: Any, at: Any) -> Any:
     """Judges one label, or arrays of them. `ahead` is the position after the last sample."""
     if ledger.rules.timed:
@@ -267,6 +278,7 @@ def kinds_in_use(ledger: Ledger) -> list[str]:
     for incidents in ledger.incidents.values():
         used.update(incidents.loose.values())
         used.update(incident.kind for incident in incidents.marked.values())
+    used.update(incident.logged.kind for incident in ledger.shared_incidents.by_id.values())
     return [kind for number, kind in enumerate(ledger.kinds, PLAIN_CHANGE + 1) if number in used]
 
 

@@ -130,6 +130,12 @@ def age_at(spans: Ints, watched: int, position: int) -> int:
 
 
 @inlined
+def position_at(spans: Ints, age: int) -> int:
+    span = spans[max(count_below(spans, AGE, age + 1) - 1, 0)]
+    return int(span[START] + age - span[AGE])
+
+
+@inlined
 def is_after_outage(spans: Ints, age: int) -> bool:
     span = count_below(spans, AGE, age)
     return span < len(spans) and spans[span, AGE] == age and spans[span, AFTER_OUTAGE] == 1
@@ -366,6 +372,4 @@ def count_unsettled(history: History, rows: Ints) -> tuple[int, int, float]:
 @kernel
 def positions_at(history: History, rows: Ints, ages: Ints, positions: Ints) -> None:
     for index, row in enumerate(rows):
-        spans = items(history.spans, row)
-        span = spans[max(count_below(spans, AGE, ages[index] + 1) - 1, 0)]
-        positions[index] = span[START] + ages[index] - span[AGE]
+        positions[index] = position_at(items(history.spans, row), ages[index])

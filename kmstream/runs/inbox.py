@@ -16,7 +16,6 @@ from kmstream.runs import edits
 from kmstream.runs.clock import NEVER, TICKS_PER_MICROSECOND
 from kmstream.runs.history import (
     AGE,
-    KEY,
     START,
     History,
     code_of,
@@ -214,10 +213,11 @@ def _take_back(ledger: Ledger, rows: Ints) -> None:
 
 def _announce_again(ledger: Ledger, row: int) -> None:
     """A label at so wrong a time must have come with the sample, so it moves to the next one."""
-    position, labels = ledger.log.streams["next"].item(row) - 1, ledger.log.labels[row]
-    misdated = labels[position_of(labels[:, KEY]) == position].tolist()
-    with suppress(ValueError):  # an incident stays, since its times came apart from any sample
-        for key, kind, _ in misdated:
+    position = ledger.log.streams["next"].item(row) - 1
+    # An incident stays, since its times came apart from any sample.
+    labels = sorted(ledger.incidents_of(row).loose.items())
+    with suppress(ValueError):
+        for key, kind in [label for label in labels if position_of(label[0]) == position]:
             edits.unmark(ledger, row, position - position % TICKS_PER_MICROSECOND)
             edits.mark(ledger, row, None, bool(is_change(key)), kind)
 

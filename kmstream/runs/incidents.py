@@ -6,7 +6,7 @@ counts as an incident with no end, and a recovery ends every such incident that 
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +15,7 @@ import numpy as np
 from kmstream.compiled import Ints
 from kmstream.runs.clock import NEVER
 from kmstream.runs.history import is_change, label_key, position_of
-from kmstream.runs.outcomes import PLAIN_CHANGE
+from kmstream.runs.outcomes import PLAIN_CHANGE, SHARED
 
 Naming = Callable[[int], str]  # writes a position as text
 At = TypeVar("At", int, float)
@@ -94,13 +94,19 @@ class IncidentList:
     marked: dict[str, LoggedIncident] = field(default_factory=dict)  # by id
     # If changes are shifts, an incident with no end is a moment, and keeps no other from ending.
     shifts: bool = False
+    shared: dict[str, LoggedIncident] = field(default_factory=dict)  # those that it is a member of
 
     def labels(self) -> dict[int, int]:
-        """Gives kinds by key. Among incidents with one start, the last to end gives the kind."""
-        if not self.marked:
+        """Gives kinds by key. Among incidents with one start, the last to end gives the kind.
+
+        If one of those is shared, then so is the change.
+        """
+        if not self.marked and not self.shared:
             return self.loose
         incidents = sorted(self._with_ends([*self._changes(), *self.marked.values()]))
         changes = {label_key(start, 1): kind for start, _, kind in incidents}
+        changes |= {label_key(incident.start, 1): SHARED for incident in self.shared.values()}
+        incidents += self._with_ends(self.shared.values())
         bounds = [(start, end) for start, end, _ in incidents if not self.shifts or end != NEVER]
         bounds += [(at, at) for at in self._recoveries()]
         starts, ends = np.array(bounds, np.int64).reshape(-1, 2).T
@@ -111,8 +117,19 @@ class IncidentList:
         """A change has no id of its own, so it is known by its start."""
         incidents = dict(zip(self.marked, self._with_ends(self.marked.values()), strict=True))
         for change in self._with_ends(self._changes()):
-            incidents[_unused(name(change.start), incidents)] = change
+            incidents[unused_id(name(change.start), incidents)] = change
         return incidents
+
+    def end_of_shared(self, start: int) -> int:
+        """Gives the recovery that would end a shared incident here, if that had no end."""
+        if all(incident.start != start for incident in self.shared.values()):  # It is forgotten.
+            return start
+        return self._with_ends([LoggedIncident(start, NEVER, SHARED)])[0].end
+
+    def with_shared(self, changes: Mapping[str, LoggedIncident | None]) -> "IncidentList":
+        """None takes the stream out of the incident of that id."""
+        shared = {id_: one for id_, one in {**self.shared, **changes}.items() if one}
+        return replace(self, shared=shared)
 
     def revised(self, new: "IncidentList") -> Revision:
         labels = new.labels().items()
@@ -127,7 +144,7 @@ class IncidentList:
 
     def without(self, incidents: dict[str, LoggedIncident]) -> "IncidentList":
         """The recovery that ended an incident goes with it, unless it ends another too."""
-        rest = IncidentList(dict(self.loose), dict(self.marked), self.shifts)
+        rest = replace(self, loose=dict(self.loose), marked=dict(self.marked))
         for id_, incident in incidents.items():
             if not rest.marked.pop(id_, None):
                 del rest.loose[label_key(incident.start, 1)]
@@ -136,8 +153,9 @@ class IncidentList:
         return rest
 
     def split(self, position: int) -> tuple["IncidentList", "IncidentList"]:
-        """Gives what starts before the position, and the rest."""
-        before, rest = IncidentList(shifts=self.shifts), IncidentList(shifts=self.shifts)
+        """Gives what starts before the position or is shared, and the rest."""
+        before = IncidentList(shifts=self.shifts, shared=self.shared)
+        rest = IncidentList(shifts=self.shifts)
         for key, kind in self.loose.items():
             part = before if position_of(key) < position else rest
             part.loose[key] = kind
@@ -149,7 +167,9 @@ class IncidentList:
     def since(self, position: int) -> "IncidentList":
         """Leaves out all that came before the last recovery up to this position."""
         keys = [key for key in self.labels() if not is_change(key) and position_of(key) <= position]
-        return self.split(position_of(max(keys, default=0)))[1]
+        recovery = position_of(max(keys, default=0))
+        shared = {id_: one for id_, one in self.shared.items() if one.start >= recovery}
+        return replace(self.split(recovery)[1], shared=shared)
 
     def _changes(self) -> list[LoggedIncident]:
         keys = sorted(key for key in self.loose if is_change(key))
@@ -159,7 +179,8 @@ class IncidentList:
         return sorted(position_of(key) for key in self.loose if not is_change(key))
 
     def _needed_recoveries(self) -> set[int]:
-        unended = [incident for incident in self.marked.values() if incident.end == NEVER]
+        incidents = [*self.marked.values(), *self.shared.values()]
+        unended = [incident for incident in incidents if incident.end == NEVER]
         return {incident.end for incident in self._with_ends(unended + self._changes())}
 
     def _with_ends(self, incidents: Iterable[LoggedIncident]) -> list[LoggedIncident]:
@@ -189,7 +210,7 @@ class IncidentDraft:
     def put(self, incident: LoggedIncident, id_: str | None) -> str:
         """Without an id, the incident replaces the one with its start. Returns the id."""
         start = incident.start
-        id_ = id_ or self._ids.get(start) or _unused(self._name(start), self.by_id)
+        id_ = id_ or self._ids.get(start) or unused_id(self._name(start), self.by_id)
         if id_ in self.by_id:
             self.remove(id_)
         self.by_id[id_] = self._added[id_] = incident
@@ -208,7 +229,7 @@ class IncidentDraft:
         return self._original.revised(replace(rest, marked=rest.marked | self._added))
 
 
-def _unused(id_: str, used: Container[str]) -> str:
+def unused_id(id_: str, used: Container[str]) -> str:
     candidate, number = id_, 1
     while candidate in used:
         number += 1

@@ -23,6 +23,7 @@ from kmstream.runs.log import Log, Signals
 from kmstream.runs.ragged import Ragged, grown
 from kmstream.runs.rules import RunRules, Written, rules_of
 from kmstream.runs.settings import Settings
+from kmstream.runs.shared import Move, SharedIncident, SharedIncidents, alike
 from kmstream.runs.stretches import (
     ROW,
     SINCE,
@@ -58,6 +59,7 @@ class Ledger:
         self.groups: list[str] = []  # numbered from 1
         self.kinds: list[str] = []  # numbered from 2, with "" for a number that is free again
         self.incidents: dict[int, IncidentList] = {}  # of the rows that have had one
+        self.shared_incidents = SharedIncidents(self.log, RunRules())
         self.announced: dict[int, dict[bool, int]] = {}  # labels that wait for a row's next sample
 
         self.samples = self.missing = self.dropped = self.ended = self.now = 0
@@ -84,6 +86,32 @@ class Ledger:
         elif not self.window or self.window.length != length:
             self.window = RecentWindow(length, timed)
             self.window.begin(self.samples, self.log.streams["watched"])
+
+    @property
+    def rules(self) -> RunRules:
+        return self.shared_incidents.rules
+
+    @rules.setter
+    def rules(self, rules: RunRules) -> None:
+        self.shared_incidents.follow(rules)
+
+    def tallies(self, recent: bool) -> tuple[Tally, Tally | None]:
+        """Gives the tally, or the window's, and the shared one. Both have the shared incidents."""
+        window, incidents = self.window if recent else None, self.shared_incidents
+        tally, shared = window.total(self.cutoff) if window else self.tally, self.shared
+        step = window.live_steps(self.cutoff).start if window else 0
+        if window and self.joined_step < step:
+            shared = None  # All the detectors have watched the whole window.
+        if not incidents:
+            return tally, shared
+        incidents.refresh()
+        distinct = incidents.distinct()
+        runs = incidents.runs(distinct)
+        if window:
+            runs = np.append(runs, ~incidents.runs_before(distinct, window, step))
+        if shared:
+            shared = shared.plus(incidents.runs(one for one in distinct if one.seen_by_all))
+        return tally.plus(runs), shared
 
     # Staying sound
 
@@ -148,6 +176,7 @@ class Ledger:
         self.uncount(rows, streams["watched"][rows])
         streams["ended"][rows] = False
         self.ended -= int(np.count_nonzero(streams["next"][rows]))
+        self.enrol(rows)
 
     def end(self, rows: Ints) -> None:
         _drop_rows(self.announced, rows)
@@ -175,6 +204,7 @@ class Ledger:
         """Lets go of ended streams. Their runs stay counted, and their rows can be used again."""
         self.catch_up(rows, self.log.streams["watched"][rows] + 1)
         self.unended += history.count_unsettled(self.log.history, rows)[2]
+        self.shared_incidents.release(rows)
         _drop_rows(self.incidents, rows)
         self.false_alarms[rows] = 0
         self.log.clear(rows)
@@ -269,6 +299,8 @@ class Ledger:
             self.now = now.item()
         elif self.window:
             self.window.note(rows, np.ones_like(rows) if sizes is None else sizes, ages)
+        if self.shared_incidents:
+            self.enrol(rows[(steps[:, 1] == 0) & (ages > 0)])
         if self.announced:
             self._place_announced(rows, positions)
         self.trim(full)
@@ -326,6 +358,45 @@ class Ledger:
             self.log.labels.lengths[rows] = kept
             full = self.put_labels(table[:, 0].copy(), table[:, 1:].copy())
         self.trim(full)
+
+    # Shared incidents
+
+    def put_shared(self, changed: Mapping[str, SharedIncident | None]) -> None:
+        """Adds or replaces these incidents by their ids, and withdraws those that are None."""
+        shared, started, moves = self.shared_incidents, self.log.started(), list[Move]()
+        for id_, new in changed.items():
+            old = shared.by_id.pop(id_, None)
+            if new:
+                shared.by_id[id_] = new
+            if old and new and old.extent == new.extent:  # Some members may have forgotten it.
+                rows = [row for row in old.rows.tolist() if id_ in self.incidents[row].shared]
+                moves.append(Move(np.array(rows, np.int64), id_, new.logged))
+                continue
+            if old:
+                moves.append(Move(old.rows, id_, None))
+            if new:
+                new.rows = shared.members_among(new, started)
+                new.seen_by_all &= shared.had_all_joined(new)
+                moves.append(Move(new.rows, id_, new.logged))
+        self._move(moves)
+
+    def enrol(self, rows: Ints) -> None:
+        """Decides anew which shared incidents these streams are in."""
+        if self.shared_incidents and len(rows):
+            self._move(self.shared_incidents.enrol(np.unique(rows)))
+
+    def _move(self, moves: Sequence[Move]) -> None:
+        """Streams with the same incidents hold one list, so a fleet costs little more than one."""
+        blank, revisions = self.incidents_of(None), dict[int, Revision]()
+        for rows, changes in alike(moves):
+            made: dict[int, tuple[IncidentList, Revision]] = {}  # by the old list's identity
+            for row, labels in zip(rows.tolist(), self.log.labels.lengths[rows], strict=True):
+                old = self.incidents_of(row) if labels else self.incidents.get(row, blank)
+                if id(old) not in made:
+                    made[id(old)] = old, old.revised(old.with_shared(changes))
+                _, revisions[row] = made[id(old)]
+        if revisions:
+            self.revise(revisions)
 
     def stretches_from(self, rows: Ints, positions: Ints) -> Ints:
         """Gives all that labels from these positions on can affect."""
@@ -393,6 +464,8 @@ class Ledger:
 
     def _count(self, stretches: Ints, sign: int) -> None:
         sums = self.false_alarms, self.unchanged
+        if self.shared_incidents:
+            self.shared_incidents.touch(stretches[:, ROW], stretches[:, SINCE])
         for part, (runs, _), bounds in self.runs_in(stretches, self.rules):
             self.tally.add(runs, sign)
             sum_false_alarms(self.log.history, self.rules.timed, part, runs, bounds, sign, *sums)
@@ -439,6 +512,13 @@ class Ledger:
     def holds_history(self) -> bool:
         return self._held_floors is not None
 
+    def forgetful(self, rows: Ints) -> Ints:
+        """Gives those of the streams that may refuse a late label. It is quick on many."""
+        log, keep = self.log, self.settings.history
+        signals = log.signals.lengths.reshape(-1, log.detectors)[rows].max(axis=1)
+        longest = np.maximum.reduce([signals, log.labels.lengths[rows], log.spans.lengths[rows]])
+        return rows[(longest > keep) | (log.remembered_from(rows, 0) > 0)]
+
     def trim_to_floor(self, row: int) -> int:
         """Forgets a stream's surplus signals, and gives the age before which labels are refused.
 
@@ -468,6 +548,7 @@ class Ledger:
         self.catch_up(rows)
         floors = np.array([self._stream_floor(row) for row in rows.tolist()])
         with self.editing():
+            self.shared_incidents.keep(rows, floors)
             forgetting.forget_before(self.log.history, self.rules, rows, floors)
             for row in rows.tolist():
                 self._forget_signals(row)
@@ -490,7 +571,8 @@ class Ledger:
 
     def _forget_signals(self, row: int) -> None:
         keep, edge = self.settings.history, self._never_forgotten(row)
-        forgetting.forget_old_signals(self.log.history, self.rules, row, keep, edge)
+        with self.shared_incidents.keeping_signals(row):
+            forgetting.forget_old_signals(self.log.history, self.rules, row, keep, edge)
 
     def _forget_incidents(self, row: int) -> None:
         if row in self.incidents and self.log.streams["floor"][row] and len(self.log.labels[row]):

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Ints, Whole
 from kmstream.runs import history
-from kmstream.runs.history import AGE, STREAM, History, Watching, code_of, signal_at
+from kmstream.runs.clock import NEVER
+from kmstream.runs.history import AGE, START, STREAM, History, Watching, code_of, signal_at
 from kmstream.runs.ragged import Ragged, grown
 from kmstream.signals import ALARM, CLEAR, PAUSE, RAISE, RESUME, is_alarm
 
@@ -79,6 +80,18 @@ class Log:
         floors = np.empty(len(rows), np.int64)
         history.find_floors(self.history, rows, detector, floors)
         return floors
+
+    def detector_floors(self, row: int) -> Ints:
+        """The age before which each detector has forgotten its own signals on a stream."""
+        lists = range(self.signal_list(row, 0), self.signal_list(row + 1, 0))
+        return np.array([history.detector_floor(self.signals[number]) for number in lists])
+
+    def first_watched(self, rows: Ints) -> Ints:
+        """Each stream's first position that was watched, or NEVER if there is none yet."""
+        extents, spans = self.spans.lists
+        is_whole = self.streams["floor"][rows] == 0
+        first = np.where(is_whole, spans[extents[rows, 0], START], self.streams["first"][rows])
+        return np.where(self.streams["watched"][rows] > 0, first, NEVER)
 
     def signals_of(self, row: int, detector: int) -> Ints:
         return self.signals[self.signal_list(row, detector)][:, 0]

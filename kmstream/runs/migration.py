@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kmstream.runs import attendance
 from kmstream.runs.history import AFTER_OUTAGE, STREAM, age_of, code_of
 from kmstream.runs.ledger import Ledger
+from kmstream.runs.shared import SharedIncidents
 from kmstream.signals import PAUSE
 
 _NEWER_FACTS = {"watched": 0, "joined_step": 0, "unended": 0.0, "taken": 0, "serials": 0}
@@ -18,6 +19,7 @@ _NEWER_FACTS = {"watched": 0, "joined_step": 0, "unended": 0.0, "taken": 0, "ser
 def complete_pickled(ledger: Ledger) -> Ledger:
     """Format 1 pickled a `Monitored`'s ledger as an object. This makes one fit to be dumped."""
     newer: dict[str, object] = {"incidents": {}, "shared": None, "attendance": None}
+    newer["shared_incidents"] = SharedIncidents(ledger.log, vars(ledger)["rules"])
     too_late = np.zeros(ledger.log.detectors, np.int64)
     vars(ledger).update(_NEWER_FACTS | newer | {"too_late": too_late} | vars(ledger))
     return ledger

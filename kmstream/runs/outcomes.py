@@ -24,6 +24,7 @@ ALARMED, OPEN, CUT, ENDED = range(4)
 CLEAN, PLAIN_CHANGE = range(2)
 # The last two hold normal time under a standing alarm, and the changes detected in their lead.
 STANDING, EARLY = 62, 63
+SHARED = 61  # This is the kind of a shared incident's label on a member. No run has it.
 
 _DURATION, _KIND, _GROUP, _DETECTOR = 2, 40, 46, 53  # the lowest bit of each field of a key
 

@@ -7,8 +7,9 @@ import numpy as np
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.runs.clock import TICKS_PER_MICROSECOND, epoch_seconds
 from kmstream.runs.history import KEY, KIND, age_of, alarmed, is_change, position_of
+from kmstream.runs.joint import COUNTS
 from kmstream.runs.ledger import Ledger
-from kmstream.runs.outcomes import PLAIN_CHANGE
+from kmstream.runs.outcomes import PLAIN_CHANGE, SHARED
 
 
 class Label(NamedTuple):
@@ -41,12 +42,38 @@ def kind_names(ledger: Ledger) -> list[str | None]:
 
 
 def labels(ledger: Ledger, row: int) -> list[Label]:
-    records, kinds = ledger.log.labels[row], kind_names(ledger)
+    records, kinds = ledger.log.labels[row].copy(), kind_names(ledger)
+    if row in ledger.incidents:
+        shared = {start: kind for start, _, kind in sorted(ledger.incidents[row].shared.values())}
+        for index in np.flatnonzero(records[:, KIND] == SHARED):
+            records[index, KIND] = shared.get(position_of(records[index, KEY]), PLAIN_CHANGE)
     positions = shown(ledger, position_of(records[:, KEY])).tolist()
     return [
         Label(at, "change", kinds[kind]) if is_change(key) else Label(at, "recovery", None)
         for at, (key, kind) in zip(positions, records[:, [KEY, KIND]].tolist(), strict=True)
     ]
+
+
+def onsets(ledger: Ledger, rows: Ints, recent: bool) -> dict[str | None, Floats]:
+    """Gives the starts of the faults in the time counted, by group. `rows` have the labels."""
+    streams, shared = ledger.log.streams, ledger.shared_incidents
+    lengths, records = ledger.log.labels.packed(rows)
+    owners, starts = rows.repeat(lengths), position_of(records[:, KEY])
+    is_own = (is_change(records[:, KEY]) == 1) & (records[:, KIND] != SHARED)
+    is_own &= starts < streams["next"][owners]
+    starts, numbers = starts[is_own], streams["group"][owners[is_own]]
+    shared.refresh()
+    begun = [one for one in shared.distinct() if shared.delay_of(one).summary[:, COUNTS].any()]
+    starts = np.append(starts, np.array([one.logged.start for one in begun], np.int64))
+    numbers = np.append(numbers, np.array([shared.delay_of(one).group for one in begun], np.int64))
+    is_counted = starts <= ledger.cutoff
+    if recent and ledger.window:
+        is_counted &= starts > ledger.cutoff - ledger.window.length
+    starts, numbers, groups = starts[is_counted], numbers[is_counted], [None, *ledger.groups]
+    return {
+        groups[number]: epoch_seconds(starts[numbers == number])
+        for number in np.flatnonzero(np.bincount(numbers))
+    }
 
 
 def by_last_change(ledger: Ledger, rows: Ints) -> Ints:

@@ -19,6 +19,7 @@
     clean, but is counted as standing. A change under it is detected only by a new raise.
 11. The `lead` before a change is not clean, and the first alarm in it detects the change with a
     delay of 0. A lead reaches back only over normal time.
+12. An incident that several streams share has one delay for them all (see `joint`).
 
 An *episode* lasts from one change to the next; the first starts with the stream.
 """
@@ -44,6 +45,7 @@ from kmstream.runs.outcomes import (
     EARLY,
     ENDED,
     OPEN,
+    SHARED,
     STANDING,
     encode,
     key_of,
@@ -130,18 +132,20 @@ def write_episode(
     the open clean run started. That age is NEVER if no clean run can start without a new signal or
     label, and UNDECIDED while a delay or a standing alarm is still growing older.
     """
-    end = episode.end
     final_alarm = first_alarm(signals) if rules.first_only else len(signals)
-    if final_alarm < len(signals):
-        end = min(end, age_of(signals[final_alarm, 0]) + 1)
+    end = watched_until(signals, final_alarm, episode.end)
 
     delay = Delay(ALARMED, 0, rules.skip, False)  # The first episode has no change to wait for.
     if episode.kind != CLEAN:
         delay = delay_in(signals, episode, normal, end, rules)
-        if delay.stop >= since and episode.change >= episode.counted_from:
+        if (
+            delay.stop >= since
+            and episode.change >= episode.counted_from
+            and episode.kind != SHARED
+        ):
             count = _write_delay(delay, episode, rules, cell, out, count)
             at = episode.change
-            if episode.unseen and not delay.early and _watches(signals, at, final_alarm):
+            if episode.unseen and not delay.early and watches(signals, at, final_alarm):
                 count = _write(
                     out, count, key_of(cell, episode.kind, 0, CUT), at, at, episode.label
                 )
@@ -197,7 +201,15 @@ def alarm_between(signals: Ints, start: int, stop: int) -> int:
 
 
 @inlined
-def _watches(signals: Ints, age: int, final_alarm: int) -> bool:
+def watched_until(signals: Ints, final_alarm: int, end: int) -> int:
+    """The age `end`, or the one after the alarm that stopped the detector, if that is earlier."""
+    if final_alarm < len(signals):
+        return min(end, int(age_of(signals[final_alarm, 0])) + 1)
+    return end
+
+
+@inlined
+def watches(signals: Ints, age: int, final_alarm: int) -> bool:
     """Whether a detector is neither paused at this age, nor stopped by an earlier alarm."""
     is_paused = code_before(signals, signals_before(signals, age + 1)) == PAUSE
     return not is_paused and final_alarm >= signals_before(signals, age)

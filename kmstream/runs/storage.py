@@ -32,13 +32,18 @@ def dump(ledger: Ledger) -> tuple[dict[str, object], dict[str, NDArray[Any]]]:
         for row, labels in ledger.announced.items()
         for change, kind in labels.items()
     ]
+    holders: dict[int, tuple[list[int], IncidentList]] = {}  # Many streams may hold one list.
+    for row, incidents in ledger.incidents.items():
+        holders.setdefault(id(incidents), ([], incidents))[0].append(row)
     facts["incidents"] = [
-        [row, list(incidents.loose.items()), incidents.marked]
-        for row, incidents in ledger.incidents.items()
+        [rows, list(incidents.loose.items()), incidents.marked, *incidents.shared]
+        for rows, incidents in holders.values()
     ]
     arrays = {name: log.streams[name] for name in log.streams.dtype.names or ()}
     arrays |= {"latest": log.latest, "unchanged": ledger.unchanged}
     arrays |= {"false_alarms": ledger.false_alarms, "too_late": ledger.too_late}
+    if ledger.shared_incidents:
+        facts["shared_incidents"], arrays["members"] = ledger.shared_incidents.dump()
     lists = {"spans": log.spans, "labels": log.labels, "signals": log.signals}
     tallies = {"runs": ledger.tally}
     if ledger.shared:
@@ -79,9 +84,14 @@ def _restored(
         setattr(ledger, name, facts[name])
     for row, change, kind in facts["announced"]:
         ledger.announced.setdefault(row, {})[change] = kind
-    for row, loose, marked in facts["incidents"]:
-        by_id = {id_: LoggedIncident(*fields) for id_, fields in marked.items()}
-        ledger.incidents[row] = IncidentList(dict(loose), by_id, ledger.rules.shifts)
+    if "members" in arrays:
+        ledger.shared_incidents.load(facts["shared_incidents"], arrays["members"], sources)
+    for holders, loose, marked, *shared_ids in facts["incidents"]:
+        own = {id_: LoggedIncident(*fields) for id_, fields in marked.items()}
+        shared = {id_: ledger.shared_incidents.by_id[id_].logged for id_ in shared_ids}
+        incidents = IncidentList(dict(loose), own, ledger.rules.shifts, shared)
+        # Earlier releases stored a list for each row.
+        ledger.incidents |= dict.fromkeys(np.ravel(holders).tolist(), incidents)
     log = ledger.log
     for name in STREAM.names or ():
         log.streams[name] = arrays[name]

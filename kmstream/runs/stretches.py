@@ -133,7 +133,7 @@ def _apply_rules(
         now, inverse = (until, 0) if side else (since, -1)  # An inverted cell takes runs back.
         label, has_more = opening, now > 0
         while has_more:
-            episode, label = _episode_at(history, rules, row, label, now)
+            episode, label = episode_at(history, rules, row, label, now)
             has_more = episode.next_lead < NEVER
             for detector in range(first, last):
                 if uses_lulls and _is_lull(history.lulls[row, detector], since):
@@ -155,7 +155,7 @@ def _apply_rules(
 
 
 @inlined
-def _episode_at(
+def episode_at(
     history: History, rules: RunRules, row: int, label: int, now: int
 ) -> tuple[Episode, int]:
     """The episode that change number `label` starts, as of the age `now`, and the next change."""
@@ -198,7 +198,7 @@ def normal_before(history: History, rules: RunRules, row: int, signals: Ints, la
         earlier = seek_change(labels, earlier - 1, -1)
     earlier = seek_change(labels, max(earlier, 0), 1)
     while earlier < label:
-        episode, earlier = _episode_at(history, rules, row, earlier, NEVER)
+        episode, earlier = episode_at(history, rules, row, earlier, NEVER)
         normal = delay_in(signals, episode, normal, episode.end, rules).normal
     return normal
 

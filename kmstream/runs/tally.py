@@ -105,6 +105,12 @@ class Tally:
             (self._keys, self._counts), self._table = merged, None
         return self._keys, self._counts
 
+    def plus(self, runs: Ints) -> "Tally":
+        """Gives a copy that also has these runs."""
+        copy = Tally(*self.read())
+        copy.add(runs)
+        return copy
+
     @staticmethod
     def total(tallies: Iterable["Tally"]) -> "Tally":
         total = Tally()
@@ -194,7 +200,7 @@ class RecentWindow:
             last = log.streams["next"][stretches[:, ROW]] - 1
             steps |= {tick * STEPS // self.length for tick in last[last > believed].tolist()}
         for step in sorted(steps, reverse=True):
-            start = self._ages_at_start(log, stretches[:, ROW].copy(), step)
+            start = self.ages_at_start(log, stretches[:, ROW].copy(), step)
             part = stretches[start < stretches[:, UNTIL]]
             if len(part):
                 part[:, SINCE] = np.maximum(part[:, SINCE], start[start < stretches[:, UNTIL]])
@@ -205,7 +211,7 @@ class RecentWindow:
                 return
             stretches[:, UNTIL] = np.minimum(stretches[:, UNTIL], start[earlier])
 
-    def _ages_at_start(self, log: Log, rows: Ints, step: int) -> Ints:
+    def ages_at_start(self, log: Log, rows: Ints, step: int) -> Ints:
         """Each stream's age at the start of a step.
 
         It is NEVER for a stream with no later sample, so that its end counts with its last sample.

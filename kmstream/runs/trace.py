@@ -5,17 +5,20 @@ A `stream` is a number, since two streams may have had the same name. Positions 
 without the missing samples and the outages. What is not known is NaN.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.runs import outcomes, queries
-from kmstream.runs.clock import epoch_seconds
+from kmstream.runs.clock import NEVER, epoch_seconds
 from kmstream.runs.history import KEY, age_after, age_of, alarmed, code_of, is_change, position_of
+from kmstream.runs.incidents import LoggedIncident
+from kmstream.runs.joint import NO_RUN, RAISED
 from kmstream.runs.ledger import Ledger
 from kmstream.runs.outcomes import ALARMED, CLEAN, CUT, EARLY, STANDING, kind_of, outcome_of
+from kmstream.runs.shared import deciding_rows
 from kmstream.runs.stretches import stretches_of
 from kmstream.signals import RAISE
 
@@ -44,7 +47,10 @@ class TracedAlarms(NamedTuple):
 
 
 class TracedChanges(NamedTuple):
-    """The changes whose delay the detector watched."""
+    """The changes whose delay the detector watched.
+
+    A shared incident is here once, on the stream that raised first, or else on another member.
+    """
 
     stream: Ints
     at: Floats
@@ -58,6 +64,14 @@ class TracedChanges(NamedTuple):
     @property
     def missed(self) -> Bools:
         return self.outcome >= CUT
+
+
+class TracedMembers(NamedTuple):
+    """The streams of each change, in order of change. One that is not shared has just one."""
+
+    change: Ints  # an index into the changes
+    stream: Ints
+    age: Floats  # at which the fault begins on that stream
 
 
 class TracedRuns(NamedTuple):
@@ -92,6 +106,7 @@ class Trace(NamedTuple):
     changes: TracedChanges
     clean: TracedRuns
     standing: TracedRuns  # normal time under an alarm
+    members: TracedMembers
 
     def noisiest(self, top: int = 10) -> list[Noise]:
         """The streams with the most false alarms. Of two that tie, the less watched is noisier."""
@@ -128,6 +143,9 @@ class _PlacedRuns(NamedTuple):
         return _PlacedRuns(*(column[chosen] for column in self))
 
 
+Table = TypeVar("Table", TracedChanges, TracedMembers, _PlacedRuns)
+
+
 def trace(
     ledger: Ledger, detector: int, rows: Ints, names: Mapping[int, str | int], pending: bool = False
 ) -> Trace:
@@ -137,7 +155,14 @@ def trace(
     stops = streams["watched"] + streams["ended"] if pending else streams["counted"]
     floors = ledger.log.remembered_from(rows, detector)
     runs = _runs(ledger, stretches_of(rows, floors, stops, detector))
-    kinds, events = kind_of(runs.keys), runs.where(outcome_of(runs.keys) == ALARMED)
+    kinds = kind_of(runs.keys)
+    changes = _changes(
+        ledger, runs.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))
+    )
+    members = TracedMembers(np.arange(len(changes.stream)), changes.stream, changes.age)
+    events = runs.where(outcome_of(runs.keys) == ALARMED)
+    if shared := list(_shared(ledger, detector, rows, floors, pending)):
+        changes, members, events = _with_shared(ledger, changes, members, events, shared)
     bounds = floors, np.minimum(stops, streams["watched"]), streams["joined"]
     life = _positions(ledger, streams["first"]), _positions(ledger, streams["next"] - 1)
     return Trace(
@@ -145,9 +170,10 @@ def trace(
         names,
         Watched(rows, *(queries.lengths(ledger, ages) for ages in bounds), *life),
         _alarms(ledger, detector, rows, floors, stops, events),
-        _changes(ledger, runs.where((kinds != CLEAN) & (kinds != STANDING) & (kinds != EARLY))),
+        changes,
         _normal_time(ledger, runs.where(kinds == CLEAN)),
         _normal_time(ledger, runs.where(kinds == STANDING)),
+        members,
     )
 
 
@@ -217,6 +243,91 @@ def _changes(ledger: Ledger, delays: _PlacedRuns) -> TracedChanges:
         outcome=outcome_of(delays.keys),
         early=(delays.stops <= delays.starts) & (outcome_of(delays.keys) == ALARMED),
     )
+
+
+class _SharedRun(NamedTuple):
+    logged: LoggedIncident
+    key: int
+    row: int  # the member on which it is shown
+    raised: int  # the position of that member's raise that detected it, or NEVER
+    early: bool
+    rows: Ints  # its members among the streams traced
+    ages: Ints  # of its start on each of those
+
+
+def _shared(
+    ledger: Ledger, detector: int, rows: Ints, floors: Ints, pending: bool
+) -> Iterator[_SharedRun]:
+    """Yields the shared incidents that the detector remembers on any of the streams."""
+    shared, log = ledger.shared_incidents, ledger.log
+    if shared:
+        ledger.catch_up()
+        shared.refresh()
+    for incident in shared.distinct():
+        logged = incident.logged
+        places = np.flatnonzero(incident.has(rows) & shared.has_reached(logged, rows))
+        ages = log.ages(rows[places], np.full(len(places), logged.start))
+        members, ages = rows[places][ages >= floors[places]], ages[ages >= floors[places]]
+        if not len(members):
+            continue
+        delay = shared.delay_of(incident, pending)
+        key, row = delay.runs.item(detector), deciding_rows(delay.summary).item(detector)
+        if key != NO_RUN:
+            raised = delay.summary.item(detector, RAISED) if outcome_of(key) == ALARMED else NEVER
+            is_early = raised < logged.start
+            if row not in members:
+                row, raised = members.item(0), NEVER
+            yield _SharedRun(logged, key, row, raised, is_early, members, ages)
+
+
+def _with_shared(
+    ledger: Ledger,
+    changes: TracedChanges,
+    members: TracedMembers,
+    events: _PlacedRuns,
+    shared: list[_SharedRun],
+) -> tuple[TracedChanges, TracedMembers, _PlacedRuns]:
+    starts, ends, kinds = np.array([run.logged for run in shared]).T
+    keys, rows, raised = np.array([(run.key, run.row, run.raised) for run in shared]).T.copy()
+    names = queries.kind_names(ledger)
+    more = TracedChanges(
+        stream=rows,
+        at=_positions(ledger, starts),
+        age=queries.lengths(ledger, ledger.log.ages(rows, starts.copy())),
+        kind=[names[kind] for kind in kinds],
+        recovery=np.where(ends < NEVER, _positions(ledger, ends), np.nan),
+        delay=outcomes.durations(keys, ledger.rules.timed),
+        outcome=outcome_of(keys),
+        early=np.array([run.early for run in shared]),
+    )
+    numbers = len(changes.stream) + np.arange(len(shared))
+    more_members = TracedMembers(
+        numbers.repeat([len(run.rows) for run in shared]),
+        np.concatenate([run.rows for run in shared]),
+        queries.lengths(ledger, np.concatenate([run.ages for run in shared])),
+    )
+    stops = ledger.log.ages(rows, raised) + 1
+    detections = _PlacedRuns(rows, keys, stops, stops, numbers).where(raised < NEVER)
+
+    changes, members = _joined(changes, more), _joined(members, more_members)
+    order = np.lexsort([changes.at, changes.stream])
+    changes = TracedChanges(*(np.asarray(column)[order] for column in changes))
+    members = members._replace(change=order.argsort()[members.change])
+    order = members.change.argsort(kind="stable")
+    return (
+        changes._replace(kind=list(changes.kind)),
+        TracedMembers(*(column[order] for column in members)),
+        _joined(events, detections),
+    )
+
+
+def _joined(first: Table, second: Table) -> Table:
+    """A list of kinds comes back as an array of objects."""
+    columns = [
+        np.array(one + other, object) if isinstance(one, list) else np.append(one, other)
+        for one, other in zip(first, second, strict=True)
+    ]
+    return type(first)(*columns)
 
 
 def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
