@@ -8,6 +8,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from itertools import islice
 from typing import NamedTuple
 
 from kmstream.advice import Hint, Standings, Status
@@ -62,7 +63,7 @@ def verdict(results: Results) -> Verdict:
     sentences = [words, sources(noise) if noise else ""]
     if results.better and (in_use := standings.in_use):
         sentences.append(_after(f"The one in use, {in_use}", gist(standings, in_use)))
-    steps = [*_steps(results), *_second_thoughts(results)] or [_last_step(results)]
+    steps = [*_steps(results), *islice(_second_thoughts(results), 1)] or [_last_step(results)]
     return Verdict(
         _headline(results), " ".join(filter(None, sentences)), " ".join(["Next:", *steps])
     )
@@ -123,19 +124,16 @@ def _second_thoughts(results: Results) -> Iterator[str]:
     """What may change the answer: a group, the recent data, or labels that lag."""
     standings, name, recent = results.standings, results.subject.name, results.recent_standings
     if standings.recommendation and standings.recommendation.groups and name == standings.pick:
-        groups = (
-            f"{group} (use {there.name} there)"
-            if there.name
-            else f"{group} (it needs its own setting)"
-            for group, there in standings.recommendation.groups.items()
-        )
-        yield f"It misses the target in group {listed(groups)}."
+        groups = standings.recommendation.groups
+        instead = [f"{there.name} in {group}" for group, there in groups.items() if there.name]
+        remedy = f"use {listed(instead)}" if instead else "try other settings there"
+        yield f"It misses the target in group {listed(groups)}: {remedy}."
     if recent and name == standings.recommended:
         if recent.status.get(name) in (Status.TOO_NOISY, Status.STANDING):
             yield "Lately it has missed the target: find out what has changed."
         elif not standings.in_use and recent.recommended not in (None, name):
             yield f"Keep an eye on {recent.recommended}, which recent data favour."
-    for hint in _hints(results)[1][:1]:
+    for hint in _hints(results)[1]:
         length = spelled(hint.length, standings.unit)
         yield f"{_HINTS[hint.setting]}, set {hint.setting} to {length} and score again."
 

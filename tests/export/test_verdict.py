@@ -161,7 +161,7 @@ def test_faults_that_began_together_are_said_to_be_one():
 
 
 def test_a_group_or_a_hint_is_the_next_step():
-    assert "loud (use Threshold(threshold=4) there)" in verdict(case("group")).step
+    assert "use Threshold(threshold=4) in loud" in verdict(case("group")).step
     assert "lead to 41 s" in verdict(case("lagging labels")).step
 
 
