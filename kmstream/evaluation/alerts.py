@@ -76,7 +76,7 @@ class RuleReader:
             alert = {"alertname": rule.alert}
             names = [Series(stream.metric | alert).full_name for stream in series]
             finder, spans = StreamFinder(names, are_files=False), (first, last)
-            labels, reach = placed(self._incidents, finder, spans, kinds, self._are_moments)
+            labels, reach = placed(self._incidents, finder, spans, kinds, self._settings)
             self._reach = np.maximum(self._reach, reach)
         recording = Recording(
             replace(self._settings, max_gap=1.5 * step / 1000),

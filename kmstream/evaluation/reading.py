@@ -183,7 +183,7 @@ def _read(
         names = samples.streams if columns.stream else samples.streams[: len(labelled)]
         finder = StreamFinder(names, are_files=not columns.stream)
         spans = survey.first, survey.last
-        labels = labels_of(incidents, finder, spans, samples.kinds, settings.changes == "shift")
+        labels = labels_of(incidents, finder, spans, samples.kinds, settings)
     # A lone series was chosen as surely as by its name.
     is_lone = len(samples.sensors) == 1 and all(is_bare(table.content) for table in labelled)
     if not beside and not is_lone:
@@ -270,7 +270,7 @@ def from_log(
     if incidents:
         finder = StreamFinder(streams, are_files=False)
         spans = since, np.full(len(streams), last)
-        labels = labels_of(incidents, finder, spans, kinds, settings.changes == "shift")
+        labels = labels_of(incidents, finder, spans, kinds, settings)
     return Recording(
         replace(settings, max_gap=(last - first) / 1e6),  # In a log, no silence is an outage.
         scratch,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,6 +114,10 @@ class Recording:
                 chunk = chunk._replace(values=vectors)
             yield chunk
 
+    def kinds_of(self, states: Ints) -> Any:
+        """Each state's kind, or None. The states above CHANGED are the kinds."""
+        return np.array([None] * (CHANGED + 1) + self.kinds)[states]
+
     def positions(self, at: Ints) -> NDArray[np.int64 | np.datetime64]:
         """Indices or epoch microseconds, as a monitor takes them."""
         return at.view("datetime64[us]") if self.settings.timed else at
@@ -133,6 +137,7 @@ def run(
     # A random detector must be seeded by the stream's name, as it would be live.
     names = [recording.live_names.get(name, name) for name in recording.streams]
     tracker_of(monitor).seed_by(lambda streams: [names[int(stream)] for stream in streams])
+    _mark_shared(monitor, recording, shard)
     if recording.log:
         _feed_alarms(monitor, recording, recording.log, np.flatnonzero(shard), tick)
     else:
@@ -181,6 +186,18 @@ def _feed_alarms(
         tick(done / len(streams))
 
 
+def _mark_shared(monitor: Monitor, recording: Recording, shard: Bools) -> None:
+    """They need no end, since each stream's own recovery ends them there."""
+    labels = recording.labels
+    changes = labels.part((labels.shared > 0) & shard[labels.streams])
+    changes = changes.part(np.argsort(changes.shared, kind="stable"))
+    numbers, firsts, counts = np.unique(changes.shared, return_index=True, return_counts=True)
+    for number, first, count in zip(numbers, firsts, counts, strict=True):
+        streams, at, states, _ = changes.part(np.arange(first, first + count))
+        start, kind = recording.positions(at)[0], recording.kinds_of(states.max())
+        monitor.mark_incident(streams.tolist(), start, kind=kind, id=str(number))
+
+
 def _introduce(monitor: Monitor, recording: Recording, streams: Ints) -> None:
     """Groups and labels come before a stream's samples, so that none is too old for `history`."""
     if recording.groups:
@@ -190,9 +207,8 @@ def _introduce(monitor: Monitor, recording: Recording, streams: Ints) -> None:
     starts, stops = recording.labels.streams.searchsorted([streams, streams + 1])
     counts = stops - starts
     rows = np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    rows = rows[recording.labels.shared[rows] == 0]
     if len(rows):
         owners, at, states, _ = recording.labels.part(rows)
-        kinds = None
-        if recording.kinds:  # The states above CHANGED are the kinds.
-            kinds = np.array([None] * (CHANGED + 1) + recording.kinds)[states]
+        kinds = recording.kinds_of(states) if recording.kinds else None
         monitor.mark_many(owners, recording.positions(at), states != NORMAL, kinds)

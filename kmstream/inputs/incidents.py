@@ -28,6 +28,7 @@ from kmstream.inputs.tables import InputTable
 from kmstream.inputs.zones import NO_TIME
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import recoveries
+from kmstream.runs.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -306,11 +307,11 @@ def labels_of(
     finder: StreamFinder,
     span: tuple[Ints, Ints],
     kinds: Keywords,
-    moments: bool,
+    settings: Settings,
 ) -> Labels:
     """Does `placed` and then `account_for`, for incidents that have just one set of streams."""
-    labels, reach = placed(incidents, finder, span, kinds, moments)
-    account_for(incidents, reach, finder.streams[0], moments)
+    labels, reach = placed(incidents, finder, span, kinds, settings)
+    account_for(incidents, reach, finder.streams[0], settings.changes == "shift")
     return labels
 
 
@@ -319,12 +320,13 @@ def placed(
     finder: StreamFinder,
     span: tuple[Ints, Ints],
     kinds: Keywords,
-    moments: bool,
+    settings: Settings,
 ) -> tuple[Labels, Ints]:
     """Returns the labels, and each incident's reach. `span` has each stream's first and last place.
 
-    With `moments`, an incident that has no end, or ends where it starts, is a change alone.
+    If changes are shifts, an incident that has no end, or ends where it starts, is a change alone.
     """
+    moments, scale = settings.changes == "shift", 1e6 if settings.timed else 1
     starts, ends, meant = incidents.starts, incidents.ends, _streams_of(incidents, finder)
     counts = np.array(list(map(len, meant)), np.int64)
     known, ended = counts > 0, incidents.ended & ~(moments & (ends == starts))
@@ -338,14 +340,15 @@ def placed(
     tickets = incidents.tickets
     is_shared = np.bincount(tickets, counts)[tickets] > 1
     first, last = span
+    lead, wait = round(settings.lead * scale), round((settings.max_delay or 0) * scale)
     reach, entries = np.where(known, _NO_LENGTH, STRANGE), [np.zeros((2, 0), np.int64)]
     for row in np.flatnonzero(usable).tolist():
         streams = meant[row]
-        inside = starts[row] <= last[streams]
+        inside = starts[row] - lead <= last[streams]
         if ended[row]:
             inside &= ends[row] > first[streams]
-        elif moments and is_shared[row]:  # A stream that starts after a shift has not seen it.
-            inside &= starts[row] >= first[streams]
+        elif moments and is_shared[row]:  # A stream that starts long after a shift cannot see it.
+            inside &= starts[row] + wait >= first[streams]
         reach[row] = np.count_nonzero(inside)
         if is_shared[row]:  # Most of a service's pods live at other times.
             streams = streams[inside]

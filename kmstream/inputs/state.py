@@ -7,7 +7,7 @@ pickle, so it runs no code from the folder.
 import json
 import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -94,7 +94,8 @@ class SavedState:
         self._whole_samples = path.with_suffix(".jsonl") if whole else None
         self._running = running
         self._write_samples(path, serials, texts, starts, sensors)
-        count = formatting.count(len(incidents), "incident")
+        distinct = {incident["id"] or number for number, incident in enumerate(incidents)}
+        count = formatting.count(len(distinct), "incident")
         log.info("%s: %s in the kept samples", self._folder, count)
         place = kept.TIME if self.settings.timed else pa.int64()
         time = [_TIME] if self.settings.timed else []
@@ -102,7 +103,10 @@ class SavedState:
         columns = Columns(sensors, stream=[_STREAM], time=time, group=group)
         if running:
             columns = replace(columns, running=Condition(_RUNNING, "=", 1.0))
-        types = {"stream": pa.string(), "start": place, "end": place, "kind": pa.string()}
+        types = dict.fromkeys(["stream", "kind", "id"], pa.string()) | {
+            "start": place,
+            "end": place,
+        }
         return columns, pa.Table.from_pylist(incidents, pa.schema(types))
 
     def samples_at(self, offsets: Floats) -> list[object]:
@@ -118,20 +122,33 @@ class SavedState:
     def _start_and_incidents(
         self, row: int, first: int, last: int
     ) -> tuple[int, list[dict[str, object]]]:
-        """A stream starts at `first`, or after the fault that is under way there."""
+        """A stream starts at `first`, or after a fault whose earlier samples are lost."""
         labels = [
             (self._place(label.at), label.label == "change", label.kind)
             for label in queries.labels(self._ledger, row)
         ]
-        start = first_normal(labels, first) if self.settings.changes == "fault" else first
+        [born] = queries.shown(self._ledger, self._ledger.log.streams["first"][[row]])
+        is_whole = first <= self._place(born)
+        is_cut = not is_whole and self.settings.changes == "fault"
+        start = first_normal(labels, first) if is_cut else first
         if start is None:
             return last + 1, []
         zero = 0 if self.settings.timed else start  # Indices count from the first sample written.
+        shared, reach = self._shared_changes(row), last + self._place(self.settings.lead)
         return start, [
-            {"start": change - zero, "end": None if end is None else end - zero, "kind": kind}
-            for change, end, kind in incidents_in(labels)
-            if start <= change <= last
+            {"start": change - zero, "end": end and end - zero, "kind": kind, "id": id_}
+            for change, end, own_kind in incidents_in(labels)
+            if (is_whole or start <= change) and change <= reach
+            for id_, kind in shared.get(change, [(None, own_kind)])
         ]
+
+    def _shared_changes(self, row: int) -> dict[int, list[tuple[str | None, str | None]]]:
+        """The ids and kinds of the incidents that a stream shares, by their starts."""
+        changes, kinds = defaultdict(list), queries.kind_names(self._ledger)
+        for id_, incident in self._ledger.incidents_of(row).shared.items():
+            [start] = queries.shown(self._ledger, np.array([incident.start]))
+            changes[self._place(start)].append((id_, kinds[incident.kind]))
+        return changes
 
     def _write_samples(
         self, path: Path, serials: Ints, texts: pa.Table, starts: Ints, sensors: list[str]
