@@ -49,25 +49,28 @@ def leave_out(samples: Samples, labels: Labels, moments: bool) -> None:
             phases = edges.phases(chunk)
             echoes = [echo for echo in echoes if echo.follow(chunk.streams, values, phases)]
         if not clocks and not echoes:
-            return
+            break
 
     times = [clock.name for clock in clocks if clock.is_plain]
     copies = list(dict.fromkeys(echo.name for echo in echoes if echo.is_plain))
-    doubtful = {echo.name: None for echo in echoes if echo.marks_some and echo.name not in copies}
-    for names, reason in (
-        (times, "holding times or counting rows"),
-        (copies, "restating the labels"),
-    ):
+    notes = {"holding times or counting rows": times, "restating the labels": copies}
+    for reason, names in notes.items():
         if names:
             advice = f"if it is a sensor, add {option('value', names[0])}"
             log.warning("Left out for %s: %s; %s", reason, _quoted(names), advice)
-    if doubtful:
+    doubtful = {echo.name for echo in echoes if echo.marks_some}
+    doubtful |= {sensors[i] for i in suspects if _is_label_name(sensors[i])}
+    if doubtful := doubtful - {*times, *copies}:
+        advice = f"if so, name just the true sensors with {option('value')}"
         log.warning(
-            f"Taken as sensors, though they move only with the labels: {_quoted(doubtful)}; "
-            f"if they were made from the labels, name just the others with {option('value')}"
+            "Taken, but perhaps made from labels: %s; %s", _quoted(sorted(doubtful)), advice
         )
     if left_out := {*times, *copies}:
         _keep(samples, [name for name in sensors if name not in left_out])
+
+
+def _is_label_name(name: str) -> bool:
+    return bool(_LABEL_NAME.fullmatch(letters(name)))
 
 
 def _quoted(names: Iterable[str]) -> str:
@@ -186,7 +189,6 @@ class _Echo:
 
     def __init__(self, place: int, name: str, edges: _Edges, empty: float) -> None:
         self.name, self._place, self._edges, self._empty = name, place, edges, empty
-        self._is_so_named = bool(_LABEL_NAME.fullmatch(letters(name)))
         self._values = np.full((edges.stream_count, 2), np.nan)  # the latest, and the one before
         self._recent = np.zeros((edges.stream_count, 4), np.int64)
         self._counts = np.zeros(6, np.int64)
@@ -216,7 +218,7 @@ class _Echo:
         onsets, marked = self._counts[[_ONSETS, _MARKED]].tolist()
         is_enough = min(self._edges.faults, marked) >= _ENOUGH_FAULTS
         marks_all = is_enough and marked >= (1 - _SLIPS) * onsets
-        return self.marks_some and (marks_all or self._is_so_named)
+        return self.marks_some and (marks_all or _is_label_name(self.name))
 
 
 @kernel
