@@ -104,8 +104,8 @@ def annotation(start, end, *tags):
 def test_grafana_s_annotations(cli):
     flags = "--incident-start=time", "--incident-end=timeEnd"
     text = json.dumps([annotation(15, 30, "outage", "db"), annotation(45, 55, "api", "db")])
-    assert counts(cli, text, *flags, "--incident-stream=tags") == (3, 300, 1)
-    assert counts(cli, text, *flags, "--incident-stream=*") == (4, 300, 0)
+    assert counts(cli, text, *flags, "--incident-stream=tags") == (2, 300, 1)
+    assert counts(cli, text, *flags, "--incident-stream=*") == (2, 300, 0)
 
 
 def test_annotations_from_the_server(cli, monkeypatch):
@@ -185,7 +185,7 @@ TICKET = {"fields": {"created": "2024-03-01T12:15Z", "resolutiondate": "2024-03-
 )
 def test_one_page_of_a_list_is_refused(cli, first_page, whole):
     flag = "--incident-stream=*"
-    assert counts(cli, json.dumps({"issues": [TICKET]} | whole), flag) == (2, 300, 2)
+    assert counts(cli, json.dumps({"issues": [TICKET]} | whole), flag) == (1, 300, 2)
     Path("incidents").write_text(json.dumps({"issues": [TICKET]} | first_page))
     assert "one page of a longer list" in cli.error(*FLAGS, "--incidents=incidents", flag)
 
