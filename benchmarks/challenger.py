@@ -1,6 +1,6 @@
 """How often a challenger is ever called better, when one looks again after every 10 changes.
 
-The alarms are simulated, so the truth is known. `python benchmarks/challenger.py [FLEETS]`.
+The alarms are simulated, so the truth is known. `python -m benchmarks.challenger [FLEETS]`.
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 import kmstream as km
+from benchmarks.advice_history import Fleet, logs_of
 from kmstream.advice import challenge
 from kmstream.formatting import text_table
 
@@ -18,6 +19,10 @@ CASES = {  # each challenger's delay and ARL, as multiples of those
     "1 twice as quick, but just 20% noisier": [(0.5, 1 / 1.2)],
     "1 twice as quiet, but just 20% slower": [(1.2, 2)],
     "1 twice as quick and as quiet, and 4 no different": [(0.5, 2), *[(1, 1)] * 4],
+}
+TOGETHER = {  # These have common faults on 20 streams, which also twitch together.
+    "2 that are no different": [(1, 1)] * 2,
+    "1 twice as quick, and four times as quiet": [(0.5, 4)],
 }
 
 
@@ -45,6 +50,18 @@ def first_verdicts(habits, rng):
     return None, plain
 
 
+def first_verdict_together(habits, rng):
+    """After how many common faults `challenge` first favours a challenger."""
+    rivals = {f"rival {i}": (300 * delay, 1 / arl) for i, (delay, arl) in enumerate(habits)}
+    habits, fleet = {"in use": (300, 1)} | rivals, Fleet(faults=CHANGES, false_alarms=10, twitch=1)
+    monitor = logs_of(habits)
+    for look in range(LOOKS // 2):
+        fleet.feed(monitor, rng, habits, since=look * CHANGES * fleet.slot)
+        if challenge(monitor.snapshot(), "in use").better:
+            return (look + 1) * CHANGES
+    return None
+
+
 if __name__ == "__main__":
     fleets, rng = int(sys.argv[1]) if sys.argv[1:] else 100, np.random.default_rng(0)
     rows = [("challengers", "called better", "after, median", "a 95% interval favoured one")]
@@ -55,4 +72,8 @@ if __name__ == "__main__":
         )
         after = f"{np.median(ours):.0f} changes" if ours else "-"
         rows.append((case, f"{len(ours)} of {fleets}", after, f"{len(plain)} of {fleets}"))
+    for case, habits in TOGETHER.items():
+        ours = [answer for _ in range(fleets) if (answer := first_verdict_together(habits, rng))]
+        after = f"{np.median(ours):.0f} common faults" if ours else "-"
+        rows.append((f"Together: {case}", f"{len(ours)} of {fleets}", after, "-"))
     print(text_table(rows))

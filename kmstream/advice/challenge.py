@@ -4,6 +4,9 @@ A challenger is better when it beats chance and is
 - quicker, and either no noisier or within the target; or
 - quieter, and either no slower or within a target that the one in use misses.
 
+One in use that raised no false alarm and missed nothing is kept, unless a target or a deadline asks
+for speed.
+
 Equality cannot be shown, so "no noisier" and "no slower" allow a margin. The limits are those of
 `compare`, widened to Robbins' normal-mixture boundary, which holds at all sample sizes at once. The
 challengers and the two ways to win share the risk. The claims within one way need not share it,
@@ -23,7 +26,7 @@ from kmstream.survival import Interval
 
 RISK = 0.05  # the chance that any challenger is ever called better, when none is
 MARGIN = 0.2  # as a share of the figure of the one in use
-_TIGHTEST = 10  # the boundary is closest at about ten times this many changes or alarms
+_TIGHTEST = 10  # the boundary is closest at about ten times this many pieces of evidence
 _USUAL = 1.96  # the standard errors on each side of a 95% interval
 
 
@@ -50,12 +53,23 @@ def challenge(
     if not challengers:
         return Challenge(in_use, None, "No other detector is running to challenge it.")
     risk, holder = RISK / (2 * challengers), snapshot[in_use].remembering()
-    comparisons = {
-        name: compare(snapshot[name], holder, deadline=deadline, names=(name, in_use))
+    is_spotless = holder.detections and not holder.false_alarms and not holder.misses
+    if is_spotless and not target and deadline is None:
+        reason = (
+            "Keep it: it has raised no false alarm and missed nothing. "
+            "To look for a quicker one, set min_arl."
+        )
+        return Challenge(in_use, None, reason)
+    promising = {
+        name: snapshot[name].remembering()
         for name in _promising(snapshot, in_use, target, deadline, risk)
     }
+    comparisons = {
+        name: compare(scores, holder, deadline=deadline, names=(name, in_use))
+        for name, scores in promising.items()
+    }
     for name, comparison in comparisons.items():
-        if merits := _merits(comparison, snapshot[name], holder, target, risk):
+        if merits := _merits(comparison, promising[name], holder, target, risk):
             reason = (
                 f"{name} is shown to be better than {in_use}: {merits}. That allows for "
                 f"{count(challengers, 'challenger')}, and for looking again and again. "
@@ -119,9 +133,10 @@ def _merits(
     comparison: Comparison, new: Scores, old: Scores, target: float | None, risk: float
 ) -> str:
     """Says in what way the challenger is shown to be better. It is empty if in none."""
+    new, old = new.with_twitching(), old.with_twitching()
     rate, old_rate = new.mtbfa.inverse().mean or 0, old.mtbfa.inverse().mean or 0
-    alarms = (rate + old_rate) * comparison.watched
-    _, slower = _widened(comparison.undetected, comparison.changes, risk)
+    alarms = (rate / new.twitching + old_rate / old.twitching) * comparison.watched
+    _, slower = _widened(comparison.undetected, comparison.pieces, risk)
     _, noisier = _widened(comparison.false_alarm_rate, alarms, risk)
     allowed_rate = 1 / target if target else 0
     new_keeps = _rate_limits(new, risk)[1] <= allowed_rate
@@ -141,11 +156,11 @@ def _merits(
 
 
 def _rate_limits(scores: Scores, risk: float) -> tuple[float, float]:
-    return _widened(scores.cautious_arl.inverse(), scores.false_alarms, risk)
+    return _widened(scores.cautious_arl.inverse(), scores.false_alarms / scores.twitching, risk)
 
 
 def _widened(interval: Interval, size: float, risk: float) -> tuple[float, float]:
-    """Limits that each fail with at most this risk at any time, from `size` changes or alarms."""
+    """Limits that each fail with at most this risk at any time, from `size` pieces of evidence."""
     if interval.mean is None or interval.ci is None:
         return -math.inf, math.inf
     mean, (low, high) = interval.mean, interval.ci

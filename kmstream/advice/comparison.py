@@ -2,25 +2,27 @@
 
 A hard change is hard for both detectors, and a noisy hour is noisy for both. So their histories are
 paired, change by change and block of time by block of time, wherever they have histories.
+Changes that begin together are one piece of evidence, and so are false alarms that come together.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kmstream.advice.assessment import horizon_of
+from kmstream.advice.crowding import pieces_of
 from kmstream.compiled import Floats, Ints
 from kmstream.formatting import count, length, spelled
 from kmstream.monitor import Monitored, Scores
 from kmstream.runs.clock import Length
 from kmstream.runs.outcomes import ALARMED, CUT
-from kmstream.runs.trace import Trace
-from kmstream.survival import Interval, paired
+from kmstream.runs.trace import Trace, TracedRuns
+from kmstream.survival import Interval, Spans, paired
+from kmstream.survival.blocks import BLOCKS
 
 _UNKNOWN = Interval(None, None)
-_BLOCKS = 40  # enough for a variance, and each long enough to hold a burst of alarms
 # A rate is worded for the first of these periods in which it comes to a whole alarm.
 _PERIODS = {"samples": [10**power for power in range(2, 13)], "seconds": [3600, 86400, 30 * 86400]}
 
@@ -36,6 +38,7 @@ class Comparison:
     paired: false if no shared history was to be had. Each is then judged on all that it watched,
         the intervals are wider, and `delay` and `detected` are unknown.
     changes, watched: how much was compared; unpaired, the lesser of the two.
+    pieces: the pieces of evidence that those changes come to.
     """
 
     names: tuple[str, str]
@@ -49,6 +52,7 @@ class Comparison:
     delay: Interval = _UNKNOWN
     detected: Interval = _UNKNOWN
     reason: str = ""
+    pieces: int = 0
 
     def __str__(self) -> str:
         return self.reason
@@ -79,7 +83,7 @@ def compare(
     first, second = _scores(a), _scores(b)
     if first.unit != second.unit:
         raise ValueError(f"scores in {first.unit} and in {second.unit} cannot be compared")
-    pairs = None
+    first, second, pairs = first.remembering(), second.remembering(), None
     if first.tracer and second.tracer:
         pairs = _pairs(first.trace(), second.trace())
         if not names and len({first.tracer.name, second.tracer.name} - {""}) == 2:
@@ -88,7 +92,7 @@ def compare(
     if pairs:
         comparison = _paired(names, first, pairs, deadline)
     else:
-        comparison = _unpaired(names, first, second, deadline)
+        comparison = _unpaired(names, first.with_twitching(), second.with_twitching(), deadline)
     return replace(comparison, reason=_reason(comparison))
 
 
@@ -102,12 +106,13 @@ def _scores(given: object) -> Scores:
 
 
 class _Pairs(NamedTuple):
-    """Each array has a row for each detector, and a column for each change or block of time."""
+    """What both watched. The tables have a row for each detector, and a column for each change."""
 
     delays: Floats
     outcomes: Ints
-    false_alarms: Floats
-    clean: Floats
+    onsets: Floats  # one for each change
+    end_to_end: tuple[Spans, Spans]
+    side_by_side: tuple[Spans, Spans]
     watched: float
 
 
@@ -122,19 +127,40 @@ def _paired(
         paired.pseudo_values(delays[row], detected[row], missed[row], horizon or 0)
         for row in (0, 1)
     ]
-    both, hits = delays[:, detected.all(axis=0)], detected.astype(float)
+    pieces, by_both = pieces_of(pairs.onsets, first), detected.all(axis=0)
+    both, hits = delays[:, by_both], detected.astype(float)
     return Comparison(
         names=names,
         unit=first.unit,
         paired=True,
         changes=delays.shape[1],
+        pieces=len(np.unique(pieces)),
         watched=pairs.watched,
         horizon=horizon,
-        undetected=paired.mean_difference(waits[0], waits[1], first.step),
-        false_alarm_rate=paired.rate_difference(pairs.false_alarms, pairs.clean),
-        delay=paired.mean_difference(both[0], both[1], first.step),
-        detected=paired.mean_difference(hits[0], hits[1], 1),
+        undetected=paired.mean_difference(waits[0], waits[1], first.step, pieces),
+        false_alarm_rate=_rate_difference(pairs),
+        delay=paired.mean_difference(both[0], both[1], first.step, pieces[by_both]),
+        detected=paired.mean_difference(hits[0], hits[1], 1, pieces),
     )
+
+
+def _rate_difference(pairs: _Pairs) -> Interval:
+    """Streams laid end to end give long blocks, which hold whole bursts.
+
+    But streams that twitch together must lie side by side, so that one block has all of a twitch.
+    """
+
+    def difference(layout: tuple[Spans, Spans], edges: Floats, together: float) -> Interval:
+        alarms, clean = np.sum([spans.by_block(edges) for spans in layout], axis=2).swapaxes(0, 1)
+        return paired.rate_difference(alarms, clean, together)
+
+    rate = difference(pairs.end_to_end, np.linspace(0, pairs.watched, BLOCKS + 1), 1)
+    twitching = max(spans.twitching() for spans in pairs.side_by_side)
+    if twitching == 1 or not rate.ci:
+        return rate
+    both = Spans(*map(np.concatenate, zip(*pairs.side_by_side, strict=True)))
+    low, high = difference(pairs.side_by_side, both.edges(), twitching).ci or rate.ci
+    return Interval(rate.mean, (min(low, rate.ci[0]), max(high, rate.ci[1])))
 
 
 def _unpaired(names: tuple[str, str], a: Scores, b: Scores, deadline: Length | None) -> Comparison:
@@ -144,6 +170,7 @@ def _unpaired(names: tuple[str, str], a: Scores, b: Scores, deadline: Length | N
         unit=a.unit,
         paired=False,
         changes=min(len(a.delays), len(b.delays)),
+        pieces=min(a.pieces, b.pieces),
         watched=min(a.clean.counts.totals.watched, b.clean.counts.totals.watched),
         horizon=horizon,
         undetected=paired.unpaired(a.undetected(horizon or 0), b.undetected(horizon or 0)),
@@ -165,19 +192,18 @@ def _pairs(first: Trace, second: Trace) -> _Pairs | None:
     labels_differ = a.changes and b.changes and not changes
     if labels_differ or not lengths.any():
         return None
-    delays, outcomes, false_alarms, clean = [], [], [], []
+    delays, outcomes = [], []
     for side in a, b:
         rows = [side.changes[change] for change in changes]
         delays.append(side.trace.changes.delay[rows])
         outcomes.append(side.trace.changes.outcome[rows])
-        block_alarms, block_clean = side.blocks(starts, lengths)
-        false_alarms.append(block_alarms)
-        clean.append(block_clean)
+    end_to_end, side_by_side = zip(a.spans(starts, lengths), b.spans(starts, lengths), strict=True)
     return _Pairs(
         np.array(delays),
         np.array(outcomes),
-        np.array(false_alarms),
-        np.array(clean),
+        np.array([at for at, _ in changes]),
+        end_to_end,
+        side_by_side,
         float(lengths.sum()),
     )
 
@@ -197,42 +223,46 @@ class _Side:
     """One detector's history on the shared `streams`. A stream's place is its index in those.
 
     starts, stops: the ages between which the detector watched each. It may have joined late.
-    changes: each change's row in the trace, by its stream's place, its position and its age.
+    changes: each change's row in the trace, by its position and its streams' places and ages.
+        Which stream of a shared incident raised first is no part of that.
     """
 
     def __init__(self, trace: Trace, streams: Ints) -> None:
         self.trace, self._streams = trace, streams
-        clean, standing, changes = trace.clean, trace.standing, trace.changes
-        change_places = self._places(changes.stream)
+        clean, standing, members = trace.clean, trace.standing, trace.members
+        member_places = self._places(members.stream)
         starts = np.full(len(streams) + 1, np.inf)  # the last is for streams that are not shared
         np.minimum.at(starts, self._places(clean.stream), clean.start)
         np.minimum.at(starts, self._places(standing.stream), standing.start)
-        np.minimum.at(starts, change_places, changes.age)
+        np.minimum.at(starts, member_places, members.age)
         rows = trace.watched.stream.searchsorted(streams)
         self.stops = trace.watched.stop[rows]
         self.starts = starts[:-1].clip(trace.watched.start[rows], self.stops)
-        keys = zip(change_places.tolist(), changes.at.tolist(), changes.age.tolist(), strict=True)
-        self.changes = {key: row for row, key in enumerate(keys) if key[0] >= 0}
+        where: dict[int, set[tuple[int, float]]] = defaultdict(set)
+        columns = members.change.tolist(), member_places.tolist(), members.age.tolist()
+        for row, place, age in zip(*columns, strict=True):
+            where[row].add((place, age))
+        self.changes = {
+            (at, frozenset(where[row])): row
+            for row, at in enumerate(trace.changes.at.tolist())
+            if all(place >= 0 for place, _ in where[row])
+        }
 
-    def blocks(self, starts: Floats, lengths: Floats) -> tuple[Floats, Floats]:
-        """Lays these parts of the streams end to end, and cuts that line into equal blocks.
-
-        It returns the false alarms and the clean time in each block.
-        """
-        runs, places = self.trace.clean, self._places(self.trace.clean.stream)
-        is_shared, total = places >= 0, lengths.sum()
-        offset, first, room = (
-            (np.cumsum(lengths) - lengths)[places],
-            starts[places],
-            lengths[places],
+    def spans(self, starts: Floats, lengths: Floats) -> tuple[Spans, Spans]:
+        """The clean runs in these parts of the streams: laid end to end, and side by side."""
+        places = self._places(self.trace.clean.stream)
+        runs = TracedRuns(*(column[places >= 0] for column in self.trace.clean))
+        places = places[places >= 0]
+        first, last = starts[places], (starts + lengths)[places]
+        begins, ends = runs.start.clip(first, last), runs.stop.clip(first, last)
+        alarmed = (runs.outcome == ALARMED) & (first < runs.stop) & (runs.stop <= last)
+        offsets = (np.cumsum(lengths) - lengths - starts)[places]
+        since = runs.since + (begins - runs.start).clip(0, runs.until - runs.since)
+        until = (runs.until - (runs.stop - ends)).clip(since, runs.until)
+        return (
+            Spans(places, offsets + begins, offsets + ends, ends - begins, alarmed),
+            Spans(places, since, until, ends - begins, alarmed),
         )
-        begins = (offset + (runs.start - first).clip(0, room))[is_shared]
-        ends = (offset + (runs.stop - first).clip(0, room))[is_shared]
-        alarmed = (runs.outcome == ALARMED) & (first < runs.stop) & (runs.stop <= first + room)
-        edges = np.linspace(0, total, _BLOCKS + 1)
-        alarms = np.histogram(ends[alarmed[is_shared]].clip(max=total), edges)[0]
-        clean = np.diff([(ends.clip(max=edge) - begins.clip(max=edge)).sum() for edge in edges])
-        return alarms.astype(np.float64), clean
 
     def _places(self, streams: Ints) -> Ints:
         """Each stream's place, or -1 if it is not shared."""
@@ -251,6 +281,10 @@ def _reason(comparison: Comparison) -> str:
             f"{a} against {b}, unpaired: they have no shared history, so each is judged on all "
             "that it watched, and the 95% intervals are wider."
         ]
+
+    if comparison.pieces < comparison.changes:
+        evidence = count(comparison.pieces, "piece")
+        sentences.append(f"Changes that began together count as one: {evidence} of evidence.")
 
     wait = comparison.undetected
     if wait.mean is None:

@@ -2,6 +2,7 @@
 
 Were the labels unrelated to the alarms, an alarm would lie as near to a label as to any other
 moment of that stream's normal time. The test counts labels, not alarms, so a burst counts once.
+Labels that begin together count as one between them.
 """
 
 import math
@@ -9,17 +10,18 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc, xlogy
+from scipy.special import betainc, xlogy
 
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.formatting import count, spelled
 from kmstream.monitor import Scores
 from kmstream.runs.outcomes import ALARMED
 from kmstream.runs.trace import Trace
+from kmstream.survival.together import pieces
 
 RISK = 0.01  # the chance of each of the two hints, when the labels are unrelated to the alarms
 _WINDOWS = 0.5 ** np.arange(2, 11)  # as shares of the mean stretch of normal time
-_FEWEST = 3  # a crowd needs this many labels with an alarm near them
+_FEWEST = 3  # a crowd needs this many pieces of evidence with an alarm near them
 _LEAST_EXCESS = 2  # and this many times as many as chance would give
 
 _WORDS = {
@@ -47,12 +49,17 @@ def hints(scores: Scores) -> list[Hint]:
     trace = scores.trace()
     if np.count_nonzero(trace.clean.outcome == ALARMED) < _FEWEST:
         return []
-    normal = _NormalTime(trace, scores.lead)
+    normal = _NormalTime(trace, scores.lead, pieces_of(trace.changes.at, scores))
     # On the sample clock, a lead must also cover the alarmed sample itself.
     to_change = normal.left if scores.unit == "seconds" else normal.left + 1
-    lead = _hint("lead", scores, normal, normal.ends_in_change, to_change)
-    settle = _hint("settle", scores, normal, normal.follows_change, normal.passed)
+    lead = _hint("lead", scores, normal, normal.next_change, to_change)
+    settle = _hint("settle", scores, normal, normal.last_change, normal.passed)
     return [hint for hint in (lead, settle) if hint]
+
+
+def pieces_of(onsets: Floats, scores: Scores) -> Ints:
+    """Each change's piece of evidence. Where streams share no clock, each change is its own."""
+    return np.arange(len(onsets)) if scores.apart is None else pieces(onsets, scores.apart)
 
 
 class _Crowd(NamedTuple):
@@ -64,13 +71,14 @@ class _Crowd(NamedTuple):
 class _NormalTime:
     """The unbroken stretches of normal time, and where in them each false alarm lies.
 
-    follows_change, ends_in_change: for each stretch, whether a label bounds it on that side.
+    last_change, next_change: for each stretch, the change that bounds it on that side, or -1.
     stretch, passed, left: for each alarm, its stretch, and its distances from the two ends.
 
-    The methods take one side's `labelled` stretches, and the alarms' `distances` from that side.
+    The methods take one side's `changes` or `labelled` stretches, and the alarms' `distances`.
     """
 
-    def __init__(self, trace: Trace, lead: float) -> None:
+    def __init__(self, trace: Trace, lead: float, change_pieces: Ints) -> None:
+        self._pieces = change_pieces
         clean, standing = trace.clean, trace.standing
         streams = np.append(clean.stream, standing.stream)
         starts, stops = np.append(clean.start, standing.start), np.append(clean.stop, standing.stop)
@@ -87,27 +95,39 @@ class _NormalTime:
         self._lengths, self._streams = last - first, np.unique(owners, return_inverse=True)[1]
 
         # Complex numbers sort by their real part and then the other: by stream, and then by age.
-        changes = np.concatenate([[-1], trace.changes.stream + 1j * trace.changes.age, [np.inf]])
-        following = changes.searchsorted(owners + 1j * last)
-        earlier, later = changes[following - 1], changes[following]
-        self.follows_change = earlier.real == owners
-        self.ends_in_change = (later.real == owners) & (later.imag - last <= lead + 1e-6)
+        members = trace.members
+        onsets = np.append(members.stream + 1j * members.age, [-1, np.inf])
+        changes, onsets = np.append(members.change, [-1, -1])[onsets.argsort()], np.sort(onsets)
+        following = onsets.searchsorted(owners + 1j * last)
+        earlier, later = onsets[following - 1], onsets[following]
+        ends_in_change = (later.real == owners) & (later.imag - last <= lead + 1e-6)
+        self.last_change = np.where(earlier.real == owners, changes[following - 1], -1)
+        self.next_change = np.where(ends_in_change, changes[following], -1)
 
         self.stretch: Ints = (np.cumsum(opens) - 1)[alarmed]
         self._ages = stops[alarmed]
         self.passed, self.left = self._ages - first[self.stretch], last[self.stretch] - self._ages
 
-    def is_crowded(self, labelled: Bools, distances: Floats) -> bool:
-        """Whether more of the stretches have an alarm near their label than chance allows."""
-        nearest = np.full(len(labelled), np.inf)
+    def is_crowded(self, changes: Ints, distances: Floats) -> bool:
+        """Whether more of the changes have an alarm near them than chance allows.
+
+        A shared incident has one if any of its streams has. A piece's changes share one vote.
+        """
+        labelled, nearest = changes >= 0, np.full(len(changes), np.inf)
+        tested, change_of = np.unique(changes[labelled], return_inverse=True)
+        votes = 1 / np.bincount(self._pieces[tested])[self._pieces[tested]]
         np.minimum.at(nearest, self.stretch, distances)
         totals = np.bincount(self._streams, self._lengths).astype(np.float64)
         streams, gaps = self._gaps(totals)
         for window in _WINDOWS * self._lengths.mean():
             covered = np.bincount(streams, gaps.clip(max=window), len(totals)) / totals
-            chances, hits = covered[self._streams[labelled]], (nearest[labelled] <= window).sum()
-            are_many = hits >= max(_FEWEST, _LEAST_EXCESS * chances.sum())
-            if are_many and bdtrc(hits - 1, len(chances), chances.mean()) <= RISK / len(_WINDOWS):
+            expected = votes @ np.bincount(change_of, covered[self._streams[labelled]]).clip(max=1)
+            hits = round(votes @ (np.bincount(change_of, nearest[labelled] <= window) > 0), 6)
+            if hits < max(_FEWEST, _LEAST_EXCESS * expected):
+                continue
+            # This is the binomial chance of as many hits, which need not be a whole number.
+            luck = betainc(hits, votes.sum() - hits + 1, expected / votes.sum())
+            if luck <= RISK / len(_WINDOWS):
                 return True
         return False
 
@@ -144,11 +164,11 @@ def _hint(
     setting: Literal["lead", "settle"],
     scores: Scores,
     normal: _NormalTime,
-    labelled: Bools,
+    changes: Ints,
     distances: Floats,
 ) -> Hint | None:
-    timed, step = scores.unit == "seconds", scores.step
-    if not normal.is_crowded(labelled, distances + step if timed else distances):
+    timed, step, labelled = scores.unit == "seconds", scores.step, changes >= 0
+    if not normal.is_crowded(changes, distances + step if timed else distances):
         return None
     crowd = normal.crowd(labelled, distances, step)
     if normal.could_be_a_timer(labelled, distances, crowd.reach):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, Unpack
 
+import numpy as np
 from river import base
 
 from kmstream.detectors import External
@@ -156,6 +157,7 @@ class Pooled(base.DriftDetector):
         if self._warns:
             flags[name + _WARNING] = _WARNING
         monitor, now = self._monitor(flags), members.now or 0
+        onsets = []
         for stream, life in enumerate(members.lives(now)):
             for number, (start, stop) in enumerate(life.spans):
                 if number and self.settings.timed:  # The monitor judges the gap before this span.
@@ -165,10 +167,16 @@ class Pooled(base.DriftDetector):
                 monitor.record(stream, {}, (start, stop))
             monitor.record(stream, {key: life.alarms.get(flag, []) for key, flag in flags.items()})
             _mark(monitor, stream, life.labels)
+            onsets += [label.at for label in life.labels if label.change]
             if life.has_ended and life.spans:
                 monitor.end(stream)
+        # The members watch the same rows, so they share their changes and many false alarms.
+        snapshot = monitor.snapshot(recent).with_twitching()
+        if self.settings.timed:  # The samples that only marked gaps would make a step seem long.
+            snapshot = replace(snapshot, samples=snapshot.missing)
         return replace(
-            monitor.snapshot(recent),
+            snapshot,
+            onsets={None: np.array(onsets, float)},
             settings=self.settings,
             setups=dict.fromkeys(flags, setup_of(self.detector)),
             waiting_labels=sum(label.at > now for label in members.labels.copy().values()),

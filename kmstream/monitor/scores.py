@@ -87,11 +87,13 @@ class Scores:
     # Faults that begin at most this far apart are one piece. None if streams share no clock.
     apart: float | None = field(default=None, compare=False)
     _togetherness: Togetherness = field(default=_SEPARATE, compare=False)
+    # This many streams raise a false alarm at a time. Only `with_twitching` finds it out.
+    twitching: float = field(default=1, compare=False)
 
     @cached_property
     def arl(self) -> Estimate:
         """KM-ARL: the mean run until a false alarm."""
-        return survival.arl(self.clean)
+        return survival.arl(self.clean, self.twitching)
 
     @cached_property
     def cautious_arl(self) -> Interval:
@@ -99,7 +101,7 @@ class Scores:
 
         The lower limit allows for the number of ladders in the snapshot.
         """
-        return survival.cautious_arl(self.clean, self.rung.alpha)
+        return survival.cautious_arl(self.clean, self.rung.alpha, self.twitching)
 
     @property
     def arl_limits(self) -> tuple[float, float] | None:
@@ -127,7 +129,7 @@ class Scores:
     @cached_property
     def mtbfa(self) -> Interval:
         """Clean time watched, divided by false alarms."""
-        return survival.mtbfa(self.clean)
+        return survival.mtbfa(self.clean, together=self.twitching)
 
     @cached_property
     def pfa(self) -> float | None:
@@ -264,6 +266,18 @@ class Scores:
         """These scores, reading their history only once however often it is asked for."""
         tracer = self.tracer
         return replace(self, tracer=tracer and Tracer(cache(tracer.read), tracer.name))
+
+    def with_twitching(self) -> "Scores":
+        """These scores, with ARL limits that take false alarms on many streams at once as one.
+
+        That needs the history. Without one, the scores stay as they are.
+        """
+        if self.tracer is None:
+            return self
+        runs = self.trace().clean
+        streams, alarmed = np.unique(runs.stream, return_inverse=True)[1], runs.outcome == ALARMED
+        spans = survival.Spans(streams, runs.since, runs.until, runs.duration, alarmed)
+        return replace(self, twitching=spans.twitching())
 
     def length(self, given: Length) -> float:
         """Reads a number, a timedelta or text such as "30d" as a length in `unit`."""

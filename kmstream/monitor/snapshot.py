@@ -115,6 +115,10 @@ class Snapshot(Mapping[str, Scores]):
         """A copy whose scores can reach their history, which `read` gives by detector."""
         return self if self.recent else replace(self, _tracer=Tracer(read))
 
+    def with_twitching(self) -> "Snapshot":
+        """A copy with `Scores.with_twitching` for each detector. It must have no groups."""
+        return replace(self, _parts={None: {name: self[name].with_twitching() for name in self}})
+
     def rows(self) -> list[dict[str, Any]]:
         """One row a detector, and then one for each group and detector, for a data frame."""
         return [

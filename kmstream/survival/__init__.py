@@ -1,6 +1,7 @@
 """Survival estimates from runs counted by duration. They know nothing of detectors."""
 
 from kmstream.survival.area import Interval
+from kmstream.survival.blocks import Spans
 from kmstream.survival.chance import chance_bound, luck
 from kmstream.survival.competing import dependence_range, pfa, undetected
 from kmstream.survival.counts import Curve
@@ -15,6 +16,7 @@ __all__ = [
     "Extrapolated",
     "Interval",
     "RiskSet",
+    "Spans",
     "arl",
     "assured_arl",
     "bootstrap",

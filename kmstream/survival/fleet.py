@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from kmstream.compiled import Bools, Floats, Ints, kernel
-from kmstream.survival.area import ALPHA, Interval, time_between
+from kmstream.survival.area import ALPHA, Interval, at_most_all, time_between
 from kmstream.survival.counts import Counts
 from kmstream.survival.estimate import Ages, Estimate
 from kmstream.survival.riskset import RiskSet, checked_runs
@@ -22,11 +22,12 @@ from kmstream.survival.riskset import RiskSet, checked_runs
 _BATCH = 32  # resamples that share one pass over the runs
 
 
-def mtbfa(risk: RiskSet, alpha: float = ALPHA) -> Interval:
+def mtbfa(risk: RiskSet, alpha: float = ALPHA, together: float = 1) -> Interval:
     """Mean time between false alarms: clean time watched, divided by false alarms.
 
     The interval is Poisson's, widened when runs vary more than that allows, as bursts make them.
-    `alpha` is the chance that the lower limit is wrong.
+    `alpha` is the chance that the lower limit is wrong. False alarms may come `together`, on so
+    many streams at a time.
     """
     counts = risk.counts
     events, _, _, watched = counts.totals
@@ -34,7 +35,7 @@ def mtbfa(risk: RiskSet, alpha: float = ALPHA) -> Interval:
         return Interval(None, None)
     if not events:
         return Interval(None, time_between(watched, 0, alpha))
-    burst = dispersion(counts)
+    burst = dispersion(counts) * at_most_all(together, events)
     return Interval(watched / events, time_between(watched / burst, events / burst, alpha))
 
 
@@ -47,9 +48,9 @@ def dispersion(counts: Counts) -> float:
     return max(squares / events, 1.0)
 
 
-def arl(risk: RiskSet) -> Estimate:
+def arl(risk: RiskSet, together: float = 1) -> Estimate:
     """The risk set's estimate, with its lower limit scaled down as far as `mtbfa` is below it."""
-    estimate = risk.estimate()
+    estimate = risk.estimate(together=together)
     events, _, _, watched = risk.counts.totals
     if not estimate.mean or not estimate.ci or not 0 < watched < estimate.mean * events:
         return estimate
@@ -57,13 +58,13 @@ def arl(risk: RiskSet) -> Estimate:
     return replace(estimate, ci=(low * watched / events / estimate.mean, high))
 
 
-def cautious_arl(risk: RiskSet, alpha: float = ALPHA) -> Interval:
+def cautious_arl(risk: RiskSet, alpha: float = ALPHA, together: float = 1) -> Interval:
     """The time between false alarms, with limits that hold for unequal streams and for warm-ups.
 
     The mean is the lesser of `mtbfa` and the extrapolation, and the upper limit is the greater of
     their two. The lower limit is the least of three: the same two, and that of a constant hazard
     from the first few false alarms on, which covers unequal streams that also warm up. It is wrong
-    with a chance of at most `alpha`.
+    with a chance of at most `alpha`. `together` is as in `mtbfa`.
     """
     events, _, _, watched = risk.counts.totals
     if watched <= 0:
@@ -71,11 +72,11 @@ def cautious_arl(risk: RiskSet, alpha: float = ALPHA) -> Interval:
     ages = Ages(risk.counts)
     middle = ages.middle()
     early = min(ages.after_events(math.ceil(events / 20)), middle)
-    rate, fitted = mtbfa(risk, alpha), ages.fit(middle, alpha)
+    rate, fitted = mtbfa(risk, alpha, together), ages.fit(middle, alpha)
     floor = min(fit.ci[0] for fit in (rate, fitted, ages.fit(early, alpha)) if fit.ci)
     # A curve from a handful of runs says next to nothing, however long they were. But the ARL is
     # no shorter than the time between false alarms at the ages where they are most frequent.
-    burst = dispersion(risk.counts)
+    burst = dispersion(risk.counts) * at_most_all(together, events)
     tails = (watched, events), ages.beyond(early), ages.beyond(middle)
     plain = min(time_between(time / burst, count / burst, alpha)[0] for time, count in tails)
     floor = max(floor, min(plain, math.inf if fitted.mean is None else fitted.mean))

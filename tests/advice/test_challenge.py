@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import kmstream as km
+from benchmarks.advice_history import Fleet, logs_of
 from kmstream.advice import challenge
 
 PERIOD, FAULT = 1000, 100
@@ -120,3 +121,25 @@ def test_a_newcomer_does_not_unseat_a_challenger_that_is_shown_to_be_better(tmp_
     assert (
         challenge(km.Monitor.load(tmp_path / "saved", detectors).snapshot(), "old").better == "new"
     )
+
+
+def test_a_spotless_detector_is_kept_unless_speed_is_asked_for():
+    snapshot = fleet({"old": (20, 1e9), "new": (5, 1e9)}).snapshot()
+    kept = challenge(snapshot, "old")
+    assert (kept.better, kept.comparisons) == (None, {})
+    assert challenge(snapshot, "old", 1000).better == "new"
+    assert "new" in challenge(snapshot, "old", deadline=10).comparisons
+
+
+def test_with_no_target_a_few_more_catches_do_not_buy_many_more_pages():
+    snapshot = fleet({"old": (85, 5000), "new": (5, 500)}).snapshot()
+    assert snapshot["new"].misses < snapshot["old"].misses
+    assert challenge(snapshot, "old").better is None
+
+
+@pytest.mark.parametrize(("common", "better"), [(True, None), (False, "new")])
+def test_two_faults_on_fifty_streams_prove_no_challenger(common, better):
+    habits = {"old": (900, 1), "new": (100, 1)}
+    pumps = Fleet(faults=2, common=common, alike=0.5, false_alarms=2, streams=50)
+    snapshot = pumps.feed(logs_of(habits), np.random.default_rng(0), habits).snapshot()
+    assert challenge(snapshot, "old", target=86_400).better == better

@@ -116,6 +116,61 @@ def test_the_scores_of_an_evaluation_outlive_it(valve):
     assert comparison.undetected.ci[1] < 0 < comparison.false_alarm_rate.ci[0]
 
 
+def copies(streams, alarms, starts):
+    """So many streams on the time clock, with the same faults and the same alarms."""
+    monitor = study.logs_of(alarms)
+    for stream in range(streams):
+        monitor.record(stream, alarms, watched=(0, 100_000))
+        for start in starts:
+            monitor.mark_incident(stream, start, start + 500)
+    return monitor.snapshot()
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_fifty_streams_with_the_same_faults_say_what_one_does(paired):
+    starts = np.array([10_000, 30_000, 50_000, 70_000])
+    alarms = {"a": np.add(starts, [10, 80, 30, 200]), "b": np.add(starts[:3], [90, 70, 300])}
+    snapshots = [copies(streams, alarms, starts) for streams in (1, 50)]
+    if not paired:
+        snapshots = [km.Snapshot.loads(snapshot.dumps()) for snapshot in snapshots]
+    one, fifty = (km.compare(*snapshot.values()) for snapshot in snapshots)
+    assert (fifty.paired, fifty.changes, fifty.pieces) == (paired, 200, 4)
+    for name in "undetected", "delay", "detected":
+        assert getattr(fifty, name).ci == pytest.approx(getattr(one, name).ci)
+
+
+def test_fifty_streams_with_the_same_false_alarms_say_what_one_does():
+    alarms = {"a": [11_000, 42_000, 83_000], "b": []}
+    one, fifty = (copies(streams, alarms, []) for streams in (1, 50))
+    rates = [km.compare(*snapshot.values()).false_alarm_rate for snapshot in (one, fifty)]
+    assert rates[1].ci == pytest.approx(rates[0].ci)
+    assert rates[1].ci[0] < 0
+    twitching = fifty["a"].with_twitching()
+    assert twitching.twitching == pytest.approx(50)
+    assert twitching.mtbfa.ci == pytest.approx(one["a"].mtbfa.ci)
+    assert twitching.arl_floor == pytest.approx(one["a"].arl_floor, rel=0.3)
+
+
+def test_separate_streams_do_not_twitch_though_they_are_unequal_and_come_and_go():
+    rng, monitor = np.random.default_rng(3), study.logs_of(["a"])
+    for stream in range(200):
+        start = rng.uniform(0, 500_000)
+        times = np.sort(start + rng.uniform(0, 30_000, rng.poisson(200 / (1 + stream))))
+        monitor.record(stream, {"a": times}, watched=(start, start + 30_000))
+    assert monitor.snapshot()["a"].with_twitching().twitching == 1
+
+
+def test_a_shared_incident_is_paired_though_each_detector_caught_it_on_another_stream():
+    monitor = study.logs_of("ab")
+    monitor.record("x", {"a": [1010, 5020], "b": [5400]}, watched=(0, 9000))
+    monitor.record("y", {"b": [1030, 5060]}, watched=(500, 9000))
+    for start in 1000, 5000:
+        monitor.mark_incident(["x", "y"], start, start + 500)
+    comparison = km.compare(*monitor.snapshot().values())
+    assert (comparison.paired, comparison.changes) == (True, 2)
+    assert comparison.delay.mean == pytest.approx((10 + 20 - 30 - 60) / 2)
+
+
 def test_nothing_to_compare():
     comparison = km.compare(
         *km.Monitor({"a": km.External(), "b": km.External()}).snapshot().values()

@@ -20,8 +20,10 @@ def paged(alarms, streams=1, starts=STARTS, **settings):
     return monitor.snapshot()["pager"]
 
 
-@pytest.mark.parametrize("clock", [{}, {"clock": "time", "max_gap": "1d"}])
-@pytest.mark.parametrize("layout", [{}, {"streams": 10, "starts": [1000]}])
+@pytest.mark.parametrize(
+    ("clock", "layout"),
+    [({}, {}), ({}, {"streams": 10, "starts": [1000]}), ({"clock": "time", "max_gap": "1d"}, {})],
+)
 def test_pages_before_their_incidents_ask_for_a_lead(clock, layout):
     pages = [at - 20 for at in layout.get("starts", STARTS)]
     (hint,) = hints(paged(pages, **layout, **clock))
@@ -71,3 +73,23 @@ def test_on_skab_the_flow_takes_time_to_return(valve):
     (hint,) = hints(monitor.snapshot()["cusum"])
     assert hint.setting == "settle"
     assert hint.alarms > monitor.snapshot()["cusum"].false_alarms / 3
+
+
+def test_pages_before_fifty_labels_that_begin_together_are_one_labels_worth():
+    timed = {"clock": "time", "max_gap": "1d"}
+    assert not hints(paged([980], streams=50, starts=[1000], **timed))
+    (hint,) = hints(paged([at - 20 for at in STARTS], streams=50, **timed))
+    assert (hint.setting, hint.alarms) == ("lead", 500)
+
+
+@pytest.mark.parametrize(("starts", "settings"), [(STARTS, ["lead", "settle"]), (STARTS[:1], [])])
+@pytest.mark.parametrize("pages", [1, 5])
+def test_a_shared_incident_is_one_label_whichever_of_its_streams_page(starts, settings, pages):
+    monitor, pods = km.Monitor({"pager": km.External()}), list(range(5))
+    for pod in pods:
+        own = [at for number, at in enumerate(starts) if (number - pod) % 5 < pages]
+        alarms = sorted(at + offset for at in own for offset in (-5, 103))
+        monitor.record(pod, {"pager": alarms}, watched=(0, 12_000))
+    for at in starts:
+        monitor.mark_incident(pods, at, at + 100)
+    assert [hint.setting for hint in hints(monitor.snapshot()["pager"])] == settings

@@ -308,3 +308,22 @@ def test_a_warning_level_outside_a_model():
     (raised,), (cleared,) = alarms.at, alarms.cleared
     assert (raised, cleared) == (flags.index((True, False)), flags.index((False, True)) + 1)
     assert monitor.snapshot()["warning"].add.mean == raised - 100
+
+
+@pytest.mark.parametrize("clock", [{}, {"clock": "time", "max_gap": 200}])
+def test_twenty_members_that_do_the_same_say_what_one_does(clock):
+    life = "".join("!" if row in (30, 103, 170, 208, 260, 301) else "." for row in range(400))
+
+    def scores(members):
+        pooled = km.Pooled(Echo(), **clock)
+        _kept = scripted(pooled, *[life] * members, place=lambda row: 100 * row if clock else row)
+        if clock:
+            pooled.advance(50_000)  # after an outage
+        for row in 100, 200, 300:
+            pooled.mark_change(100 * row if clock else row)
+        return pooled.scores
+
+    one, twenty = scores(1), scores(20)
+    assert (twenty.detections, twenty.false_alarms, twenty.pieces) == (60, 60, 3)
+    assert twenty.add.ci == pytest.approx(one.add.ci)
+    assert twenty.mtbfa.ci == pytest.approx(one.mtbfa.ci)

@@ -24,5 +24,7 @@ def test_pseudo_values_are_close_to_the_jackknifes(seed):
 
 
 def test_no_difference_seen_is_not_no_difference():
-    assert mean_difference(np.ones(10), np.ones(10), 1).ci == pytest.approx((-0.3, 0.3))
+    assert mean_difference(np.ones(10), np.ones(10), 1, np.arange(10)).ci == pytest.approx(
+        (-0.3, 0.3)
+    )
     assert rate_difference(np.zeros((2, 4)), np.full((2, 4), 25)).ci == pytest.approx((-0.03, 0.03))
