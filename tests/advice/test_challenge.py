@@ -133,7 +133,7 @@ def test_a_spotless_detector_is_kept_unless_speed_is_asked_for():
 
 def test_with_no_target_a_few_more_catches_do_not_buy_many_more_pages():
     snapshot = fleet({"old": (85, 5000), "new": (5, 500)}).snapshot()
-    assert snapshot["new"].misses < snapshot["old"].misses
+    assert snapshot["new"].detections > snapshot["old"].detections
     assert challenge(snapshot, "old").better is None
 
 

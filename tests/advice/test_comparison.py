@@ -148,7 +148,8 @@ def test_fifty_streams_with_the_same_false_alarms_say_what_one_does():
     twitching = fifty["a"].with_twitching()
     assert twitching.twitching == pytest.approx(50)
     assert twitching.mtbfa.ci == pytest.approx(one["a"].mtbfa.ci)
-    assert twitching.arl_floor == pytest.approx(one["a"].arl_floor, rel=0.3)
+    # Three Poisson events are at most 8.77 expected ones, with 97.5% confidence.
+    assert twitching.arl_floor == pytest.approx(100_000 / 8.77, rel=0.1)
 
 
 def test_separate_streams_do_not_twitch_though_they_are_unequal_and_come_and_go():
