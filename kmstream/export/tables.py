@@ -174,10 +174,10 @@ def brief(standings: Standings, names: list[str], holdout: Holdout | None = None
 
 
 def _quoted(results: Results) -> Table:
-    """The rows that the verdict quotes. Scores that were counted elsewhere have no verdict."""
+    """The rows that the verdict quotes. A verdict that was reached elsewhere has its own."""
     standings, name = results.standings, results.subject.name
     table = brief(standings, list(dict.fromkeys([name, standings.in_use or name])), results.holdout)
-    blocks = table.blocks if standings.snapshot else []
+    blocks = table.blocks if standings.snapshot and not results.verdict else []
     return Table("The verdict's figures", table.names, blocks, "setting")
 
 

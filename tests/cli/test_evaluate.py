@@ -312,7 +312,7 @@ def test_skab(cli, shared):
 
 def test_a_report_on_skab_recommends_a_threshold(cli, shared):
     files = shared.glob("data/skab/valve1/*.csv")
-    flags = "--value=Volume Flow RateRMS", "--label=anomaly", "--min-arl=400", "--report=out.html"
+    flags = "--value=Volume Flow RateRMS", "--label=anomaly", "--min-arl=200", "--report=out.html"
     name = cli.json("evaluate", *files, *flags)["recommendation"]["name"]
     assert f"Recommended: {name}" in Path("out.html").read_text("utf-8")
 

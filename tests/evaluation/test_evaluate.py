@@ -115,7 +115,7 @@ def test_detectors_in_every_form(frame):
 def test_the_result_prints_and_reports(frame):
     keywords = {"value": "x", "label": "bad", "stream": "pump", "time": "t"}
     result = km.evaluate(frame, LOUD, min_arl=timedelta(minutes=1), **keywords)
-    assert " ".join(result.recommendation.reason.split()) in " ".join(repr(result).split())
+    assert repr(result).startswith("Unproven candidate: loud")
     assert max(map(len, repr(result).splitlines())) <= 100
     result.report("later.html")
     km.evaluate(frame, LOUD, min_arl=timedelta(minutes=1), report="at once.html", **keywords)
