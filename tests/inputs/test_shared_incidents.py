@@ -10,6 +10,7 @@ import pytest
 import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from kmstream.runs.outcomes import ALARMED
 
 SPEC = "Limit:high=1"
 START = int(time.time()) // 60 * 60 - 86_400  # A daemon wants recent times.
@@ -50,7 +51,7 @@ def evaluated(incidents, data=None, **keywords):
 def facts(snapshot):
     [scores] = snapshot.values()
     changes = scores.trace().changes
-    delays = sorted(changes.delay[changes.detected].tolist())
+    delays = sorted(changes.delay[changes.outcome == ALARMED].tolist())
     return {"faults": len(scores.delays), "delays": delays, "false": scores.false_alarms}
 
 
@@ -87,9 +88,20 @@ def test_a_pod_that_is_born_long_after_a_shift_does_not_detect_it():
 
 
 def test_kinds():
-    result = evaluated(tickets(kind=["leak", "wear", "", "leak"]))
-    [scores] = result.snapshot.values()
-    assert {kind: len(of.delays) for kind, of in scores.kinds.items()} == {"leak": 2, "wear": 1}
+    [scores] = evaluated(tickets(kind=["leak", "wear", "", "leak"])).snapshot.values()
+    changes = scores.trace().changes
+    assert [changes.kind[i] for i in changes.at.argsort()] == ["leak", "wear", None, "leak"]
+
+
+def test_four_tickets_on_a_service_of_fifty_pods_are_four_faults():
+    rng, pods = np.random.default_rng(0), {}
+    for pod in range(50):
+        born = 20 * pod
+        pods[f'errors{{job="api",pod="{pod}"}}'] = born, born + rng.integers(180, 540), [born + 1]
+    rows = [("api", start, start + 30) for start in (110, 410, 710, 1010)]
+    # Each pod alarms as it starts, and one starts ten minutes into each ticket but the last.
+    expected = {"faults": 4, "delays": [660] * 3, "false": 47}
+    assert facts(evaluated(tickets(rows), samples(pods)).snapshot) == expected
 
 
 def test_the_sample_clock():
@@ -100,9 +112,9 @@ def test_the_sample_clock():
 
 
 def test_an_alarm_log():
-    log = samples().query("x > 0")
-    period = {"since": pd.Timestamp(START, unit="s", tz="UTC"), "until": "0s"}
-    period["until"] = period["since"] + pd.Timedelta(minutes=99)
+    log = samples().query("x > 0").assign(state="alarm")
+    since = pd.Timestamp(START, unit="s", tz="UTC")
+    period = {"since": since, "until": since + pd.Timedelta(minutes=99)}
     result = km.evaluate(alarms=log, stream="pod", time="t", incidents=tickets(), **period)
     assert facts(result.snapshot) == EXPECTED
 
@@ -136,9 +148,8 @@ def test_a_state_folder_gives_the_daemon_s_scores(tmp_path, lead):
         daemon.submit({"stream": row.pod, "time": row.t, "value": row.x} for row in rows)
         for stream, start, end, kind in incidents.itertuples(index=False):
             named = json.loads(stream) if "[" in stream else [stream] if "*" in stream else stream
-            daemon.submit(
-                [{"stream": named, "label": "incident", "start": start, "end": end, "kind": kind}]
-            )
+            incident = {"start": start, "end": end, "kind": kind}
+            daemon.submit([{"stream": named, "incident": incident}])
         [live] = daemon.monitor.snapshot().values()
     [found] = km.evaluate(tmp_path, SPEC).snapshot.values()
     assert len(found.delays) == 6
