@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import BrokenExecutor
 from contextlib import redirect_stdout
 from dataclasses import replace
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -18,9 +19,10 @@ from kmstream.detectors.steps.chain import Chain
 from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.keywords import EvaluateKeywords, Tick, no_tick, ticker
 from kmstream.evaluation.recording import Recording, run
-from kmstream.export.results import snapshots_of
 from kmstream.inputs.options import option
-from kmstream.monitor import Monitor, Snapshot
+from kmstream.inputs.samples import NORMAL
+from kmstream.monitor import Monitor, Snapshot, tracker_of
+from kmstream.monitor.moving import MOST_CHANGES, Exposure
 from kmstream.runs.trace import Trace
 
 _ALL_HISTORY = 10**12
@@ -45,15 +47,21 @@ class Trial:
         self._monitor: Monitor | None = None
         tick = ticker(keywords, "Detecting")
         if remember or keywords.get("bootstrap") or keywords.get("worst"):
-            snapshot, self.recent = snapshots_of(self.monitor(tick))
+            snapshot, recent, exposures = _scored(self.monitor(tick))
         else:
-            snapshot, self.recent = _snapshots(recording, templates, keywords.get("jobs"), tick)
+            jobs = keywords.get("jobs")
+            snapshot, recent, exposures = _in_shards(recording, templates, jobs, tick)
+            if len(recording.streams) > recording.settings.history and any(recording.labels.states):
+                # A monitor forgets so many ended streams, and the labelled ones may be among them.
+                labelled = run(recording, templates, shard=_latest_changed(recording))
+                exposures = _scored(labelled).exposures
         # The scores must name the detectors as they were given, with any Column that was dropped.
         setups = dict(snapshot.setups)
         for name, template in templates.items():
             if type(template) is Chain:
                 setups[name] = setup_of(template)
-        self.snapshot = replace(snapshot, setups=setups).traced(self._trace)
+        self.snapshot = replace(snapshot, setups=setups).traced(self._trace, exposures.__getitem__)
+        self.recent = recent and recent.traced(self._trace, exposures.__getitem__)
         self.bootstrap = None
         if keywords.get("bootstrap"):
             self.bootstrap = self._resampled(ticker(keywords, "Resampling"))
@@ -82,35 +90,59 @@ class Trial:
         return bootstraps
 
 
-def _snapshots(
-    recording: Recording, templates: Templates, jobs: int | None, tick: Tick
-) -> tuple[Snapshot, Snapshot | None]:
-    """The scores, and the recent ones if there is a window. Processes share out the streams."""
-    if recording.settings.window or recording.settings.label_delay:
-        jobs = 1  # With these rules, a stream's runs depend on the other streams.
+class _Scored(NamedTuple):
+    """What is kept of a monitor."""
+
+    snapshot: Snapshot
+    recent: Snapshot | None
+    exposures: dict[str, Exposure]
+
+
+def _scored(monitor: Monitor) -> _Scored:
+    tracker = tracker_of(monitor)
+    snapshot = tracker.snapshot(recent=False)
+    recent = tracker.snapshot(recent=True) if monitor.settings.window else None
+    return _Scored(snapshot, recent, {name: tracker.exposure(name) for name in snapshot})
+
+
+def _latest_changed(recording: Recording) -> Bools:
+    """Marks the streams of the changes that the test of chance would move."""
+    streams, at, *_ = recording.labels.part(recording.labels.states != NORMAL)
+    is_latest = np.isin(at, np.unique(at)[-MOST_CHANGES:])
+    return np.bincount(streams[is_latest], minlength=len(recording.streams)) > 0
+
+
+def _in_shards(recording: Recording, templates: Templates, jobs: int | None, tick: Tick) -> _Scored:
+    """Processes share out the streams."""
+    rules = recording.settings
+    if rules.window or rules.label_delay or recording.labels.shared.any():
+        jobs = 1  # A stream's runs then depend on the other streams.
     first, *others = _shards(recording.lengths, jobs or _useful_jobs(recording, templates))
     if not others:
-        return snapshots_of(run(recording, templates, tick))
+        return _scored(run(recording, templates, tick))
     import loky
 
     # loky's processes are not forks, which would inherit the locks of DuckDB's threads, and
     # unlike multiprocessing's they do not run the caller's script again.
     with loky.ProcessPoolExecutor(len(others)) as pool:
         job = cloudpickle.dumps((recording, templates))
-        answers = [pool.submit(_shard_snapshot, job, shard) for shard in others]
-        snapshots = [run(recording, templates, tick, first).snapshot()]
+        answers = [pool.submit(_one_shard, job, shard) for shard in others]
+        parts = [_scored(run(recording, templates, tick, first))]
         try:
-            snapshots += [Snapshot.loads(answer.result()) for answer in answers]
+            parts += [answer.result() for answer in answers]
         except BrokenExecutor as error:
             advice = f"perhaps for lack of memory; try {option('jobs', 1)}"
             raise OSError(f"a process died, {advice}") from error
-    return Snapshot.total(snapshots), None
+    exposures = {
+        name: Exposure.total([part.exposures[name] for part in parts]) for name in templates
+    }
+    return _Scored(Snapshot.total([part.snapshot for part in parts]), None, exposures)
 
 
-def _shard_snapshot(job: bytes, shard: Bools) -> bytes:
+def _one_shard(job: bytes, shard: Bools) -> _Scored:
     with redirect_stdout(sys.stderr):  # Detectors may print.
         recording, templates = cloudpickle.loads(job)
-        return run(recording, templates, shard=shard).snapshot().dumps()
+        return _scored(run(recording, templates, shard=shard))
 
 
 def _shards(lengths: Ints, jobs: int) -> list[Bools]:

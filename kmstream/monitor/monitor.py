@@ -323,7 +323,7 @@ class Monitor:
 
     def snapshot(self, recent: bool = False) -> Snapshot:
         """Each detector's scores: for all time, or for the last `window`."""
-        return self._tracker.snapshot(recent).traced(self.trace)
+        return self._tracker.snapshot(recent).traced(self.trace, self._tracker.exposure)
 
     def timeline(self, stream: Name) -> Timeline:
         """The alarms and labels in the history of the open, or last ended, stream of this name."""

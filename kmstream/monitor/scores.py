@@ -5,24 +5,28 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
 from types import MappingProxyType
-from typing import Annotated, NamedTuple
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from kmstream import formatting, survival
-from kmstream.monitor import table
+from kmstream.monitor import moving, table
+from kmstream.monitor.moving import Exposure
 from kmstream.runs.clock import Length, read_length
 from kmstream.runs.outcomes import ALARMED, CUT, ENDED, NO_RUNS, OPEN, Outcomes
 from kmstream.runs.trace import Trace
-from kmstream.survival import Estimate, Interval, RiskSet
+from kmstream.survival import Estimate, Interval, RiskSet, chance
 from kmstream.survival.area import ALPHA
+from kmstream.survival.chance import Evidence, PooledChance
 from kmstream.survival.together import Togetherness
 
 # This is the chance that any setting whose ARL is below the target passes for one that meets it.
 # It is under 5% because the limits are approximate.
 RISK = 0.04
 _MOST_BLIND = 0.2  # as a share of the time watched
+
+Read = TypeVar("Read", Trace, Exposure)
 
 
 class Rung(NamedTuple):
@@ -47,10 +51,10 @@ _ALONE, _SEPARATE = Rung(), Togetherness()
 
 
 @dataclass(frozen=True)
-class Tracer:
+class Tracer(Generic[Read]):
     """The way back from scores to their history. A pickle or a deep copy leaves it behind."""
 
-    read: Callable[[str], Trace]  # gives the named detector's trace, as it is when asked
+    read: Callable[[str], Read]  # gives the named detector's, as it is when asked
     name: str = ""
 
     def __reduce__(self) -> tuple[type[None], tuple[()]]:
@@ -83,12 +87,17 @@ class Scores:
     lead: float = field(default=0, compare=False)
     settle: float = field(default=0, compare=False)
     step: float = field(default=1, compare=False)  # the time from one sample to the next
-    tracer: Tracer | None = field(default=None, compare=False)
+    tracer: Tracer[Trace] | None = field(default=None, compare=False)
     # Faults that begin at most this far apart are one piece. None if streams share no clock.
     apart: float | None = field(default=None, compare=False)
     _togetherness: Togetherness = field(default=_SEPARATE, compare=False)
     # This many streams raise a false alarm at a time. Only `with_twitching` finds it out.
     twitching: float = field(default=1, compare=False)
+    # `evidence` comes from the scores that these are a part of, from history, or as it was stored.
+    _whole: "Scores | None" = field(default=None, compare=False)
+    _exposure: Tracer[Exposure] | None = field(default=None, compare=False)
+    _evidence: Evidence = field(default=(), compare=False)
+    _is_part: bool = field(default=False, compare=False)  # of the changes that `evidence` covers
 
     @cached_property
     def arl(self) -> Estimate:
@@ -145,7 +154,8 @@ class Scores:
 
     def of_kind(self, kind: str) -> "Scores":
         """These scores with only the changes of one kind."""
-        return replace(self, _delays={kind: self._delays.get(kind, NO_RUNS)}, tracer=None)
+        delays = {kind: self._delays.get(kind, NO_RUNS)}
+        return replace(self, _delays=delays, tracer=None, _whole=self, _is_part=True)
 
     @property
     def clean(self) -> RiskSet:
@@ -249,9 +259,23 @@ class Scores:
     @cached_property
     def luck(self) -> float:
         """A p-value for the detections, had the alarms ignored the changes. See `advice.assess`."""
-        clean, cut, delays = self.clean.counts, self._clean.counts[CUT], self.delays.counts
-        margin, warmup = self.lead + self.step, self.warmup * self.step
-        return survival.luck(clean, cut, delays, self.cautious_arl.mean, margin, warmup)
+        if not self.detections:
+            return 1.0
+        if not self.evidence:
+            return chance.luck(self._pooled.evidence(weight=1 / self.together))
+        if self._is_part:  # The whole must beat chance, and this part of it too.
+            return max(chance.luck(self.evidence), chance.luck(self._pooled.evidence(weight=1)))
+        return chance.luck(self.evidence)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """What moving the faults round in time shows. It is empty if there is no history."""
+        if self._whole:
+            return self._whole.evidence
+        if self._exposure and len(self.delays):
+            exposure = self._exposure.read(self._exposure.name)
+            return moving.evidence(exposure, self._pooled, self.apart)
+        return self._evidence
 
     def trace(self) -> Trace:
         """The history behind these scores, as it is now; see `Monitor.trace`."""
@@ -368,6 +392,11 @@ class Scores:
     def _repr_html_(self) -> str:
         rows = table.by_score(self, self.kinds, self.unit, self.error)
         return table.notebook_html(rows, table.mark_notes(table.SCORES, [self], self.unit))
+
+    @cached_property
+    def _pooled(self) -> PooledChance:
+        clean, cut, delays = self.clean.counts, self._clean.counts[CUT], self.delays.counts
+        return PooledChance(clean, cut, delays, self.lead, self.step, self.warmup * self.step)
 
     @cached_property
     def _all_delays(self) -> Outcomes:

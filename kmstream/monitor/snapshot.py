@@ -17,6 +17,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
 from kmstream.monitor import table
+from kmstream.monitor.moving import Exposure
 from kmstream.monitor.rows import Name
 from kmstream.monitor.scores import Count, Duration, PlainScores, Rung, Scores, Tracer
 from kmstream.monitor.sensors import Blindness, Sensors, Silence, total_silence
@@ -28,6 +29,7 @@ from kmstream.runs.queries import kind_names, onsets
 from kmstream.runs.settings import Settings
 from kmstream.runs.tally import Tally
 from kmstream.runs.trace import Trace
+from kmstream.survival.chance import Detections, Evidence
 from kmstream.survival.together import Togetherness, reach
 
 FORMAT = 2  # of the JSON
@@ -55,7 +57,7 @@ class Snapshot(Mapping[str, Scores]):
     pending: float  # what was watched, but `label_delay` holds back
     watched: float  # over all streams, faults included
     _shared: ByGroup | None  # None if all the detectors watched the same
-    _tracer: Tracer | None = None
+    _tracer: Tracer[Trace] | None = None
     waiting_labels: int = 0  # labels that lie ahead of their streams' samples
     unended_incidents: int = 0  # open streams that are in an incident with no end
     unended: float = 0.0  # what was watched in such incidents, where no alarm is false
@@ -63,6 +65,8 @@ class Snapshot(Mapping[str, Scores]):
     silent: Mapping[str, Silence] = field(default_factory=dict)
     # These are the starts of the faults in history, by group, if the streams share a clock.
     onsets: Mapping[str | None, Floats] = field(default_factory=dict)
+    _exposure: Tracer[Exposure] | None = None
+    _evidence: Mapping[str, Evidence] = field(default_factory=dict)  # stands in for that history
 
     @property
     def unit(self) -> str:
@@ -111,9 +115,15 @@ class Snapshot(Mapping[str, Scores]):
             phrases.append(f"silent at times: {formatting.listed(earlier)}")
         return phrases
 
-    def traced(self, read: Callable[[str], Trace]) -> "Snapshot":
-        """A copy whose scores can reach their history, which `read` gives by detector."""
-        return self if self.recent else replace(self, _tracer=Tracer(read))
+    def traced(
+        self, read: Callable[[str], Trace], expose: Callable[[str], Exposure] | None = None
+    ) -> "Snapshot":
+        """A copy whose scores can reach their history, which `read` gives by detector.
+
+        `expose` is a quicker way to the part of that history that the test of chance needs.
+        """
+        exposure = Tracer(expose or (lambda name: Exposure.of(read(name))))
+        return replace(self, _tracer=None if self.recent else Tracer(read), _exposure=exposure)
 
     def with_twitching(self) -> "Snapshot":
         """A copy with `Scores.with_twitching` for each detector. It must have no groups."""
@@ -139,6 +149,7 @@ class Snapshot(Mapping[str, Scores]):
             shared=_to_plain(self._shared) if self._shared else None,
             silent=dict(self.silent),
             onsets=[(group, starts.tolist()) for group, starts in self.onsets.items()],
+            evidence={name: scores.evidence for name, scores in self.items() if scores.evidence},
             **{name: getattr(self, name) for name in _AMOUNTS},
         )
         return msgspec.json.encode(plain)
@@ -183,7 +194,16 @@ class Snapshot(Mapping[str, Scores]):
             for group in whole
             if any(group in part.onsets for part in parts)
         }
-        return replace(fullest, _parts=whole, _shared=shared, _tracer=None, silent=silent, **sums)
+        total = replace(
+            fullest,
+            _parts=whole,
+            _shared=shared,
+            _tracer=None,
+            _exposure=None,
+            silent=silent,
+            **sums,
+        )
+        return replace(total, _evidence=_total_evidence(total, parts))
 
     def __add__(self, other: "Snapshot") -> "Snapshot":
         return Snapshot.total([self, other]) if isinstance(other, Snapshot) else NotImplemented
@@ -276,6 +296,10 @@ class Snapshot(Mapping[str, Scores]):
             step=self.step,
             tracer=tracer and Tracer(tracer.read, name),
             apart=self._apart,
+            _whole=None if group is None else self[name],
+            _exposure=self._exposure and Tracer(self._exposure.read, name),
+            _evidence=self._evidence.get(name, ()),
+            _is_part=self.recent or group is not None,
             _togetherness=self._togetherness.get(group, Togetherness()),
         )
 
@@ -286,6 +310,18 @@ def _total(parts: Sequence[ByGroup]) -> ByGroup:
         shares = [part[group] for part in parts if group in part]
         totals[group] = {name: Scores.total([share[name] for share in shares]) for name in names}
     return totals
+
+
+def _total_evidence(total: Snapshot, parts: Sequence[Snapshot]) -> dict[str, Evidence]:
+    """A piece whose faults lie in several parts has had its whole weight in each."""
+    sums = {}
+    for name in total:
+        changed = [part[name] for part in parts if len(part[name].delays)]
+        if changed and all(scores.evidence for scores in changed):
+            weight = min(total[name].pieces / sum(scores.pieces for scores in changed), 1)
+            ways = zip(*(scores.evidence for scores in changed), strict=True)
+            sums[name] = tuple(Detections.total(way, weight) for way in ways)
+    return sums
 
 
 def take(
@@ -409,6 +445,7 @@ class _PlainSnapshot(_Version):
     unended: Duration = 0.0
     silent: dict[str, Silence] = {}
     onsets: list[tuple[str | None, list[float]]] = []
+    evidence: dict[str, Evidence] = {}
 
 
 def _to_plain(parts: ByGroup) -> _PlainGroups:
@@ -449,6 +486,7 @@ def _decoded(data: bytes | str) -> Snapshot:
         _shared=by_group(plain.shared, has_entries=True) if plain.shared else None,
         _tracer=None,
         silent=plain.silent,
+        _evidence=plain.evidence,
         onsets={group: np.array(starts) for group, starts in plain.onsets},
         **{name: getattr(plain, name) for name in _AMOUNTS},
     )

@@ -10,6 +10,7 @@ from kmstream.monitor import review, snapshot, storage
 from kmstream.monitor.batch import Applied, Batch, Transaction
 from kmstream.monitor.edits import Edit, Editor
 from kmstream.monitor.feeding import Feeder
+from kmstream.monitor.moving import MOST_CHANGES, Exposure
 from kmstream.monitor.review import Cohort
 from kmstream.monitor.rows import Name
 from kmstream.monitor.samples import NumberedSamples
@@ -18,7 +19,6 @@ from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import clock, edits
 from kmstream.runs.interrupts import uninterrupted
 from kmstream.runs.queries import Label
-from kmstream.runs.trace import Trace
 
 _TURN = 2**14  # streams that a reader counts before the writer has its turn
 
@@ -175,9 +175,9 @@ class Tracker:
         """The changes and recoveries in history. On the time clock, of each stream of the name."""
         return review.labels(self.streams, stream, which)
 
-    def labelled_trace(self, detector: str, most: int) -> Trace:
-        """Traces only the `most` streams that changed last, and all that share their incidents."""
-        return review.labelled_trace(self.streams, detector, most)
+    def exposure(self, detector: str) -> Exposure:
+        """What the test of chance needs. It reads only the streams of the latest changes."""
+        return Exposure.of(review.labelled_trace(self.streams, detector, MOST_CHANGES))
 
     def cohorts(self, stream: Name | None = None, *, which: Which = None) -> Iterator[Cohort]:
         """Yields all the streams that can take labels, or in one cohort those of one name.

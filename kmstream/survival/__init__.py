@@ -2,7 +2,7 @@
 
 from kmstream.survival.area import Interval
 from kmstream.survival.blocks import Spans
-from kmstream.survival.chance import chance_bound, luck
+from kmstream.survival.chance import chance_bound
 from kmstream.survival.competing import dependence_range, pfa, undetected
 from kmstream.survival.counts import Curve
 from kmstream.survival.estimate import Estimate, Extrapolated
@@ -23,7 +23,6 @@ __all__ = [
     "cautious_arl",
     "chance_bound",
     "dependence_range",
-    "luck",
     "mtbfa",
     "pfa",
     "undetected",

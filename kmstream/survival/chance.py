@@ -1,80 +1,149 @@
 """Whether a detector's detections could be luck.
 
-A blind source with one alarm every μ fires in a window of length w with a chance of at most w/μ.
-Fisher's exact test sets the changes detected within w against the clean windows of length w that
-hold an alarm, and so allows for the error in μ.
+Alarms that ignore the changes would fall in each fault with some chance, and the test sets the
+detections against the sum of those chances. A brief fault thus costs little when it is missed, and
+a burst of alarms, which covers little more time than one alarm, adds little to the chance.
 
-That bound is for changes that come at any moment. Experiments often start each fault at about the
-same age, and a timer could be set to that age. So the chance is also read from the clean runs'
-curve, at the ages that they had when the changes came, and the higher of the two counts.
-
-Changes may also fall on the noisiest streams. Then alarms come just before them too, and if far
-more do than the bound allows, the detections have to outdo those as well.
-
-A detector that is still warming up cannot alarm, so that time is no evidence that it is quiet.
+In long faults chance detects nearly all, and only speed tells. So the detections are also counted
+by the one-sample log-rank test, in which each fault is watched until its detection, or until its
+chance has grown to one of `LEVELS`.
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammainc
 
-from kmstream.compiled import Floats, Ints, inlined, kernel
+from kmstream.compiled import Bools, Floats, Ints, kernel
 from kmstream.survival.counts import Counts
 from kmstream.survival.estimate import Ages
-from kmstream.survival.fleet import dispersion
 
-WINDOWS = (1 / 2, 1 / 4, 1 / 16, 1 / 64, 1 / 512)  # as shares of μ
+LEVELS = 1 / 2, 1 / 16, 1 / 256
+_WINDOWS = 48  # The pooled chance is worked out for this many, and interpolated between them.
 _ROUNDING = 0.0005  # Durations of time are rounded to four digits.
 _NEARLY_ALL = 0.8  # the share of detections that a timer must explain
-# Changes count as falling on noisy streams if this many come soon after an alarm, and that is
-# this many times what the bound allows.
-_FEWEST_BEFORE, _FAR_MORE = 3, 1.5
 _PROMPT = 0.05  # A timer seldom fires within this share of its period after changes of one age.
 
 
-def luck(
-    clean: Counts,
-    changed: Ints,
-    delays: Counts,
-    arl: float | None,
-    margin: float,
-    warmup: float = 0,
-) -> float:
-    """A p-value: how often alarms that ignore the changes would detect them as well.
+class Detections(NamedTuple):
+    """The pieces of evidence that were detected, beside the mean and variance of that by chance.
 
-    `changed` counts the clean runs that a change cut short, row for row. `arl` is None with no
-    false alarm. `margin` is how much longer a window is than the longest delay in it.
+    dispersion: how many times more it varies, because one burst can catch several faults.
     """
-    false_alarms, _, _, watched = clean.totals
-    detections, censored, _, _ = delays.totals
-    if watched <= 0 or detections <= 0 or _could_be_a_timer(clean, changed, delays):
-        return 1.0
-    period = arl or watched
-    bursts = false_alarms / dispersion(clean)  # Alarms that come together count as one.
-    if 0 < warmup <= (arl or math.inf):  # A longer warm-up is not what keeps the detector quiet.
-        if warmup >= clean.durations[-1]:
+
+    found: float
+    mean: float
+    variance: float
+    dispersion: float
+
+    @classmethod
+    def total(cls, parts: Sequence["Detections"], weight: float) -> "Detections":
+        """Adds those of separate streams. `weight` is under 1 if they have pieces in common."""
+        found, mean, variance, _ = (weight * np.sum(parts, axis=0)).tolist()
+        return cls(found, mean, variance, max(part.dispersion for part in parts))
+
+    @property
+    def luck(self) -> float:
+        """The tail of a Poisson count that is moved and scaled to have this mean and variance.
+
+        One piece alone shows nothing, since a timer could have been set for it.
+        """
+        if round(self.found, 6) <= max(self.mean, 1):
             return 1.0
-        armed, alarms = Ages(clean).beyond(warmup)
-        period = min(period, armed / max(alarms, 1))
-    # The half keeps the last run at risk from making an alarm certain.
-    hazards = np.cumsum(-np.log1p(-clean.events / (clean.at_risk + 0.5)))
-    changes = detections + censored
-    all_changes = max(changes, int(changed.sum()))  # The delays may be of one kind of change.
-    shares = np.array(WINDOWS)
-    soon_after = ((clean.durations <= period * shares[:, None]) @ changed).clip(max=false_alarms)
-    is_uneven = (soon_after >= np.maximum(_FEWEST_BEFORE, _FAR_MORE * shares * all_changes)).any()
-    least = 1.0
-    for share, preceded in zip(WINDOWS, soon_after.tolist(), strict=True):
-        window = share * period
-        rows = delays.durations.searchsorted(window - margin, "right")
-        if detected := int(delays.events[:rows].sum()):
-            by_age = _expected(clean.durations, hazards, changed, all_changes, window) / all_changes
-            windows = (bursts or 1) / max(share, by_age)
-            chance = _fisher(detected, changes, bursts, windows)
-            if is_uneven:
-                chance = max(chance, _fisher(detected, changes, preceded, all_changes))
-            least = min(least, chance)
-    return min(least * len(WINDOWS), 1.0)  # Bonferroni's correction for trying each window
+        count = self.found - self.mean + self.variance
+        return float(gammainc(count / self.dispersion, self.variance / self.dispersion))
+
+
+Evidence = tuple[Detections, ...]  # several ways to count the same changes
+
+
+def luck(evidence: Evidence) -> float:
+    """A p-value, with Bonferroni's correction for trying each way."""
+    return min(len(evidence) * min(detections.luck for detections in evidence), 1.0)
+
+
+def in_whole(chances: Floats, detected: Bools, weights: Floats, dispersion: float) -> Detections:
+    """`chances` are of an alarm anywhere in each fault. The `weights` of a piece add up to 1."""
+    mean, variance = chances @ weights, (chances * (1 - chances)) @ weights
+    return Detections(float(detected @ weights), float(mean), float(variance), dispersion)
+
+
+def by_speed(chances: Floats, detected: Bools, weights: Floats, dispersion: float) -> Evidence:
+    """`chances` are of an alarm by the time that each fault was detected, or was over."""
+    ways = []
+    for level in LEVELS:
+        found = float((detected & (chances <= level)) @ weights)
+        mean = float(-np.log1p(-chances.clip(max=level)) @ weights)
+        ways.append(Detections(found, mean, mean, dispersion))
+    return tuple(ways)
+
+
+class PooledChance(NamedTuple):
+    """The chance of an alarm in a window, from the runs of all the streams together.
+
+    changed: the clean runs that a change cut short, row for row.
+    step: the time from one sample to the next. A delay of 0 is a window of that and the `lead`.
+    """
+
+    clean: Counts
+    changed: Ints
+    delays: Counts
+    lead: float
+    step: float
+    warmup: float
+
+    def evidence(self, weight: float) -> Evidence:
+        """Each change counts for `weight` of a piece."""
+        delays = self.delays
+        chances = np.tile(self.within(delays.durations + self.lead + self.step), 2)
+        detected = np.arange(len(chances)) < len(delays.durations)
+        return by_speed(chances, detected, weight * np.append(delays.events, delays.censored), 1)
+
+    def within(self, windows: Floats) -> Floats:
+        """The highest of three chances, as each allows for a way to be lucky."""
+        if self.clean.totals.watched <= 0 or _could_be_a_timer(
+            self.clean, self.changed, self.delays
+        ):
+            return np.ones(len(windows))
+        grid = np.unique(windows)
+        if len(grid) > _WINDOWS:
+            grid = np.geomspace(grid[grid > 0][0], grid[-1], _WINDOWS)
+        ways = self._at_any_moment(grid), self._at_their_ages(grid), self._once_warm(grid)
+        return np.interp(windows, grid, np.max(ways, axis=0).clip(max=1))
+
+    def _at_any_moment(self, windows: Floats) -> Floats:
+        """The share of the time that lies within a window before an alarm, detections included."""
+        clean, rows = self.clean, self.clean.durations.searchsorted(windows)
+        shorter = np.append(0, np.cumsum(clean.events * clean.durations))[rows]
+        longer = clean.totals.events - np.append(0, np.cumsum(clean.events))[rows]
+        covered = shorter + (longer + self.delays.totals.events) * windows
+        chances: Floats = covered / (clean.totals.watched + self.delays.totals.watched)
+        return chances
+
+    def _at_their_ages(self, windows: Floats) -> Floats:
+        """Experiments often start each fault at about one age, where a timer can lie in wait."""
+        clean = self.clean
+        # The half keeps the last run at risk from making an alarm certain.
+        hazards = np.cumsum(-np.log1p(-clean.events / (clean.at_risk + 0.5)))
+        # The delays may be of only one kind of change.
+        changes = max(self.delays.totals.events + self.delays.totals.censored, self.changed.sum())
+        expected = [
+            _expected(clean.durations, hazards, self.changed, int(changes), window)
+            for window in windows.tolist()
+        ]
+        return np.divide(expected, changes)
+
+    def _once_warm(self, windows: Floats) -> Floats:
+        """A detector that is warming up cannot alarm, so that time does not show it to be quiet."""
+        alarms, _, _, watched = self.clean.totals
+        if not self.warmup or self.warmup * alarms > watched:  # Such a warm-up does not restart.
+            return np.zeros(len(windows))
+        if self.warmup >= self.clean.durations[-1]:
+            return np.ones(len(windows))
+        armed, alarms = Ages(self.clean).beyond(self.warmup)
+        return -np.expm1(-windows * max(alarms, 1) / armed)
 
 
 def chance_bound(arl: Floats | float, horizon: float, lead: float = 0) -> Floats:
@@ -129,27 +198,3 @@ def _expected(ages: Floats, hazards: Floats, changed: Ints, changes: int, window
             expected -= changed[row] * math.expm1(hazards[row] - hazards[reach - 1])
             changes -= changed[row]
     return expected + max(changes, 0) * from_start  # These changes cut no run short.
-
-
-@inlined
-def _log_beta(a: float, b: float) -> float:
-    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-
-
-@kernel
-def _fisher(detected: int, changes: int, hits: float, windows: float) -> float:
-    """The one-sided p-value of `detected` in `changes`, against `hits` in clean `windows`.
-
-    It is summed as a beta-binomial tail, since the clean counts need not be whole.
-    """
-    a, b = hits + 1, windows - hits
-    if b <= 0 or detected * windows <= changes * hits:
-        return 1.0
-    ways = -math.log(changes + 1) - _log_beta(detected + 1, changes - detected + 1)
-    term = tail = math.exp(ways + _log_beta(detected + a, changes - detected + b) - _log_beta(a, b))
-    for more in range(detected, changes):
-        term *= (changes - more) * (more + a) / ((more + 1) * (changes - more - 1 + b))
-        tail += term
-        if term <= 1e-12 * tail:
-            break
-    return tail

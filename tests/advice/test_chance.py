@@ -94,10 +94,10 @@ def test_shifts_that_keep_to_a_schedule_are_no_timer():
 def test_the_more_that_is_tried_the_more_it_takes():
     def beats_chance(rivals):
         monitor = km.Monitor({str(number): km.External() for number in range(1 + rivals)})
-        monitor.record("a", {"0": [3050, 7020]}, watched=(0, 10_000))
+        monitor.record("a", {"0": [3150, 7120]}, watched=(0, 10_000))
         for at in 3000, 7000:
             monitor.mark_change("a", at)
-            monitor.mark_recovery("a", at + 100)
+            monitor.mark_recovery("a", at + 200)
         return assess(monitor.snapshot())["0"].beats_chance
 
     assert beats_chance(0)
