@@ -5,6 +5,7 @@ import pytest
 
 import kmstream as km
 from benchmarks import advice as study
+from benchmarks import luck
 from kmstream.advice import assess
 from kmstream.detectors import EWMA
 
@@ -118,3 +119,92 @@ def test_on_the_time_clock_a_delay_of_zero_is_a_whole_sample():
         monitor.mark_change("a", at)
         monitor.mark_recovery("a", at + 120)
     assert not assess(monitor.snapshot())["it"].beats_chance
+
+
+HOUR, START = 3600, 1.7e9
+
+
+def paged(alarms, incidents, hours=1000, **rules):
+    """`alarms` are hours by stream. An incident is its stream or streams, a start and an end."""
+    monitor = km.Monitor({"pager": km.External()}, clock="time", max_gap="1h", **rules)
+    for stream, times in alarms.items():
+        raised = [START + HOUR * hour for hour in sorted(times)]
+        monitor.record(stream, {"pager": raised}, watched=(START, START + HOUR * hours))
+    for stream, start, end in incidents:
+        monitor.mark_incident(stream, START + HOUR * start, START + HOUR * end)
+    return monitor.snapshot()
+
+
+def test_faults_that_begin_together_are_one_piece_in_any_number_of_processes():
+    def snapshot(pods, apart):
+        starts = {pod: 100 + apart * pod for pod in pods}
+        incidents = [(pod, start, start + 1) for pod, start in starts.items()]
+        return paged({pod: [start + 0.1] for pod, start in starts.items()}, incidents)
+
+    for apart, is_shown in (0, False), (10, True):
+        whole = snapshot(range(44), apart)
+        parts = [
+            km.Snapshot.loads(snapshot(range(part, 44, 4), apart).dumps()) for part in range(4)
+        ]
+        assert whole["pager"].detections == 44
+        assert assess(whole)["pager"].beats_chance == is_shown
+        assert assess(sum(parts))["pager"].beats_chance == is_shown
+        assert km.Snapshot.loads(whole.dumps())["pager"].luck == whole["pager"].luck
+
+
+def test_a_shared_incident_has_the_chance_of_all_its_streams():
+    rng, tickets = np.random.default_rng(0), [100, 310, 470, 720, 900]
+    incidents = [(["*"], start, start + 2) for start in tickets]
+    apart = {pod: rng.uniform(0, 1000, 20) for pod in range(50)}
+    scores = paged({str(pod): hours for pod, hours in apart.items()}, incidents)["pager"]
+    assert (scores.detections >= 3, scores.luck > 0.05) == (True, True)
+    # Pods that twitch together are no likelier to raise than one of them is.
+    together = [*apart[0], *(start + 1 for start in tickets)]
+    assert paged({str(pod): together for pod in apart}, incidents)["pager"].luck < 1e-4
+
+
+def test_one_noisy_day_does_not_catch_its_many_brief_faults_by_skill():
+    days = [24 * day for day in (3, 11, 17, 25, 33, 38)]
+    alarms = np.concatenate([np.arange(day, day + 24, 0.5) for day in days])
+    incidents = [("a", days[2] + hour, days[2] + hour + 1) for hour in range(1, 23, 2)]
+    scores = paged({"a": alarms}, incidents)["pager"]
+    assert (scores.detections, scores.luck > 0.01) == (11, True)
+
+
+def test_a_recent_window_goes_by_its_own_faults_too():
+    starts = np.sort(np.random.default_rng(0).uniform(0, 990, 40))
+    monitor = km.Monitor({"pager": km.External()}, clock="time", max_gap="1h", window="300h")
+    caught = [*starts[starts < 600], starts[-1]]
+    alarms = [START + HOUR * hour + 60 for hour in caught]
+    monitor.record("a", {"pager": alarms}, watched=(START, START + 1000 * HOUR))
+    for start in starts:
+        monitor.mark_incident("a", START + HOUR * start, START + HOUR * start + 600)
+    assert monitor.snapshot()["pager"].luck < 1e-9
+    assert monitor.snapshot(recent=True)["pager"].luck > 0.01
+
+
+def test_jobs_and_forgotten_streams_change_nothing():
+    fleet = luck.simulated(np.random.default_rng(0), 2.5, churn=True, streams=4)
+    columns = {"stream": "stream", "time": "time", "value": "x", "incidents": fleet.incidents}
+    lucks = [
+        km.evaluate(fleet.samples, "Limit:high=3", **columns, **how).snapshot["Limit(high=3)"].luck
+        for how in ({"jobs": 1}, {"jobs": 2}, {"history": 20})
+    ]
+    assert lucks[0] < 1e-4
+    assert lucks == pytest.approx([lucks[0]] * 3, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("kind", list(luck.FLEETS)[2::5])
+def test_fleets_that_twitch_together(kind):
+    rng, make = np.random.default_rng(0), luck.FLEETS[kind]
+    assert luck.advice([make(rng, 0) for _ in range(4)], luck.LIMITS)["any beats chance"] == 0
+    found = luck.agreement([make(rng, 2.5)], luck.LIMITS)
+    assert found["of those, beat chance"] == found["reference p < 0.001"] > 5
+
+
+@pytest.mark.slow
+def test_brief_faults_in_the_cloud(shared):
+    fleet, rng = luck.cloud(), np.random.default_rng(0)
+    found = luck.agreement([fleet], luck.UNITLESS)
+    assert found["of those, beat chance"] == found["reference p < 0.001"] > 30
+    assert luck.advice([fleet.moved(rng) for _ in range(3)], luck.UNITLESS)["any beats chance"] == 0
