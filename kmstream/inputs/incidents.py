@@ -393,7 +393,7 @@ def account_for(incidents: IncidentRows, reach: Ints, example: str, moments: boo
     if outside.any():
         log.warning(f"{outside.sum():,} of {np.sum(~strange):,} incidents lie outside the data")
     if shared := np.count_nonzero(np.bincount(incidents.tickets, np.maximum(reach, 0)) > 1):
-        counted = formatting.count(shared, "incident")
+        counted = formatting.count(int(shared), "incident")
         log.info(f"An incident on several streams counts as one fault; that is so for {counted}")
     if "end" not in incidents.wanted and not moments:
         advice = f"{option('incident_end')} names one"

@@ -76,7 +76,7 @@ class Columns:
         """
         named = [name for name in self.values if table.has(name) or not is_pattern(name)]
         fixed = [condition.column for condition in where if condition.comparison == "="]
-        taken, values = set(map(table.find, [*self.others, *fixed, *named])), []
+        taken, values = set(map(table.find, [*self.others, *fixed, *named])), list[str]()
         for name in self.values:
             if name in named:
                 if not (self.sensor and values) or table.has(name):

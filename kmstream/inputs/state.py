@@ -8,7 +8,7 @@ import json
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -142,7 +142,7 @@ class SavedState:
             for id_, kind in shared.get(change, [(None, own_kind)])
         ]
 
-    def _shared_changes(self, row: int) -> dict[int, list[tuple[str | None, str | None]]]:
+    def _shared_changes(self, row: int) -> Mapping[int, Sequence[tuple[str | None, str | None]]]:
         """The ids and kinds of the incidents that a stream shares, by their starts."""
         changes, kinds = defaultdict(list), queries.kind_names(self._ledger)
         for id_, incident in self._ledger.incidents_of(row).shared.items():

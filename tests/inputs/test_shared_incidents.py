@@ -11,9 +11,12 @@ import kmstream as km
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
 from kmstream.runs.outcomes import ALARMED
+from tests import servers
 
 SPEC = "Limit:high=1"
 START = int(time.time()) // 60 * 60 - 86_400  # A daemon wants recent times.
+SINCE = pd.Timestamp(START, unit="s", tz="UTC")
+PERIOD = {"since": SINCE, "until": SINCE + pd.Timedelta(minutes=99)}
 
 # By pod: its first and last minute, and the minutes in which it alarms.
 PODS = {
@@ -113,10 +116,20 @@ def test_the_sample_clock():
 
 def test_an_alarm_log():
     log = samples().query("x > 0").assign(state="alarm")
-    since = pd.Timestamp(START, unit="s", tz="UTC")
-    period = {"since": since, "until": since + pd.Timedelta(minutes=99)}
-    result = km.evaluate(alarms=log, stream="pod", time="t", incidents=tickets(), **period)
+    result = km.evaluate(alarms=log, stream="pod", time="t", incidents=tickets(), **PERIOD)
     assert facts(result.snapshot) == EXPECTED
+
+
+@pytest.mark.slow
+def test_a_query_and_a_rule(program, free_port, tmp_path):
+    rows = [(f'x{{pod="{row.pod}"}}', row.x, row.t) for row in samples().itertuples()]
+    rules = tmp_path / "rules.yml"
+    rules.write_text("groups: [{name: g, rules: [{alert: A, expr: x > 1}]}]")
+    with servers.with_history(program, tmp_path, free_port(), rows) as server:
+        keywords = {"prometheus": server.url, "incidents": tickets(), **PERIOD}
+        assert facts(km.evaluate(detectors=SPEC, query="x", **keywords).snapshot) == EXPECTED
+        rule = km.evaluate(rules=rules, **keywords).alerts["A"].evaluation.snapshot["A"]
+    assert (len(rule.delays), rule.detections, rule.false_alarms) == (4, 3, 4)
 
 
 def test_a_held_out_table_has_its_own_streams_incidents():
