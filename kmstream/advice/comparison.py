@@ -158,7 +158,7 @@ def _rate_difference(pairs: _Pairs) -> Interval:
     twitching = max(spans.twitching() for spans in pairs.side_by_side)
     if twitching == 1 or not rate.ci:
         return rate
-    both = Spans(*map(np.concatenate, zip(*pairs.side_by_side, strict=True)))
+    both = Spans._make(map(np.concatenate, zip(*pairs.side_by_side, strict=True)))
     low, high = difference(pairs.side_by_side, both.edges(), twitching).ci or rate.ci
     return Interval(rate.mean, (min(low, rate.ci[0]), max(high, rate.ci[1])))
 
@@ -251,7 +251,7 @@ class _Side:
     def spans(self, starts: Floats, lengths: Floats) -> tuple[Spans, Spans]:
         """The clean runs in these parts of the streams: laid end to end, and side by side."""
         places = self._places(self.trace.clean.stream)
-        runs = TracedRuns(*(column[places >= 0] for column in self.trace.clean))
+        runs = TracedRuns._make(column[places >= 0] for column in self.trace.clean)
         places = places[places >= 0]
         first, last = starts[places], (starts + lengths)[places]
         begins, ends = runs.start.clip(first, last), runs.stop.clip(first, last)

@@ -122,7 +122,8 @@ class _NormalTime:
         for window in _WINDOWS * self._lengths.mean():
             covered = np.bincount(streams, gaps.clip(max=window), len(totals)) / totals
             expected = votes @ np.bincount(change_of, covered[self._streams[labelled]]).clip(max=1)
-            hits = round(votes @ (np.bincount(change_of, nearest[labelled] <= window) > 0), 6)
+            is_hit = np.bincount(change_of, nearest[labelled] <= window) > 0
+            hits = round(float(votes[is_hit].sum()), 6)
             if hits < max(_FEWEST, _LEAST_EXCESS * expected):
                 continue
             # This is the binomial chance of as many hits, which need not be a whole number.

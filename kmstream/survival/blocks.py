@@ -41,7 +41,7 @@ class Spans(NamedTuple):
             np.bincount(self.streams, density * (edge.clip(self.begins, self.ends) - self.begins))
             for edge in edges
         ]
-        return alarms.reshape(size, BLOCKS), np.diff(before, axis=0).T
+        return alarms.reshape(size, BLOCKS).astype(np.float64), np.diff(before, axis=0).T
 
     def twitching(self) -> float:
         """How many streams raise a false alarm at a time: 1 unless it is plainly more.
