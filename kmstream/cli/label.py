@@ -6,7 +6,10 @@ It imports none of the daemon, so that it starts quickly.
 import json
 import tempfile
 import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 from urllib.parse import urlencode
@@ -20,7 +23,7 @@ from kmstream.formatting import count, listed, moment, printable, text_table
 from kmstream.inputs.options import option
 
 if TYPE_CHECKING:
-    from kmstream.inputs.incidents import IncidentRows, StreamFinder
+    from kmstream.inputs.incidents import IncidentRows
 
 Answer = dict[str, Any]  # a JSON object from the daemon
 
@@ -91,7 +94,13 @@ Url = Annotated[
 
 @label.command()
 def incident(
-    stream: Stream,
+    streams: Annotated[
+        list[str],
+        Argument(
+            metavar="STREAM...",
+            help="Its stream. Several, a pattern or a label such as job=api share one incident.",
+        ),
+    ],
     start: Annotated[
         str,
         _place(
@@ -110,6 +119,7 @@ def incident(
 ) -> None:
     """Add or correct an incident."""
     fields = {"start": _position(start), "end": _position(end), "kind": kind, "id": id}
+    stream = _meant(url, streams)
     _send(url, stream=stream, which=which, incident=fields)
     _show(_incidents(url, stream, which), "incidents", as_json)
 
@@ -144,7 +154,7 @@ def import_table(
     as_json: AsJson = False,
 ) -> None:
     """Add a table of incidents: all of them, or none."""
-    from kmstream.inputs.incidents import EVERY_STREAM, IncidentColumns, read_incidents
+    from kmstream.inputs.incidents import IncidentColumns, read_incidents
     from kmstream.inputs.origins import origin
     from kmstream.inputs.reader import reading
     from kmstream.inputs.spellings import Notation
@@ -167,11 +177,13 @@ def import_table(
             reader.expect_zones("the daemon")
         rows = read_incidents(origin(file, file), columns, notation if timed else None, reader)
         reader.check_where()
-        if "stream" not in rows.wanted:
-            raise ValueError(f"{file} needs a column of streams; {option('incident_stream')}")
-        for row, stream in enumerate(rows.streams):
-            if stream in ("", EVERY_STREAM):
-                raise _row_error(rows, row, "stream", "name one stream")
+        if "stream" not in rows.wanted and not any(rows.streams):
+            raise ValueError(
+                f"{file} needs a column of streams; name it with {option('incident_stream')}, or "
+                f"give {option('incident_stream', '*')} if each incident is on them all"
+            )
+        if "" in rows.streams:
+            raise _row_error(rows, rows.streams.index(""), "stream", "name a stream")
         answer = _send_rows(url, rows, first, which, timed)
     _warn(answer)
     imported = count(answer["events"], "incident")
@@ -216,7 +228,9 @@ def recovery(
 
 @label.command()
 def withdraw(
-    stream: Stream,
+    stream: Annotated[
+        str | None, Argument(metavar="[STREAM]", help="Leave it out for a shared incident.")
+    ] = None,
     id: Annotated[str | None, Option(help="The incident to withdraw.")] = None,
     at: Annotated[str | None, _place("Of the change or the recovery to withdraw.")] = None,
     which: Which = None,
@@ -225,9 +239,12 @@ def withdraw(
 ) -> None:
     """Take back an incident, a change or a recovery."""
     if id is not None:
-        _send(url, stream=stream, which=which, label="withdraw", id=id, at=at)
-        _show(_incidents(url, stream, which), "incidents", as_json)
+        meant = _meant(url, [stream]) if stream else ["*"]
+        _send(url, stream=meant, which=which, label="withdraw", id=id, at=at)
+        _show(_incidents(url, meant, which), "incidents", as_json)
         return
+    if stream is None:
+        raise ValueError("give a STREAM, or the --id of a shared incident")
     before = _labels(url, stream)
     _send(url, stream=stream, which=which, label="withdraw", at=_position(at))
     after = _labels(url, stream)
@@ -278,8 +295,13 @@ def _labels(url: str, stream: str | None) -> Answer:
     return ask(url, "labels?" + urlencode({"stream": stream or ""}))
 
 
-def _incidents(url: str, stream: str | None, which: str | None) -> Answer:
-    return ask(url, "incidents?" + urlencode({"stream": stream or "", "which": which or "latest"}))
+def _incidents(url: str, stream: str | list[str] | None, which: str | None) -> Answer:
+    """For a list of streams, it gives all the shared incidents."""
+    query = {"stream": stream if isinstance(stream, str) else "", "which": which or "latest"}
+    answer = ask(url, "incidents?" + urlencode(query))
+    if isinstance(stream, list):
+        answer["incidents"] = [row for row in answer["incidents"] if type(row["stream"]) is list]
+    return answer
 
 
 def _send(url: str, **event: object) -> None:
@@ -293,30 +315,38 @@ def _send_rows(
     url: str, rows: "IncidentRows", first: int | None, which: str | None, timed: bool
 ) -> Answer:
     """Sends the incidents that start at `first` or later, in one request."""
-    from kmstream.inputs.incidents import StreamFinder
-
-    finder = StreamFinder(ask(url, "streams")["streams"], are_files=False)
-    streams = {name: _streams_called(name, finder) for name in set(rows.streams)}
     starts, ends = rows.starts.tolist(), rows.ends.tolist()
-    wanted = [row for row, start in enumerate(starts) if first is None or start >= first]
-    # An incident with no id replaces another with its start, so the longest must come last.
-    wanted.sort(key=lambda row: (not rows.ended[row], ends[row]))
+    tickets = defaultdict(list)  # the rows of each incident
+    for row, ticket in enumerate(rows.tickets.tolist()):
+        if first is None or starts[row] >= first:
+            tickets[ticket].append(row)
     if timed:
         starts, ends = (rows.starts / 1e6).tolist(), (rows.ends / 1e6).tolist()
-    lines, row_of_line = [], []
-    for row in wanted:
-        fields = {
+
+    def length(row: int) -> tuple[bool, float]:
+        return not rows.ended[row], ends[row]
+
+    named, uses, incidents = _namer(url), Counter[tuple[str | None, str]](), {}
+    for its_rows in tickets.values():
+        row = max(its_rows, key=length)
+        stream, id_ = named([rows.streams[row] for row in its_rows]), rows.ids[row]
+        own = stream if isinstance(stream, str) else None
+        uses[own, id_] += 1
+        if id_ and uses[own, id_] > 1:  # It would be taken for a correction of the first.
+            id_ = f"{id_}-{uses[own, id_]}"
+        incidents[row] = {
+            "stream": stream,
             "start": starts[row],
             "end": ends[row] if rows.ended[row] else None,
             "kind": rows.kinds[row] or None,
-            "id": rows.ids[row] or None,
-            "which": which,
+            "id": id_ or None,
+            "which": own and which,
         }
-        for stream in streams[rows.streams[row]]:
-            lines.append(json.dumps({"stream": stream, **fields}))
-            row_of_line.append(row)
+    # An incident with no id replaces another with its start, so the longest must come last.
+    row_of_line = sorted(incidents, key=length)
     try:
-        return ask(url, "incidents", "\n".join(lines).encode())
+        body = "\n".join(json.dumps(incidents[row]) for row in row_of_line)
+        return ask(url, "incidents", body.encode())
     except Refused as refusal:
         if refusal.line is None:
             raise
@@ -331,11 +361,27 @@ def _row_error(rows: "IncidentRows", row: int, role: str, problem: str) -> Value
     return rows.table.error(rows.rows[row], rows.wanted[role].name, problem)
 
 
-def _streams_called(name: str, finder: "StreamFinder") -> list[str]:
-    """A name that fits no open stream stays as it is: its own may have ended, or be to come."""
-    with suppress(ValueError):
-        return [finder.streams[number] for number in finder.find(name)] or [name]
-    return [name]
+def _namer(url: str) -> Callable[[list[str]], str | list[str]]:
+    """The function gives the one stream that some words mean, or a shared incident's list."""
+    from kmstream.cli.naming import names_for
+    from kmstream.inputs.incidents import StreamFinder
+    from kmstream.inputs.names import is_pattern
+
+    known = ask(url, "streams?ended=true")["streams"]
+    names_of = cache(partial(names_for, finder=StreamFinder(known, are_files=False)))
+
+    def named(words: list[str]) -> str | list[str]:
+        names = list(dict.fromkeys(name for word in words for name in names_of(word)))
+        is_own = len(names) == 1 and (not is_pattern(names[0]) or names[0] in known)
+        return names[0] if is_own else names
+
+    return named
+
+
+def _meant(url: str, words: list[str]) -> str | list[str]:
+    """One plain word is a stream's name as it stands, which spares reading all the names."""
+    is_plain = len(words) == 1 and not set(words[0]) & set("*?=[")
+    return words[0] if is_plain else _namer(url)(words)
 
 
 def _position(text: str | None) -> int | float | str | None:
@@ -362,10 +408,16 @@ def _show(answer: Answer, key: str, as_json: bool, is_waiting: bool = False) -> 
     if as_json:
         typer.echo(json.dumps(answer))
     elif rows := _with_times_as_text(answer, key):
-        cells = [["" if cell is None else str(cell) for cell in row.values()] for row in rows]
+        cells = [list(map(_as_text, row.values())) for row in rows]
         typer.echo(text_table([list(rows[0]), *cells], left=len(rows[0])))
     else:
         typer.echo("The label waits for the stream's next sample." if is_waiting else f"No {key}.")
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, list):
+        return listed(cell)
+    return "" if cell is None else str(cell)
 
 
 def _with_times_as_text(answer: Answer, key: str) -> list[Answer]:

@@ -203,6 +203,22 @@ def test_the_endpoint_drops_the_scores_while_a_shard_is_away_or_does_not_fit(sav
     assert scrape() == (1, 1, monitor_of(0, 1, 2).snapshot()["d"].arl.mean)
 
 
+@pytest.mark.parametrize(("start", "split"), [(1050, 1), (1150, 0)])
+def test_an_incident_in_two_shards_is_told_of(saved, caplog, start, split):
+    files = []
+    for stream, its_start in (0, 1050), (1, start):
+        monitor = monitor_of(clock="time", max_gap=5)
+        for pod in "ab":
+            monitor.update_many(f"{pod}{stream}", values(stream), 1000 + np.arange(200))
+        monitor.mark_incident(["*"], its_start, its_start + 30)
+        files.append(saved(str(stream), monitor))
+    assert merge(*files).exit_code == 0
+    assert caplog.text.count("several shards") == split
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(Gateway(shards.Shards(list(map(str, files)), None, 1), Questions()))
+    assert registry.get_sample_value("kmstream_merge_split_incidents") == split
+
+
 @pytest.mark.slow
 def test_the_endpoint_cuts_off_endless_headers(saved, free_port, tmp_path):
     file, port = saved("a", monitor_of(0)), free_port()

@@ -215,6 +215,33 @@ def test_incidents_are_added_corrected_and_withdrawn_in_a_streams_view(page, liv
         assert (spans(daemon), page.value("start")) == (every, "5")
 
 
+def test_a_shared_incident_is_listed_once_and_is_edited_whole_on_any_of_its_streams(page, live):
+    def incidents():
+        return [(incident.stream, incident.start) for incident in daemon.monitor.incidents()]
+
+    ticket = {"stream": ["pod-*", "db"], "incident": {"start": 300, "end": 320}}
+    with live(
+        samples("pod-1", {305: 4}), samples("pod-2", {}), samples("db", {}), [ticket]
+    ) as daemon:
+        page.open(f"{daemon.url}/#stream?name=pod-2&detector={LOW}")
+        page.sees("#stream-lists", "detected after 5 samples")
+        page.click("Correct")
+        page.fill(start="310")
+        page.click("Save incident")
+        page.sees("#stream-lists", "missed")
+        assert (incidents(), counts(daemon)) == ([(("pod-*", "db"), 310)], (1, 0, 1))
+        page.click("Undo")
+        page.sees("#stream-lists", "detected after 5 samples")
+        page.click("Incidents")
+        page.sees("#all-incidents", "pod-*, db")
+        assert len(page.rows("#all-incidents")) == 1
+        page.click("Withdraw")
+        page.sees("#all-incidents", "None is marked")
+        page.click("Undo")
+        wait_for(lambda: incidents() == [(("pod-*", "db"), 300)])
+        assert errors(page.browser) == []
+
+
 def test_an_ended_streams_alarm_labels_that_stream_and_not_the_next_of_its_name(page, live):
     with live(samples("pump", {500: 9})) as daemon:
         page.open(f"{daemon.url}/#review")

@@ -182,7 +182,7 @@ class Delivery(msgspec.Struct, omit_defaults=True):
             if not isinstance(event, Event):
                 samples.append(event)
                 continue
-            stream = event.stream = str(event.stream)
+            stream = event.stream = _as_text(event.stream)
             if event.group:  # The group is set before the sample, and all other edits follow it.
                 edits.append(Edit("group", stream, None, event.group, None, len(samples)))
                 edit_events.append(number)
@@ -203,6 +203,10 @@ class Delivery(msgspec.Struct, omit_defaults=True):
                 self.values = values
             else:
                 self.values, self.width = np.array(values, _FLOAT).tobytes(), widths.pop()
+
+
+def _as_text(stream: str | int | tuple[str | int, ...]) -> str | tuple[str, ...]:
+    return tuple(map(str, stream)) if isinstance(stream, tuple) else str(stream)
 
 
 def _edits_of(event: Event, after: int) -> Iterator[Edit]:

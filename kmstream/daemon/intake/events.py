@@ -20,6 +20,7 @@ LABELS = ("change", "recovery", "withdraw")
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Several = Annotated[tuple[Name | Integer, ...], Meta(min_length=1)]  # names and patterns
 Place = Integer | float | Name  # a sample index, epoch seconds or a date and time
 Vector = Annotated[list[float | None], Meta(min_length=1, max_length=MAX_WIDTH)]
 Record = Annotated[dict[Name, float | bool | Name | None], Meta(max_length=MAX_WIDTH)]
@@ -95,14 +96,14 @@ class IncidentFields(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class _PostedIncident(IncidentFields, kw_only=True):
-    stream: Name | Integer
+    stream: Name | Integer | Several
     which: Literal["latest", "earlier"] | None = None
 
 
 class Event(Struct, forbid_unknown_fields=True, gc=False):
     """One JSON object, which may hold a sample and several edits at once."""
 
-    stream: Name | Integer
+    stream: Name | Integer | Several
     value: Value | UnsetType = UNSET
     time: float | Name | None = None
     group: Name | None = None
@@ -136,6 +137,8 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
             raise ValueError('`id` goes with "label": "withdraw" and no `at`, or in an `incident`')
         if self.which and not (self.label or self.incident or self.reviewed or self.unreviewed):
             raise ValueError("`which` goes with a label or an incident")
+        if type(self.stream) is tuple:
+            self._check_shared()
         if self.value is UNSET:
             if not (self.has_edits or self.group):
                 raise ValueError(
@@ -146,6 +149,12 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
             if self.at is None and (self.alarm or (self.label == "withdraw" and self.id is None)):
                 raise ValueError("an alarm or a withdrawal needs `at`, or an incident's `id`")
 
+    def _check_shared(self) -> None:
+        stretch = self.watched or self.reviewed or self.unreviewed
+        is_label = self.label and self.id is None
+        if self.value is not UNSET or self.group or self.alarm or self.end or stretch or is_label:
+            raise ValueError("several streams go only with an `incident`, or the `id` to withdraw")
+
     @property
     def has_edits(self) -> bool:
         """Whether it says more than a sample and its stream's group."""
@@ -154,7 +163,9 @@ class Event(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class _Message(Event):
-    stream: Name | Integer = ""  # If it is left out, the message's topic or key stands in.
+    stream: Name | Integer | Several = (
+        ""  # If it is left out, the message's topic or key stands in.
+    )
 
 
 Events = Sequence[Sample | Event]

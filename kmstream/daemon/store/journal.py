@@ -71,7 +71,10 @@ def decode_entry(data: bytes) -> list[Delivery]:
         delivery = Delivery(**fields)
         for event, *values in arrays:  # Those of format 1 lack the last two fields.
             delivery.edit_events.append(event)
-            delivery.edits.append(Edit(**dict(zip(_EDIT_FIELDS, values, strict=False))))
+            edit = Edit(**dict(zip(_EDIT_FIELDS, values, strict=False)))
+            if isinstance(edit.stream, list):  # MessagePack has no tuples.
+                edit = edit._replace(stream=tuple(edit.stream))
+            delivery.edits.append(edit)
         deliveries.append(delivery)
     return deliveries
 

@@ -30,8 +30,10 @@ from kmstream.daemon.intake.ordering import (
     in_the_future,
     read_places,
 )
-from kmstream.monitor import Applied, Batch, Monitor, Name, RowError, tracker_of
+from kmstream.inputs.names import is_pattern
+from kmstream.monitor import Applied, Batch, Edit, Monitor, Name, RowError, tracker_of
 from kmstream.monitor.batch import sift
+from kmstream.monitor.shared import Names, is_shared
 
 IDLE, LATENESS = "idle", "lateness"  # the sources of what the daemon delivers to itself
 MAX_MARKS = 100_000  # for each source. The marks of "http" are the idempotency keys.
@@ -93,9 +95,21 @@ class State:
         recent = [alarm for alarms in self._alarms.values() for alarm in alarms.copy()]
         return sorted(recent, key=lambda alarm: alarm[3])
 
-    def unknown_streams(self, among: Iterable[Name]) -> dict[Name, list[Name]]:
-        """Like the monitor's method, but a stream whose samples wait for `lateness` is known."""
-        return self.monitor.unknown_streams(name for name in among if name not in self.waiting.held)
+    def unknown_streams(self, among: Iterable[Name | Names]) -> dict[Name, list[Name]]:
+        """Like the monitor's method, but a stream whose samples wait for `lateness` is known.
+
+        It also takes the names and patterns of shared incidents.
+        """
+        names, has_shared = dict[Name, None](), False
+        for stream in among:
+            has_shared |= is_shared(stream) or is_pattern(str(stream))
+            names |= dict.fromkeys(stream if is_shared(stream) else [stream])
+        unknown = self.monitor.unknown_streams(None if has_shared else names)
+        return {
+            name: nearest
+            for name, nearest in unknown.items()
+            if name in names and name not in self.waiting.held
+        }
 
     def latest_time(self, stream: str) -> float | None:
         """The time of a stream's newest sample, even if that still waits."""
@@ -222,7 +236,8 @@ class State:
         Returns the ids of the incidents that they mark, and the samples that were dropped.
         """
         arrived, horizon, notes = delivery.arrived, self._horizon(delivery), self.notes
-        batch = replace(batch, edits=read_places(batch, horizon))
+        edits = [self._with_pattern_listed(edit, batch) for edit in read_places(batch, horizon)]
+        batch = replace(batch, edits=edits)
         if batch.times is None:
             return self._feed(batch, arrived, notes.max_streams).incidents, {}
         timed, commit = TimedBatch.of(batch), None
@@ -242,6 +257,16 @@ class State:
             commit()
         late = timed.numbers[applied.dropped]
         return applied.incidents, dropped | dict.fromkeys(late[late != ADDED].tolist(), "late")
+
+    def _with_pattern_listed(self, edit: Edit, batch: Batch) -> Edit:
+        """An incident on `pod-*` is shared, as in a table, unless a stream has just that name."""
+        stream = edit.stream
+        if edit.verb not in ("incident", "withdraw_incident") or not isinstance(stream, str):
+            return edit
+        if not is_pattern(stream) or self.tracker.serials(stream):
+            return edit
+        assert isinstance(batch.streams, list)
+        return edit if stream in batch.streams else edit._replace(stream=(stream,))
 
     def _take_overdue(self, now: float) -> Outcome:
         batch, outcome = self.waiting.let_go(now), Outcome()
@@ -269,6 +294,8 @@ class State:
                 detector = self._detectors[number]
                 self._alarms[detector].append((str(batch.stream(sample)), detector, at, arrived))
         for number, edit in enumerate(batch.edits):
+            if is_shared(edit.stream):
+                continue
             stream, at = str(edit.stream), applied.places.get(number, edit.at)
             self.notes.quiet.pop(stream, None)
             if edit.verb in ("alarm", "raise") and isinstance(at, int | float):

@@ -116,12 +116,10 @@ class _Readers:
         return JSONResponse(to_json(replace(results, review=review)))
 
     def _snapshot(self, request: Request) -> Response:
-        recent = request.query_params.get("recent", "false").lower()
-        if recent not in ("true", "false"):
-            raise HTTPException(400, "recent is true or false")
-        if recent == "true" and not self._monitor.settings.window:
+        recent = _flag(request, "recent")
+        if recent and not self._monitor.settings.window:
             raise HTTPException(400, "recent estimates need monitor.window")
-        body = self._monitor.snapshot(recent == "true").dumps()
+        body = self._monitor.snapshot(recent).dumps()
         return Response(body, 200, {"kmstream-instance": self._instance}, "application/json")
 
     def _alarms(self, request: Request) -> Response:
@@ -152,5 +150,17 @@ class _Readers:
         listing = [incident._asdict() for incident in incidents]
         return JSONResponse({"unit": self._unit, "incidents": listing, "unknown_streams": unknown})
 
-    def _streams(self, _: Request) -> Response:
-        return JSONResponse({"streams": self._monitor.streams()})
+    def _streams(self, request: Request) -> Response:
+        if not _flag(request, "ended"):
+            return JSONResponse({"streams": self._monitor.streams()})
+        tracker = tracker_of(self._monitor)
+        with tracker.lock:
+            names = tracker.streams.rows.names().values()
+        return JSONResponse({"streams": list(dict.fromkeys(names))})
+
+
+def _flag(request: Request, name: str) -> bool:
+    given = request.query_params.get(name, "false").lower()
+    if given not in ("true", "false"):
+        raise HTTPException(400, f"{name} is true or false")
+    return given == "true"

@@ -27,8 +27,8 @@ _LABELLING = "change", "recovery", "incident"
 
 
 class _Withdrawal(msgspec.Struct, forbid_unknown_fields=True):
-    stream: str
     id: str
+    stream: str | tuple[str, ...] = ("*",)  # A shared incident is known by its id alone.
     which: Which = None
 
 

@@ -30,6 +30,7 @@ from kmstream.export.results import Background, LiveResults, Results
 from kmstream.formatting import count, listed, moment, percent, spelled
 from kmstream.monitor import Incident, Snapshot, Timeline, Which, tracker_of
 from kmstream.monitor.review import Cohort
+from kmstream.monitor.shared import is_shared
 from kmstream.runs.outcomes import ALARMED, OPEN
 from kmstream.runs.trace import Trace
 
@@ -210,13 +211,15 @@ class Page:
 
     def _strays(self, _: Struct) -> list[dict[str, object]]:
         """The incidents under names that have had no sample."""
-        nearest = self._writer.state.unknown_streams(self._monitor.streams())
-        strays = (
-            incident._asdict() | {"nearest": nearest[name]}
-            for name in islice(nearest, _MOST_STRAYS)
-            for incident in self._monitor.incidents(name)
-        )
-        return list(islice(strays, _MOST_STRAYS))
+        if not self._monitor.unknown_streams():  # To list a large fleet's incidents is slow.
+            return []
+        incidents, strays = self._monitor.incidents(), []
+        nearest = self._writer.state.unknown_streams(incident.stream for incident in incidents)
+        for incident in incidents:
+            names = incident.stream if is_shared(incident.stream) else [incident.stream]
+            if all(name in nearest for name in names):
+                strays.append(incident._asdict() | {"nearest": nearest[names[0]]})
+        return strays[-_MOST_STRAYS:]
 
     def _stream(self, viewport: _Viewport) -> dict[str, object]:
         """Part of one stream's signal, with its alarms, its incidents and its verdicts."""

@@ -166,7 +166,8 @@ def _read(cohort: Cohort) -> tuple[StreamCounts, Raised]:
         stream = cohort.rows.searchsorted(alarms.stream)
         is_false, has_verdict = alarms.effect == FALSE, _has_verdict(cohort, alarms)
         is_scored = is_false & (alarms.age <= cohort.counted[stream])
-        missed = cohort.rows.searchsorted(trace.changes.stream[trace.changes.missed])
+        members = trace.members  # Each stream of a shared incident has missed it.
+        missed = cohort.rows.searchsorted(members.stream[trace.changes.missed[members.change]])
         false_alarms[:, column] = np.bincount(stream[is_false], minlength=size)
         misses[:, column] = np.bincount(missed, minlength=size)
         scored[:, column] = np.bincount(stream[is_scored], minlength=size)

@@ -3,7 +3,7 @@
 import { post, remove } from "./api.js";
 import { refresh } from "./freshness.js";
 import { onKey } from "./keys.js";
-import { once } from "./parts.js";
+import { isShared, named, once } from "./parts.js";
 import { shown } from "./places.js";
 import { byId } from "./view.js";
 
@@ -59,14 +59,16 @@ function undo() {
   });
 }
 
+// A shared incident is on every stream of its names, and is known by its id alone.
 const put = ({ stream, which, id, start, end, kind }) =>
-  post("v1/incidents", { stream, which, id, start, end, kind });
-const drop = ({ stream, which, id }) => remove("v1/incidents", { stream, which, id });
+  post("v1/incidents", { stream, which: isShared(stream) ? null : which, id, start, end, kind });
+const drop = ({ stream, which, id }) =>
+  remove("v1/incidents", isShared(stream) ? { id } : { stream, which, id });
 const send = (verb, { stream, which, start, stop }) =>
   post("v1/events", { stream, which, [verb]: [start, stop] });
 const judge = (it) => send("reviewed", it);
 const reopen = (it) => send("unreviewed", it);
-const where = (it) => `${it.stream} at ${shown(it.start)}`;
+const where = (it) => `${named(it.stream)} at ${shown(it.start)}`;
 
 export function addIncident(incident, then) {
   // With an id of its own it replaces no other, so that its undoing loses nothing.

@@ -3,7 +3,7 @@
 import { link, streamLink } from "./address.js";
 import { get } from "./api.js";
 import { withdrawIncident } from "./edits.js";
-import { anchor, button, muted, table } from "./parts.js";
+import { anchor, button, FEW_NAMES, isShared, muted, named, rest, table } from "./parts.js";
 import { shown } from "./places.js";
 import { around } from "./plot.js";
 import { byId, morph } from "./view.js";
@@ -11,28 +11,36 @@ import { byId, morph } from "./view.js";
 const FEW = 50;
 const HEADERS = ["onset", "end", "kind", ""];
 
+const key = (it) => JSON.stringify([it.stream, it.id]);
+
 function row(it, stream) {
   const withdraw = button("Withdraw", () => withdrawIncident({ ...it, which: "latest" }));
   const end = it.end === null ? "not over" : shown(it.end);
-  const key = JSON.stringify([it.stream, it.id]);
-  return [key, stream, shown(it.start), end, it.kind ?? "", withdraw];
+  return [key(it), stream, shown(it.start), end, it.kind ?? "", withdraw];
 }
 
 function placedRow(it) {
   const span = around({ start: it.start, until: it.end ?? it.start });
-  return row(it, anchor(streamLink(it, span), it.stream));
+  if (!isShared(it.stream)) return row(it, anchor(streamLink(it, span), it.stream));
+  const target = (name) =>
+    /[*?]/.test(name)
+      ? link({ view: "streams", search: name.replaceAll(/[*?]/g, " ").trim() })
+      : streamLink({ stream: name }, span);
+  const links = it.stream.slice(0, FEW_NAMES).flatMap((name) => [", ", anchor(target(name), name)]);
+  return row(it, ["shared by ", ...links.slice(1), rest(it.stream)]);
 }
 
 function strayRow(it) {
   const guess = it.nearest.length ? ` Is it ${it.nearest.join(" or ")}?` : "";
-  return row(it, `${it.stream} has had no sample.${guess}`);
+  return row(it, `${named(it.stream)} has had no sample.${guess}`);
 }
 
 export async function load({ last = FEW }, isStale) {
   const strays = await get("page/strays");
   const { incidents } = await get("v1/incidents", { last });
   if (isStale()) return;
-  const placed = incidents.filter((it) => !strays.some(({ stream }) => stream === it.stream));
+  const waiting = new Set(strays.map(key));
+  const placed = incidents.filter((it) => !waiting.has(key(it)));
   const more = anchor(link({ view: "incidents", last: 4 * last }), "Show older ones");
   const parts = [
     strays.length &&

@@ -5,6 +5,14 @@ import { element } from "./view.js";
 export const anchor = (href, ...words) => element("a", { href }, ...words);
 export const muted = (...words) => element("p", { className: "muted" }, ...words);
 
+// An incident's `stream` is a name, or the names and patterns of the streams that share it.
+export const isShared = Array.isArray;
+export const FEW_NAMES = 3;
+export const rest = (names) =>
+  names.length > FEW_NAMES ? ` and ${names.length - FEW_NAMES} more` : "";
+export const named = (stream) =>
+  isShared(stream) ? stream.slice(0, FEW_NAMES).join(", ") + rest(stream) : stream;
+
 // The second click of a double click would land on whatever has taken the first one's place.
 export const once = (action) => (event) => event.detail > 1 || action();
 

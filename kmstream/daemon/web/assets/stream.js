@@ -4,7 +4,7 @@ import { amend, here, link, streamLink } from "./address.js";
 import { daemon } from "./daemon.js";
 import { addIncident, correctIncident, unmarkFalse, withdrawIncident } from "./edits.js";
 import { fillForm, focusForm, form, setSpan } from "./form.js";
-import { anchor, button, muted, table } from "./parts.js";
+import { anchor, button, isShared, muted, named, table } from "./parts.js";
 import { counted, shown, snapped } from "./places.js";
 import { around, fetchStream, onShow, plot, showPlot } from "./plot.js";
 import { byId, element, morph } from "./view.js";
@@ -21,7 +21,8 @@ function startOver() {
 
 function correct(incident) {
   correcting = incident;
-  fillForm(`Correct the incident at ${shown(incident.start)}`, incident);
+  const scope = isShared(incident.stream) ? `, on all of ${named(incident.stream)}` : "";
+  fillForm(`Correct the incident at ${shown(incident.start)}${scope}`, incident);
   amend(around({ start: incident.start, until: incident.end ?? incident.start }));
   byId("stream-title").scrollIntoView();
   focusForm();
@@ -46,9 +47,10 @@ function incidentRow(it) {
     (await withdrawIncident(it)) && correcting?.id === it.id && startOver();
   const actions = [button("Correct", () => correct(it)), button("Withdraw", withdraw)];
   const start = anchor(link({ ...here(), ...span }), shown(it.start));
+  const sharers = isShared(it.stream) ? [muted(`shared by ${named(it.stream)}`)] : [];
   return [
-    it.id,
-    start,
+    [it.stream, it.id],
+    [start, ...sharers],
     it.end === null ? "not over" : shown(it.end),
     it.kind ?? "",
     outcome,
@@ -72,7 +74,7 @@ function verdictRow(it) {
 function showLists(data) {
   const { stream, which } = data;
   const latest = (all) => all.slice(everything ? 0 : -FEW).reverse();
-  const incidents = latest(data.incidents).map((it) => incidentRow({ ...it, stream, which }));
+  const incidents = latest(data.incidents).map((it) => incidentRow({ ...it, which }));
   const verdicts = latest(data.verdicts).map(([start, stop]) =>
     verdictRow({ stream, which, start, stop }),
   );
