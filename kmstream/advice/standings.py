@@ -1,7 +1,8 @@
 """How the settings stand against a user's questions, and which of them to use.
 
 The recommendation is the quickest setting among those that are shown to be quiet enough and
-better than chance. `Standings` works that out once, and every output reads it from there.
+better than chance, unless a far quieter one is nearly as quick. `Standings` works that out once,
+and every output reads it from there.
 """
 
 import math
@@ -25,12 +26,14 @@ from kmstream.advice.assessment import (
 )
 from kmstream.advice.pick import Holdout
 from kmstream.formatting import listed, nearest_names
-from kmstream.monitor import Snapshot
+from kmstream.monitor import Scores, Snapshot
 from kmstream.runs.clock import Length, read_length
 
 _SHORTLIST = 5
 _FEW_SETTINGS = 8  # with no more than this, an output shows them all
 _ENOUGH_SHARED = 10  # changes, for a newcomer to be ranked with settings that have seen many more
+_FAR_QUIETER, _MANY_FEWER = 4, 10  # times as few false alarms, and so many fewer
+_NEARLY_AS_QUICK, _NEARLY_ALL = 1.1, 2 / 3  # times the time undetected; times the detections
 _LENGTHS = "min_arl", "deadline", "max_add"
 
 
@@ -139,6 +142,7 @@ class Standings:
     quiet: the settings that are shown to keep the target.
     ranked: the proven settings or, if there are none, those that more data may prove; best first.
     shared_changes: how many changes the ranking rests on, if a newcomer has not watched them all.
+    quicker: a setting that is a shade quicker than the pick, but was passed over as far noisier.
     holdout: how the pick did on held-out data, which have the last word.
     failed: the setting that failed there. No other takes its place, as none has been checked.
     """
@@ -167,6 +171,7 @@ class Standings:
         self.status: dict[str, Status] = {}
         self.ranked: list[str] = []
         self.shared_changes: int | None = None
+        self.quicker: str | None = None
         if self.target:
             if self._whole is None:
                 raise ValueError("min_arl needs a monitor's snapshot")
@@ -308,7 +313,22 @@ class Standings:
                 name,
             )
 
+        def is_near_tie(name: str, best: str) -> bool:
+            """It is nearly as quick as the best, but for one catch."""
+            scores, caught = compared[name], compared[best].detections
+            if scores.detections < max(caught - scores.together, caught * _NEARLY_ALL):
+                return False
+            lost = max(caught - scores.detections, 0) / max(len(scores.delays), 1)
+            horizon = self.assessments[name].horizon or 0
+            return merit(name)[0] <= merit(best)[0] * _NEARLY_AS_QUICK + lost * horizon
+
         self.ranked = sorted(names, key=merit)
+        if self.ranked:
+            quickest = pick = self.ranked[0]
+            for name in self.ranked:
+                if _is_far_quieter(compared[name], compared[pick]) and is_near_tie(name, quickest):
+                    pick, self.quicker = name, quickest
+            self.ranked.sort(key=lambda name: name != pick)
 
     def _recommendation(self) -> Recommendation:
         groups = self._groups_that_miss()
@@ -371,6 +391,11 @@ class Standings:
 
     def _wait(self, name: str) -> float:
         return self.assessments[name].undetected.mean or 0
+
+
+def _is_far_quieter(scores: Scores, other: Scores) -> bool:
+    alarms = scores.false_alarms
+    return other.false_alarms >= max(alarms * _FAR_QUIETER, alarms + _MANY_FEWER)
 
 
 def unit_of(detectors: Detectors) -> str:

@@ -1,0 +1,163 @@
+"""Whether a search's advice holds on streams that it never saw. Seeded.
+
+python -m benchmarks.holdout [STUDY...]
+
+`real` reads the public data from ../shared/data, or from $DATA.
+"""
+
+import logging
+import math
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import kmstream as km
+from benchmarks.accuracy import table
+
+DATA = Path(os.environ.get("DATA", Path(__file__).parents[2] / "shared/data"))
+START, STEP, HOUR, DAY = 1.7e9, 300, 3600, 86_400
+TARGET = 2 * DAY  # for the simulated fleets
+
+
+class Outcome(NamedTuple):
+    """One search, and what its pick then did on unseen streams."""
+
+    is_recommended: bool
+    has_failed: bool
+    margin: float  # the time between false alarms there, in targets
+    caught: float  # the share of the faults there
+
+    @property
+    def keeps(self):
+        return self.margin >= 1
+
+
+def outcome(seen, unseen, target):
+    """`seen` and `unseen` are arguments of `km.evaluate`."""
+    result = km.evaluate(**seen, min_arl=target)
+    name = result.search.name
+    pick = {name: result._trial.templates[name]}  # `detector` would refuse one that failed.
+    scores = km.evaluate(**unseen, detectors=pick).snapshot[name]
+    margin = (scores.mtbfa.mean or math.inf) / target
+    caught = scores.detections / max(len(scores.delays), 1)
+    return Outcome(bool(result.recommendation.name), bool(result.standings.failed), margin, caught)
+
+
+def summary(outcomes):
+    def share(among, having):
+        among = list(filter(among, outcomes))
+        return f"{sum(map(having, among))} of {len(among)}"
+
+    advised = [one for one in outcomes if one.is_recommended]
+    return {
+        "recommended": share(None, lambda one: one.is_recommended),
+        "of those, keep the target": share(lambda one: one.is_recommended, lambda one: one.keeps),
+        "worst ARL / target": f"{min((one.margin for one in advised), default=math.nan):.2f}",
+        "faults caught": np.mean([one.caught for one in advised] or math.nan).item(),
+        "keep it, but failed": share(lambda one: one.keeps, lambda one: one.has_failed),
+        "twice too noisy, and stopped": share(
+            lambda one: one.margin < 0.5, lambda one: not one.is_recommended
+        ),
+    }
+
+
+def cloud(files):
+    return {"data": files, "time": "time", "value": "value", "label": "label"}
+
+
+def nab(files):
+    incidents = pd.read_csv(DATA / "nab/half_incidents.csv")
+    incidents = incidents[incidents.stream.isin([file.stem for file in files])]
+    return {"data": files, "time": "timestamp", "value": "value", "incidents": incidents}
+
+
+def skab(files):
+    sensors = files[0].read_text().splitlines()[0].split(";")[1:-2]
+    return {"data": files, "time": "datetime", "value": sensors, "label": "anomaly"}
+
+
+SETS = {
+    "cloud, 7 d": (cloud, "cloud/series", 7 * DAY),
+    "NAB, 7 d": (nab, "nab/half", 7 * DAY),
+    "SKAB, 30 min": (skab, "skab/valve1", HOUR / 2),
+}
+
+
+def random_splits(arguments, folder, target, splits):
+    """The user has two thirds of the streams."""
+    files, rng = sorted((DATA / folder).glob("*.csv")), np.random.default_rng(23)
+    for _ in range(splits):
+        unseen, seen = np.split(rng.permutation(files), [len(files) // 3])
+        yield outcome(arguments(sorted(seen)), arguments(sorted(unseen)), target)
+
+
+def fleet(rng, streams=24, *, spread=0.0, flooding=0.0, churn=False, twitches=0, shift=3.0):
+    """Six days for each stream, with a sample every five minutes and a fault of two hours.
+
+    spread: of the logarithm of the streams' rates of spikes.
+    flooding: the share of the streams that have thirty times the spikes.
+    churn: each stream is eight pods, which come and go and are noisy as they start.
+    twitches: the moments in a day at which all streams jump.
+    """
+    length, frames = 6 * DAY // STEP, []
+    together = rng.random(length) < twitches * STEP / DAY
+    common = together * rng.exponential(3, length)
+    for stream in range(streams):
+        rate = 0.002 * rng.lognormal(-(spread**2) / 2, spread) * (1 + 29 * (rng.random() < flooding))
+        x = rng.normal(size=length) + (rng.random(length) < rate) * rng.exponential(8, length)
+        pods = np.zeros(length, int)
+        if churn:
+            pods = np.searchsorted(np.sort(rng.integers(length, size=7)), np.arange(length))
+            x *= 1 + 2 * np.exp(-(np.arange(length) - pods.searchsorted(pods)) / 6)
+        fault = np.zeros(length, bool)
+        fault[rng.integers(100, length - 24) :][:24] = True
+        columns = {"x": x + common + shift * fault, "fault": fault}
+        names = [f"s{stream}-{pod}" for pod in pods]
+        frames.append(pd.DataFrame({"pod": names, "t": START + STEP * np.arange(length), **columns}))
+    return {"data": pd.concat(frames), "stream": "pod", "time": "t", "value": "x", "label": "fault"}
+
+
+FLEETS = {
+    "alike": fleet,
+    "unequal": partial(fleet, spread=1.5),
+    "a tenth flood": partial(fleet, flooding=0.1),
+    "churn": partial(fleet, churn=True),
+    "twitch together": partial(fleet, twitches=2),
+    "all of those": partial(fleet, spread=1, churn=True, twitches=2),
+    "faint faults": partial(fleet, shift=0.7),
+}
+
+
+def fresh_fleets(make, fleets):
+    """Each pick is scored on six other fleets, each with its own twitches."""
+    rng = np.random.default_rng(24)
+    others = [make(rng) for _ in range(6)]
+    frames = [
+        other["data"].assign(pod=f"{number}" + other["data"].pod)
+        for number, other in enumerate(others)
+    ]
+    unseen = others[0] | {"data": pd.concat(frames)}
+    return [outcome(make(rng), unseen, TARGET) for _ in range(fleets)]
+
+
+def real(splits=30):
+    rows = ((name, summary(list(random_splits(*SETS[name], splits)))) for name in SETS)
+    table("Random splits of the streams", rows)
+
+
+def simulated(fleets=30):
+    rows = ((name, summary(fresh_fleets(make, fleets))) for name, make in FLEETS.items())
+    table("Fleets of 24 streams", rows)
+
+
+STUDIES = {study.__name__: study for study in (real, simulated)}
+
+if __name__ == "__main__":
+    logging.getLogger("kmstream").setLevel(logging.ERROR)
+    for name in sys.argv[1:] or STUDIES:
+        STUDIES[name]()
