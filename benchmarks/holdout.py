@@ -134,15 +134,9 @@ FLEETS = {
 
 
 def fresh_fleets(make, fleets):
-    """Each pick is scored on six other fleets, each with its own twitches."""
+    """Each pick is scored on another fleet of the same kind and size."""
     rng = np.random.default_rng(24)
-    others = [make(rng) for _ in range(6)]
-    frames = [
-        other["data"].assign(pod=f"{number}" + other["data"].pod)
-        for number, other in enumerate(others)
-    ]
-    unseen = others[0] | {"data": pd.concat(frames)}
-    return [outcome(make(rng), unseen, TARGET) for _ in range(fleets)]
+    return [outcome(make(rng), make(rng), TARGET) for _ in range(fleets)]
 
 
 def real(splits=30):

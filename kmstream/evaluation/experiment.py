@@ -82,7 +82,7 @@ def experiment(
         templates = {name: fitter.template(template) for name, template in templates.items()}
 
     trial = Trial(scored, templates, keywords, remember="report" in keywords)
-    standings = Standings(trial.snapshot, questions)
+    standings = _standings(trial, questions)
     # With no detection to go by, a search gives its first setting, which is the most general.
     pick = standings.pick or (next(iter(templates)) if searcher else None)
     if pick and held:
@@ -153,8 +153,24 @@ def _mean_gap(streams: Sequence[NormalTime], max_gap: float | None) -> float:
     return float(gaps.mean()) if gaps.any() else 1
 
 
+def _standings(trial: Trial, questions: Questions) -> Standings:
+    """If the best setting's false alarms come on many streams at once, all limits allow for that.
+
+    It takes every setting's history to do so, which is otherwise not worth reading.
+    """
+    snapshot, standings = trial.snapshot, Standings(trial.snapshot, questions)
+    best = standings.recommended
+    if not best or not snapshot.settings.timed or snapshot.groups:
+        return standings
+    if snapshot[best].false_alarms < 2 or snapshot[best].with_twitching().twitching == 1:
+        return standings
+    trial.monitor()  # All detectors then run once together, and not one by one.
+    trial.snapshot = snapshot.with_twitching()
+    return Standings(trial.snapshot, questions)
+
+
 def checked(held: HeldOut, trial: Trial, standings: Standings, pick: str) -> Holdout:
     """Runs the pick on the held-out data, and holds it to what it did in the choice."""
-    scores = held.snapshot({pick: trial.templates[pick]})[pick]
+    scores = held.snapshot({pick: trial.templates[pick]})[pick].remembering().with_twitching()
     horizon = standings.assessments[pick].horizon
     return check_holdout(pick, held.words, scores, standings.target, horizon, trial.snapshot[pick])

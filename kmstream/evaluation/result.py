@@ -182,6 +182,8 @@ class Evaluation(Printed):
             too_noisy = standings.having(Status.TOO_NOISY)
             noisier = [name for name in standings.shortlist if name in too_noisy]
             reviewed = list(dict.fromkeys([standings.focus, *noisier[:1]]))
+        if self._pick:  # With no labels, the standings know nothing of a search's pick.
+            reviewed = list(dict.fromkeys([self._pick, *reviewed]))
         return Results(
             standings,
             self.recent,

@@ -1,8 +1,9 @@
 """The search for a detector: which settings are worth scoring on a recording.
 
 The columns' traits decide the families to try. For each family, the search then solves for the
-least threshold that is shown to keep the target. Each round runs a ladder of thresholds on the
-data, and the next ladder lies between the lowest rung that passed and the rung below it.
+least threshold that is shown to keep the target, on these streams and on others like them. Each
+round runs a ladder of thresholds on the data, and the next ladder lies between the lowest rung that
+passed and the rung below it.
 """
 
 import logging
@@ -30,7 +31,9 @@ from kmstream.inputs.options import option
 from kmstream.inputs.samples import NORMAL
 from kmstream.monitor import Scores
 from kmstream.monitor.scores import Rung
+from kmstream.runs.outcomes import ALARMED
 from kmstream.survival import assured_arl
+from kmstream.survival.area import time_between
 
 log = logging.getLogger(__name__)
 
@@ -119,6 +122,7 @@ class _Solution:
     target: float
     alpha: float
     tried: dict[float, Scores] = field(default_factory=dict)
+    passed: dict[float, bool] = field(default_factory=dict)
     noisy: float = _LOWEST
     quiet: float = _FIRST_RUNGS[-1]
 
@@ -176,7 +180,31 @@ class _Solution:
 
     def _passes(self, threshold: float) -> bool:
         scores = self.tried[threshold]
-        return not scores.false_alarms or assured_arl(scores.clean, self.alpha) >= self.target
+        if threshold not in self.passed:
+            self.passed[threshold] = not scores.false_alarms or (
+                assured_arl(scores.clean, self.alpha) >= self.target
+                and _arl_elsewhere(scores, self.alpha) >= self.target
+            )
+        return self.passed[threshold]
+
+
+def _arl_elsewhere(scores: Scores, alpha: float) -> float:
+    """A lower limit of the ARL on other streams like these, and at other times.
+
+    False alarms that crowd on a few streams, or come on many at once, are less evidence than so
+    many separate ones. Another fleet may well have one more such stream, or such moment.
+    """
+    scores = scores.remembering()
+    clean = scores.trace().clean
+    alarms = np.bincount(clean.stream, clean.outcome == ALARMED)
+    if not alarms.any():  # History no longer holds them.
+        return math.inf
+    watched = np.bincount(clean.stream, clean.duration)
+    expected = watched * alarms.sum() / watched.sum()
+    crowding = max(np.sum((alarms - expected) ** 2) / alarms.sum(), 1)
+    together = min(crowding * scores.with_twitching().twitching, scores.false_alarms)
+    time = scores.clean.counts.totals.watched
+    return time_between(time / together, scores.false_alarms / together, alpha)[0]
 
 
 def _solve(
