@@ -108,7 +108,9 @@ def fleet(rng, streams=24, *, spread=0.0, flooding=0.0, churn=False, twitches=0,
     together = rng.random(length) < twitches * STEP / DAY
     common = together * rng.exponential(3, length)
     for stream in range(streams):
-        rate = 0.002 * rng.lognormal(-(spread**2) / 2, spread) * (1 + 29 * (rng.random() < flooding))
+        rate = (
+            0.002 * rng.lognormal(-(spread**2) / 2, spread) * (1 + 29 * (rng.random() < flooding))
+        )
         x = rng.normal(size=length) + (rng.random(length) < rate) * rng.exponential(8, length)
         pods = np.zeros(length, int)
         if churn:
@@ -118,7 +120,9 @@ def fleet(rng, streams=24, *, spread=0.0, flooding=0.0, churn=False, twitches=0,
         fault[rng.integers(100, length - 24) :][:24] = True
         columns = {"x": x + common + shift * fault, "fault": fault}
         names = [f"s{stream}-{pod}" for pod in pods]
-        frames.append(pd.DataFrame({"pod": names, "t": START + STEP * np.arange(length), **columns}))
+        frames.append(
+            pd.DataFrame({"pod": names, "t": START + STEP * np.arange(length), **columns})
+        )
     return {"data": pd.concat(frames), "stream": "pod", "time": "t", "value": "x", "label": "fault"}
 
 

@@ -22,7 +22,7 @@ from kmstream.evaluation.keywords import EvaluateKeywords, ticker
 from kmstream.evaluation.recording import Recording
 from kmstream.evaluation.result import Evaluation
 from kmstream.evaluation.search import Searcher
-from kmstream.evaluation.splits import HeldOut, split
+from kmstream.evaluation.splits import HeldOut, piece_count, split
 from kmstream.evaluation.trial import Trial
 from kmstream.formatting import count, spelled
 from kmstream.inputs.options import option
@@ -31,7 +31,8 @@ from kmstream.inputs.zones import zone_named
 log = logging.getLogger(__name__)
 
 _LEAST_TO_SEARCH, _LEAST_TO_FIT = 300, 10  # normal samples
-_ASSUMED_ALARMS = 30  # With no target, a search aims at this many in all the normal time.
+_LEAST_ALARMS = 30  # that an assumed target allows. With fewer, the data could hardly show it.
+_UNITS = 86_400, 3600, 60, 1  # in seconds
 
 
 def experiment(
@@ -131,13 +132,19 @@ def _lessons(fit: Recording | None, scored: Recording, fit_first: float) -> list
 
 
 def _target(questions: Questions, whole: Recording, normal: Sequence[NormalTime]) -> float:
-    """The ARL of one stream at which the search aims."""
+    """The ARL of one stream at which the search aims.
+
+    If none is given, it allows as many false alarms as there are faults, as a round length.
+    """
     unit = whole.settings.unit
     if (min_arl := questions.answers(unit).get("min_arl")) is not None:
         return min_arl * len(whole.streams) if questions.fleet else min_arl
     normal_share = sample_count(normal) / sum(len(stream.values) for stream in normal)
-    samples = max(normal_share * whole.lengths.sum() / _ASSUMED_ALARMS, 10)
-    target = float(f"{samples * _mean_gap(normal, whole.settings.max_gap):.1g}")
+    alarms = max(piece_count(whole), _LEAST_ALARMS)
+    samples = max(normal_share * whole.lengths.sum() / alarms, 10)
+    length = samples * _mean_gap(normal, whole.settings.max_gap)
+    size = next((size for size in _UNITS if whole.settings.timed and size <= length), 1)
+    target = float(f"{length / size:.1g}") * size
     log.info(
         "The search aims at an ARL of %s. %s sets that.", spelled(target, unit), option("min_arl")
     )

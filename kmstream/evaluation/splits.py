@@ -92,6 +92,11 @@ def split_at(recording: Recording, cut: int) -> tuple[Recording, HeldOut]:
     return _part(recording, lambda streams, at: at < cut), held
 
 
+def piece_count(recording: Recording) -> int:
+    """The pieces of evidence that the recording's changes come to."""
+    return len(np.unique(_faults(recording).pieces))
+
+
 def _faults(recording: Recording) -> _Faults:
     firsts, lasts = np.outer([1, -1], np.full(len(recording.streams), np.iinfo(np.int64).max))
     for chunk, at in _with_places(recording):

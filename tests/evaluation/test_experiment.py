@@ -1,10 +1,13 @@
 """Data that are learned from are not scored, and data that are held out play no part."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import kmstream as km
+from kmstream.advice import Status
 from kmstream.detectors import CUSUM, Column, Limit
 from tests.evaluation.test_search import plant, search
 
@@ -102,3 +105,99 @@ def test_fit_first_learns_from_normal_samples_only_and_scores_the_rest():
 def test_refusals(options, error):
     with pytest.raises(ValueError, match=error):
         search(plant(), "flow", **options)
+
+
+HOUR, DAY, START = 3600, 86_400, 1.7e9
+LIMIT = {"high": Limit(high=0.5)}
+
+
+def marks(faults=0, caught=0, false=0, days=100):
+    """An hourly signal that is 1 just where an alarm is wanted. The false ones come in a burst."""
+    x, fault = np.zeros(24 * days), np.zeros(24 * days, bool)
+    starts = 50 + 23 * np.arange(faults)
+    fault[starts], fault[starts + 1], x[starts[:caught]] = True, True, 1
+    x[len(x) - 2 - 2 * np.arange(false)] = 1
+    return pd.DataFrame({"x": x, "fault": fault})
+
+
+def held_to(chosen, held, **options):
+    """Each stream has a year of its own, so that all the faults are separate."""
+    held = {
+        f"s{year}": frame.assign(t=START + 365 * DAY * year + HOUR * frame.index)
+        for year, frame in enumerate(held, 1)
+    }
+    chosen = chosen.assign(t=START + HOUR * chosen.index)
+    columns = {"value": "x", "label": "fault", "time": "t"}
+    return km.evaluate(chosen, LIMIT, holdout=held, min_arl="7d", **columns, **options)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ((20, 20), (8, 8), Status.PROVEN),
+        ((20, 20), (8, 6), Status.PROVEN),
+        ((20, 20), (0, 0), Status.PROVEN),
+        ((90, 90), (90, 80), Status.PROVEN),  # This is less beyond doubt, but not by much.
+        ((20, 20), (8, 3), Status.FAILED),  # Fisher's p is 56 / 98,280.
+        ((20, 20), (2, 0), Status.FAILED),  # 1 / 231
+        ((20, 20), (1, 0), Status.UNCONFIRMED),  # 1 / 21
+        ((33, 11), (8, 0), Status.FAILED),
+        ((33, 11), (4, 0), Status.UNCONFIRMED),
+        ((33, 11), (8, 1), Status.PROVEN),
+    ],
+)
+def test_a_pick_must_go_on_detecting(before, after, status):
+    result = held_to(marks(*before), [marks(*after)])
+    choice = result.recommendation
+    assert choice.status["high"] == status
+    assert (
+        (choice.name == "high") == (status == Status.PROVEN) == (result.holdout.promise == "kept")
+    )
+    assert (choice.candidate == "high") == (status == Status.UNCONFIRMED)
+
+
+@pytest.mark.parametrize(
+    ("false", "failure", "is_recommended"),
+    [
+        ([400, 300, 7], "noisy", False),  # Most streams flood.
+        ([707, 0, 0], "streams", False),
+        ([300] + [0] * 15, "streams", False),  # Over all, this is only 1.3 times too many.
+        ([20, 15, 15], "", False),
+        ([10, 15, 15], "", True),
+    ],
+)
+def test_a_pick_must_stay_quiet(false, failure, is_recommended):
+    """The target allows 14 false alarms on each stream."""
+    result = held_to(marks(20, 20), [marks(3, 3, alarms) for alarms in false])
+    assert result.holdout.false_alarms == sum(false)
+    assert (result.holdout.failure, bool(result.recommendation.name)) == (failure, is_recommended)
+
+
+def test_a_failed_pick_is_not_handed_out(tmp_path, caplog):
+    file = tmp_path / "pick.toml"
+    result = held_to(marks(20, 20), [marks(8, 0)], save=file)
+    assert "pick.toml is not written" in caplog.text
+    for refused in lambda: result.detector, lambda: result.save(file):
+        with pytest.raises(ValueError, match=r"high failed .* detected far less"):
+            refused()
+    assert not list(tmp_path.iterdir())
+    document = json.loads(json.dumps(result.json(), allow_nan=False))
+    assert document["recommendation"]["name"] is document["recommendation"]["candidate"] is None
+    assert document["holdout"]["failure"] == "misses"
+    assert "use" not in document
+
+
+def test_false_alarms_on_all_streams_at_once_prove_little():
+    """Forty false alarms in 2,000 days would show 20 days, but these are only two moments."""
+
+    def advice(stagger):
+        frames = {}
+        for stream in range(20):
+            frame = marks(1, 1).assign(t=START + HOUR * np.arange(2400))
+            frame[["x", "fault"]] = frame[["x", "fault"]].apply(np.roll, shift=9 * stream)
+            frame.loc[np.array([500, 1400]) + stagger * stream, "x"] = 1
+            frames[f"s{stream}"] = frame
+        columns = {"value": "x", "label": "fault", "time": "t"}
+        return km.evaluate(frames, LIMIT, min_arl="20d", **columns).recommendation
+
+    assert (advice(40).name, advice(0).name) == ("high", None)

@@ -106,6 +106,27 @@ def test_with_no_target_it_says_what_it_aims_at(caplog):
     assert "aims at an ARL of 600 samples" in caplog.text
 
 
+def test_with_many_faults_it_allows_a_false_alarm_for_each():
+    """There are 100 faults in 240 days of normal time."""
+    fault = np.arange(6000) % 60 >= 58
+    frame = pd.DataFrame({"x": np.random.default_rng(4).normal(4 * fault), "fault": fault})
+    result = search(frame.assign(t=1.7e9 + 3600 * frame.index), "x", time="t", min_arl=None)
+    assert result.recommendation.min_arl == 2 * 86_400
+
+
+def test_false_alarms_from_one_stream_are_not_trusted_to_stay_there():
+    """Spread over all, a dozen spikes may raise alarms. On one stream, they warn of others."""
+
+    def false_alarms(spiky):
+        frames = plant(streams=9, length=2000, shift=8)
+        for number, row in enumerate(range(50, 650, 50)):
+            frames[spiky[number % len(spiky)]].loc[row, "flow"] = -20
+        detectors = search(frames, "flow", min_arl=300).snapshot
+        return detectors[next(iter(detectors))].false_alarms
+
+    assert false_alarms(["pump0"]) < 12 <= false_alarms([f"pump{n}" for n in (0, 1, 3, 4, 6, 7)])
+
+
 def test_a_fleets_target_counts_the_held_out_streams():
     assert search(plant(), "flow", min_arl=100, fleet=True).recommendation.min_arl == 300
 
