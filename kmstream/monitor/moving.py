@@ -83,56 +83,76 @@ class Exposure(NamedTuple):
 
 
 def evidence(exposure: Exposure, pooled: PooledChance, apart: float | None) -> Evidence:
-    """Faults that begin at most `apart` from each other share the weight of one."""
+    """Faults that begin at most `apart` from each other are one piece."""
     if not len(exposure.onsets):
         return ()
-    onsets = exposure.onsets
-    faults = np.sort(onsets.argsort(kind="stable")[-MOST_CHANGES:])
-    numbers = np.arange(len(faults)) if apart is None else pieces(onsets[faults], apart)
-    weights, detected = 1 / np.bincount(numbers)[numbers], exposure.detected[faults]
-    waits = exposure.delays[faults] + pooled.lead + pooled.step  # until it was detected or over
+    faults = np.sort(exposure.onsets.argsort(kind="stable")[-MOST_CHANGES:])
+    alone, detected = np.arange(len(faults)), exposure.detected[faults]
+    together = alone if apart is None else pieces(exposure.onsets[faults], apart)
+    step = pooled.step or _grid(exposure)
+    waits = exposure.delays[faults] + pooled.lead + step  # until it was detected, or was over
     lengths = np.fmin(exposure.lengths[faults], exposure.stops.max()) + pooled.lead
     lengths = np.where(detected, np.maximum(lengths, waits), waits)
-    rings, effects = _Rings(exposure, faults, weights, pooled.warmup), exposure.alarm_effects
+    rings, effects = _Rings(exposure, faults, pooled.warmup), exposure.alarm_effects
 
-    anywhere = rings.chances(lengths, np.ones(len(effects), bool))
-    # Alarms that follow a detection have no part in its speed, and neither has their time.
+    # In whole, a piece is detected if any of its faults is.
+    found = np.bincount(together, detected) > 0
+    whole = rings.windows(lengths, together, np.ones(len(found)))
+    anywhere = rings.chances(whole, np.ones(len(effects), bool))
+
+    # By speed, its faults share its weight. Alarms after a detection have no part in that, and
+    # neither has the time in which they came.
+    waiting = rings.windows(waits, alone, 1 / np.bincount(together)[together])
     normal, at_risk = rings.watching(waits)
-    as_soon = (rings.chances(waits, effects != IGNORED) / at_risk).clip(max=1)
+    as_soon = (rings.chances(waiting, effects != IGNORED) / at_risk).clip(max=1)
     # Streams with next to no normal time say nothing of their own chance.
     if (is_unknown := normal < waits).any():
         as_soon[is_unknown] = pooled.within(waits[is_unknown])
-    if rings.keep_to_a_schedule:  # Moving is then no check on a timer.
-        as_soon = np.maximum(as_soon, pooled.within(waits))
-        anywhere = np.maximum(anywhere, pooled.within(lengths))
 
-    # Only false alarms can show how far faults depend on each other, as detections line up anyway.
-    is_false = effects == FALSE
+    if rings.keep_to_a_schedule:  # Moving is then no check on a timer.
+        np.maximum.at(anywhere, together, pooled.within(lengths))
+        as_soon = np.maximum(as_soon, pooled.within(waits))
     return (
-        in_whole(anywhere, detected, weights, rings.dispersion(lengths, is_false)),
-        *by_speed(as_soon, detected, weights, rings.dispersion(waits, is_false)),
+        in_whole(anywhere, found, rings.dispersion(whole)),
+        *by_speed(as_soon, detected, waiting.weights, rings.dispersion(waiting)),
     )
 
 
-class _Lists(NamedTuple):
-    """Lists that are laid end to end. Each lies between two `bounds`."""
+def _grid(exposure: Exposure) -> float:
+    """Logs have no samples. But their times may be whole hours, and then often tie by luck."""
+    origins = np.zeros(len(exposure.starts))
+    origins[exposure.member_streams] = exposure.member_ages
+    apart = exposure.alarm_ages - origins[exposure.alarm_streams]
+    return float(np.gcd.reduce(np.rint(apart * 1000).astype(np.int64))) / 1000
+
+
+class _Windows(NamedTuple):
+    """Sets of windows, each between two `bounds`. A set is hit if any window holds an alarm."""
 
     bounds: Ints
-    values: Floats
+    weights: Floats  # of the sets
+    rings: Ints
+    starts: Floats
+    lengths: Floats
+
+
+class _Alarms(NamedTuple):
+    """Each ring's alarms lie between two `bounds`."""
+
+    bounds: Ints
+    places: Floats
 
 
 class _Rings:
-    """The streams, each with its end joined to its start, and the places of some faults on them.
+    """The streams, each with its end joined to its start, and the members of some faults on them.
 
     A ring starts after the detector's warm-up, since no alarm could come before.
     """
 
-    def __init__(self, exposure: Exposure, faults: Ints, weights: Floats, warmup: float) -> None:
-        self._exposure, self._weights = exposure, weights
-        self._starts = np.maximum(exposure.starts, warmup)
+    def __init__(self, exposure: Exposure, faults: Ints, warmup: float) -> None:
+        self._exposure, self._starts = exposure, np.maximum(exposure.starts, warmup)
         self._lengths = np.maximum(exposure.stops - self._starts, _NO_LENGTH)
-        members = np.flatnonzero(np.isin(exposure.member_faults, faults))
-        members = members[exposure.member_faults[members].argsort(kind="stable")]
+        members = np.isin(exposure.member_faults, faults)
         self._faults = faults.searchsorted(exposure.member_faults[members])
         self._rings, self._ages = exposure.member_streams[members], exposure.member_ages[members]
 
@@ -151,63 +171,65 @@ class _Rings:
         mean_shares = np.bincount(self._faults, shares) / np.bincount(self._faults)
         return np.bincount(self._faults, normal[self._rings]), mean_shares
 
-    def chances(self, windows: Floats, alarms: Bools) -> Floats:
-        """How often each fault's window holds one of these alarms. Its true place is one try."""
+    def windows(self, lengths: Floats, sets: Ints, weights: Floats) -> _Windows:
+        """Each fault has one of the `lengths` on all of its streams, and is in one of the `sets`."""
+        members = sets[self._faults].argsort(kind="stable")
+        faults, rings = self._faults[members], self._rings[members]
+        starts = (self._ages[members] - self._starts[rings]) % self._lengths[rings]
+        bounds = sets[faults].searchsorted(np.arange(len(weights) + 1))
+        return _Windows(bounds, weights, rings, starts, lengths[faults])
+
+    def chances(self, windows: _Windows, alarms: Bools) -> Floats:
+        """How often these alarms hit each set. Its true place counts as one more try."""
         hits, _ = self._moved(windows, alarms)
         return (hits + 1) / (_MOVES + 1)
 
-    def dispersion(self, windows: Floats, alarms: Bools) -> float:
-        """How many times more the faults that are hit vary, than if each were moved by itself."""
-        hits, crowds = self._moved(windows, alarms)
-        if_separate = (hits / _MOVES * (1 - hits / _MOVES)) @ self._weights
+    def dispersion(self, windows: _Windows) -> float:
+        """How many times more the weight that is hit varies, than if each set moved by itself.
+
+        Only false alarms can show that, since detections line up with the faults anyway.
+        """
+        hits, crowds = self._moved(windows, self._exposure.alarm_effects == FALSE)
+        if_separate = (hits / _MOVES * (1 - hits / _MOVES)) @ windows.weights
         return max(float(crowds.var() / if_separate), 1) if if_separate else 1
 
-    def _moved(self, windows: Floats, chosen: Bools) -> tuple[Floats, Floats]:
-        """Gives the number of moves at which each fault is hit, and the weight hit at each move."""
-        lengths, rings = self._lengths, self._exposure.alarm_streams[chosen]
-        alarms = _Lists(
-            rings.searchsorted(np.arange(len(lengths) + 1)),
+    def _moved(self, windows: _Windows, chosen: Bools) -> tuple[Floats, Floats]:
+        """Gives the number of moves at which each set is hit, and the weight hit at each move."""
+        rings = self._exposure.alarm_streams[chosen]
+        alarms = _Alarms(
+            rings.searchsorted(np.arange(len(self._lengths) + 1)),
             (self._exposure.alarm_ages[chosen] - self._starts[rings]).clip(min=0),
         )
-        starts = _Lists(
-            self._faults.searchsorted(np.arange(len(windows) + 1)),
-            (self._ages - self._starts[self._rings]) % lengths[self._rings],
-        )
-        hits, crowds, is_hit = np.zeros(len(windows)), np.zeros(_MOVES), np.empty(_MOVES, bool)
-        _move(starts, self._rings, windows, self._weights, alarms, lengths, is_hit, hits, crowds)
+        hits, crowds = np.zeros(len(windows.weights)), np.zeros(_MOVES)
+        stride = self._lengths[self._rings].max() / (_MOVES + 1)  # once round the longest ring
+        _move(windows, alarms, self._lengths, stride, np.empty(_MOVES, bool), hits, crowds)
         return hits, crowds
 
 
 @kernel
 def _move(
-    starts: _Lists,
-    rings: Ints,
-    windows: Floats,
-    weights: Floats,
-    alarms: _Lists,
-    lengths: Floats,
+    windows: _Windows,
+    alarms: _Alarms,
+    ring_lengths: Floats,
+    stride: float,
     is_hit: Bools,
     hits: Floats,
     crowds: Floats,
 ) -> None:
-    """Moves all the faults together, once round the longest ring. `is_hit` is working space.
-
-    `starts` and `rings` have the place of each fault on each of its streams.
-    """
-    longest = 0.0
-    for ring in rings:
-        longest = max(longest, lengths[ring])
-    stride = longest / (len(is_hit) + 1)
-    for fault, window in enumerate(windows):
+    """Moves all the windows together, a `stride` at a time. `is_hit` is working space."""
+    for number, weight in enumerate(windows.weights):
         is_hit[:] = False
-        for member in range(starts.bounds[fault], starts.bounds[fault + 1]):
-            ring = rings[member]
-            places = alarms.values[alarms.bounds[ring] : alarms.bounds[ring + 1]]
+        for window in range(windows.bounds[number], windows.bounds[number + 1]):
+            ring = windows.rings[window]
+            places = alarms.places[alarms.bounds[ring] : alarms.bounds[ring + 1]]
             if len(places):
-                _mark_hits(places, lengths[ring], starts.values[member], window, stride, is_hit)
+                start, length = windows.starts[window], windows.lengths[window]
+                _mark_hits(places, ring_lengths[ring], start, length, stride, is_hit)
+        count = 0
         for move in range(len(is_hit)):
-            hits[fault] += is_hit[move]
-            crowds[move] += weights[fault] * is_hit[move]
+            count += is_hit[move]
+            crowds[move] += weight * is_hit[move]
+        hits[number] = count
 
 
 @inlined

@@ -64,14 +64,17 @@ def luck(evidence: Evidence) -> float:
     return min(len(evidence) * min(detections.luck for detections in evidence), 1.0)
 
 
-def in_whole(chances: Floats, detected: Bools, weights: Floats, dispersion: float) -> Detections:
-    """`chances` are of an alarm anywhere in each fault. The `weights` of a piece add up to 1."""
-    mean, variance = chances @ weights, (chances * (1 - chances)) @ weights
-    return Detections(float(detected @ weights), float(mean), float(variance), dispersion)
+def in_whole(chances: Floats, detected: Bools, dispersion: float) -> Detections:
+    """`chances` are of an alarm anywhere in each piece."""
+    mean, variance = float(chances.sum()), float(chances @ (1 - chances))
+    return Detections(float(detected.sum()), mean, variance, dispersion)
 
 
 def by_speed(chances: Floats, detected: Bools, weights: Floats, dispersion: float) -> Evidence:
-    """`chances` are of an alarm by the time that each fault was detected, or was over."""
+    """`chances` are of an alarm by the time that each fault was detected, or was over.
+
+    The `weights` of a piece's faults add up to 1.
+    """
     ways = []
     for level in LEVELS:
         found = float((detected & (chances <= level)) @ weights)

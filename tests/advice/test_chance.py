@@ -1,13 +1,14 @@
 """Alarms that ignore the changes are not recommended, however many of them they happen to catch."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kmstream as km
 from benchmarks import advice as study
 from benchmarks import luck
 from kmstream.advice import assess
-from kmstream.detectors import EWMA
+from kmstream.detectors import EWMA, Limit
 
 
 @pytest.mark.parametrize("signal", [study.white, study.autocorrelated, study.bursty])
@@ -183,15 +184,25 @@ def test_a_recent_window_goes_by_its_own_faults_too():
     assert monitor.snapshot(recent=True)["pager"].luck > 0.01
 
 
-def test_jobs_and_forgotten_streams_change_nothing():
+def test_the_number_of_jobs_changes_nothing():
     fleet = luck.simulated(np.random.default_rng(0), 2.5, churn=True, streams=4)
     columns = {"stream": "stream", "time": "time", "value": "x", "incidents": fleet.incidents}
     lucks = [
         km.evaluate(fleet.samples, "Limit:high=3", **columns, **how).snapshot["Limit(high=3)"].luck
-        for how in ({"jobs": 1}, {"jobs": 2}, {"history": 20})
+        for how in ({"jobs": 1}, {"jobs": 2}, {"worst": True})
     ]
     assert lucks[0] < 1e-4
     assert lucks == pytest.approx([lucks[0]] * 3, rel=1e-6, abs=0)
+
+
+def test_evaluate_does_not_forget_the_labelled_streams_among_very_many():
+    # Six noisy streams have the faults, and 12,000 quiet ones end after them.
+    noisy = pd.DataFrame({"pod": np.arange(6000) // 1000, "x": np.arange(6000) % 7 == 0})
+    noisy["bad"] = (noisy.index % 1000 - 130 * noisy.pod).isin(range(100, 110))
+    quiet = pd.DataFrame({"pod": 6 + np.arange(600_000) // 50, "x": False, "bad": False})
+    frame = pd.concat([noisy, quiet]).astype({"x": float})
+    result = km.evaluate(frame, {"a": Limit(high=0.5)}, stream="pod", value="x", label="bad")
+    assert (result.snapshot["a"].detections, result.snapshot["a"].luck) == (6, 1)
 
 
 @pytest.mark.parametrize("kind", list(luck.FLEETS)[2::5])

@@ -14,7 +14,7 @@ def test_the_tail_is_near_the_exact_one_and_not_below_it(spread):
         exact = np.convolve(exact, [1 - chance, chance])
     tails = exact[::-1].cumsum()[::-1]
     for found in np.flatnonzero((tails < 0.05) & (tails > 1e-4)).tolist():
-        luck = in_whole(chances, np.arange(60) < found, np.ones(60), 1).luck
+        luck = in_whole(chances, np.arange(60) < found, 1).luck
         assert tails[found] <= luck <= 3 * np.sqrt(tails[found])
 
 
