@@ -317,6 +317,17 @@ def test_a_report_on_skab_recommends_a_threshold(cli, shared):
     assert f"Recommended: {name}" in Path("out.html").read_text("utf-8")
 
 
+def test_a_pick_that_fails_held_out_is_neither_saved_nor_offered(cli):
+    for name, frame in plant().items():
+        frame.assign(flow=frame.flow * (3 if name == "pump2" else 1)).to_csv(f"{name}.csv")
+    flags = "--value=flow", "--label=fault", "--min-arl=500", "--save=x.toml", "--report=out.html"
+    result = cli("evaluate", *Path().glob("*.csv"), *flags)
+    assert (result.exit_code, Path("x.toml").exists()) == (1, False)
+    assert result.stdout.startswith("Failed on held-out data")
+    for text in result.stdout, Path("out.html").read_text("utf-8"):
+        assert not any(offer in text for offer in ("Recommended:", "<h2>What to", "kmstream serve"))
+
+
 def test_wisdm(cli, shared):
     path, streams = shared / "data/wisdm/frames.csv", {}
     flags = "--value=norm", "--label=changed", "--stream=sequence"
