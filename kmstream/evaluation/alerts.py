@@ -2,11 +2,11 @@
 
 import bisect
 import itertools
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kmstream.detectors import Limit
 from kmstream.evaluation.keywords import EvaluateKeywords, Tick, ticker
 from kmstream.evaluation.reading import history_of, incidents_of, reader_of
 from kmstream.evaluation.recording import NO_LABELS, Recording, Scratch
+from kmstream.evaluation.splits import start_of_last_third
 from kmstream.inputs.history import USUAL_STEP, PrometheusHistory, pages, points, step_of
 from kmstream.inputs.incidents import STRANGE, StreamFinder, account_for, placed
 from kmstream.inputs.names import Keywords
@@ -25,9 +26,7 @@ from kmstream.inputs.samples import Chunk, Spool
 from kmstream.monitor import Settings
 from kmstream.remote.prometheus import QueryError, Series
 
-log = logging.getLogger(__name__)
-
-_SIGNS = {">": 1, ">=": 1, "<": -1, "<=": -1}
+SIGNS = {">": 1, ">=": 1, "<": -1, "<=": -1}
 _USUAL_DELAYS = [  # in milliseconds
     *(unit * count for unit in (1000, 60_000) for count in (1, 2, 5, 10, 15, 30)),
     *(3_600_000 * hours for hours in (1, 2, 3, 6, 12, 24, 48, 96, 168)),
@@ -36,6 +35,13 @@ _SHARES = 10 ** -np.arange(0.75, 5.1, 0.5)  # of the values that breach a thresh
 _EVEN = 12  # More thresholds are evenly spaced, for incidents that lie far from the usual values.
 _MOST_VALUES = 2**20  # from which the thresholds are chosen
 _ALWAYS, _NEVER = np.iinfo(np.int64).max, np.iinfo(np.int64).min
+
+
+class RuleHistory(NamedTuple):
+    recording: Recording
+    grid: "Candidates"
+    series_at_once: float  # on average
+    cut: int | None = None  # The time from these epoch microseconds on is held out.
 
 
 class RuleReader:
@@ -52,15 +58,27 @@ class RuleReader:
         # For each incident, this is the most series of one rule that it has fallen on.
         self._reach = np.full(len(self._incidents.rows) if self._incidents else 0, STRANGE)
 
-    def read(self, rule: AlertRule) -> tuple[Recording, "Candidates", float]:
-        """Also returns the settings to try, and the mean number of series at one time."""
+    def read(self, rule: AlertRule) -> RuleHistory:
         step, folder = self.step or rule.interval or USUAL_STEP, self._scratch.new_folder()
         tick = ticker(self._keywords, f"Reading {rule.name}")
         answers = _Answers(self.history, rule.condition, step, folder / "answers", tick)
-        grid, series = Candidates(rule, step, answers.values()), answers.series
-        spool = Spool(folder / "samples").write(answers.chunks(grid, rule.offset))
+        # A recording depends on the thresholds, and those on where the recording is cut. So the
+        # cut is found on one that serves only the rule's own threshold.
+        cut = None
+        if self._incidents and rule.condition.operator:
+            own = self._recorded(rule, answers, Candidates(rule, step, np.zeros(0)), folder)
+            cut = start_of_last_third(own.recording) if len(own.recording.labels.at) else None
+            (folder / "samples").unlink()
+        values = answers.values(before=_ALWAYS if cut is None else cut - 1000 * rule.offset)
+        history = self._recorded(rule, answers, Candidates(rule, step, values), folder)
         (folder / "answers").unlink()
+        return history._replace(cut=cut)
 
+    def _recorded(
+        self, rule: AlertRule, answers: "_Answers", grid: "Candidates", folder: Path
+    ) -> RuleHistory:
+        series, step = answers.series, grid.step
+        spool = Spool(folder / "samples").write(answers.chunks(grid, rule.offset))
         lengths, last_chunk, last = np.zeros((3, len(series)), np.int64)
         first = np.full(len(series), _ALWAYS)
         for number, chunk in enumerate(spool):
@@ -92,18 +110,12 @@ class RuleReader:
             group_of=group_of,
         )
         steps = (last.max() - first.min()) / (1000 * step) + 1
-        return recording, grid, float(lengths.sum() / steps)
+        return RuleHistory(recording, grid, float(lengths.sum() / steps))
 
     def account_for_incidents(self, example: str) -> None:
-        """After the last rule, tells of the incidents that fell on no series, or on several."""
-        if not self._incidents:
-            return
-        account_for(self._incidents, self._reach, example, self._are_moments)
-        if shared := np.count_nonzero(self._reach > 1):
-            log.warning(
-                f"{shared:,} of the incidents fall on several series of a rule, and count "
-                "once on each. To count them once, name the series that they were on."
-            )
+        """After the last rule, tells of the incidents that fell on no series."""
+        if self._incidents:
+            account_for(self._incidents, self._reach, example, self._are_moments)
 
 
 class _Answers:
@@ -137,11 +149,12 @@ class _Answers:
         if not self.series:
             raise QueryError(f"it has no series from {history}, so it cannot fire")
 
-    def values(self) -> Floats:
-        """An even sample of the finite values, with the extremes."""
+    def values(self, before: int) -> Floats:
+        """An even sample of the finite values before a time, with the extremes."""
         stride, parts = self._count // _MOST_VALUES + 1, [np.zeros(0)]
         for chunk in self._spool:
-            values = chunk.values[(chunk.states == 1) & np.isfinite(chunk.values)]
+            values = chunk.values[(chunk.states == 1) & (chunk.times < before)]
+            values = values[np.isfinite(values)]
             parts.append(values[::stride].copy())
             if stride > 1 and len(values):
                 parts.append(np.array([values.min(), values.max()]))
@@ -217,8 +230,8 @@ class Candidates:
 
     def __init__(self, rule: AlertRule, step: int, values: Floats) -> None:
         """`values` are a sample of the query's, which includes the lowest and the highest."""
-        self._condition, current = rule.condition, rule.tuning
-        self._sign = _SIGNS.get(rule.condition.operator, 0)
+        self._condition, self.step, current = rule.condition, step, rule.tuning
+        self._sign = SIGNS.get(rule.condition.operator, 0)
         thresholds, holds, keeps = [current.threshold], [current.hold], [current.keep]
         if self._sign and len(values):
             thresholds = [*_thresholds(rule.condition, self._sign, values)]

@@ -2,39 +2,40 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import Literal, cast
+from typing import cast
 
 from rich.console import Group, RenderableType
 from rich.constrain import Constrain
 from rich.text import Text
 
-from kmstream.advice import Questions, Recommendation, Standings, Status
-from kmstream.advice.assessment import assess, is_standing
-from kmstream.evaluation.alerts import RuleReader
+from kmstream.advice import Questions, Recommendation, Standings, Status, hints
+from kmstream.advice.noise import noise
+from kmstream.evaluation.alerts import RuleHistory, RuleReader
 from kmstream.evaluation.keywords import EvaluateKeywords, FilePath
 from kmstream.evaluation.recording import Scratch
 from kmstream.evaluation.result import Evaluation, Printed, page_path
+from kmstream.evaluation.splits import split_at
 from kmstream.evaluation.trial import Trial
-from kmstream.export.json import Json
-from kmstream.export.results import Results, review
-from kmstream.export.tables import Table, brief
+from kmstream.evaluation.tuning import Action, Advice, Tiers, Tuner
+from kmstream.export.json import Json, to_json
+from kmstream.export.results import Results, Verdict
+from kmstream.export.tables import Table
 from kmstream.export.terminal import WIDTH, Fitted, literal
-from kmstream.export.wording import gist
-from kmstream.formatting import NOTHING, percent, printable, spelled
+from kmstream.export.wording import sources
+from kmstream.formatting import NOTHING, length, percent, printable, spelled
 from kmstream.inputs.options import option
-from kmstream.inputs.rules import RuleFile, Tuning
+from kmstream.inputs.rules import AlertRule, RuleFile, Tuning
 from kmstream.monitor import Scores, Settings, Snapshot
 from kmstream.monitor.table import TextColumn
 from kmstream.remote.prometheus import QueryError
 
 log = logging.getLogger(__name__)
 
-_NEAR = 0.9  # With no target given, it is this share of the quietest setting's lower limit.
 _HEADLINES = {"change": "change it", "keep": "keep it", "none": "no advice"}
 
 
@@ -43,14 +44,16 @@ class TestedRule:
     """One rule. `evaluation` has its own setting under `name`, and the others that were tried.
 
     pick: the setting to change to, with the advice "change"; its `tuning` is then the new rule.
+    held_out: the scores, on the held-out time, of the rule and of the setting that was checked.
     """
 
     name: str
-    evaluation: Evaluation
-    advice: Literal["change", "keep", "none"]
+    evaluation: "_RuleEvaluation"
+    advice: Action
     reason: str
     pick: str | None = None
     tuning: Tuning | None = None
+    held_out: Snapshot | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,6 +112,8 @@ class Backtest(Printed):
             document = alert.evaluation.json()
             detectors |= cast(Json, document.pop("detectors"))
             advice: Json = {"advice": alert.advice, "reason": alert.reason, "pick": alert.pick}
+            if alert.held_out:
+                advice["held_out"] = to_json(Results(Standings(alert.held_out)))["detectors"]
             alerts[name] = advice | document
         return {
             "unit": "seconds",
@@ -121,20 +126,24 @@ class Backtest(Printed):
     def rendered(self, *, full: bool = False) -> RenderableType:
         """One row for each rule, then the advice on each, then the new rules."""
         parts: list[RenderableType] = [_overview(list(self.alerts.values()))]
-        silent: dict[str, list[str]] = {}  # Rules with nothing but a reason share a paragraph.
+        # Rules that get no advice for the same reason share a paragraph.
+        unadvised: dict[tuple[str, ...], list[str]] = {}
         for name, alert in self.alerts.items():
-            if lines := list(_details(alert)):
-                parts += ["", literal(f"{name}: {_HEADLINES[alert.advice]}", "bold"), *lines]
+            headline, *lines = alert.evaluation.verdict
+            if alert.advice == "none":
+                unadvised.setdefault((*lines, *_hints(alert)), []).append(name)
             else:
-                silent.setdefault(alert.reason, []).append(name)
-        for reason, names in silent.items():
-            parts += ["", literal(f"{', '.join(names)}: no advice", "bold"), literal(reason)]
+                parts += _paragraph(headline, [*lines, *_hints(alert)])
+        for reasons, names in unadvised.items():
+            parts += _paragraph(f"{', '.join(names)}: no advice", reasons)
         for name, reason in self.unscored.items():
-            parts += ["", literal(f"{name}: not scored", "bold"), literal(reason)]
+            parts += _paragraph(f"{name}: not scored", [reason])
         parts = [Constrain(Group(*parts), WIDTH)]
         if full:
             for name, alert in self.alerts.items():
                 parts += ["", literal(name, "bold underline"), alert.evaluation.rendered(full=True)]
+                if alert.held_out:
+                    parts += ["", _held_out(alert.held_out)]
         if rules := self.rules:
             # The rules are never wrapped, so that they can be pasted.
             yaml = "\n".join(printable(line.replace("\t", " ")) for line in rules.splitlines())
@@ -144,9 +153,9 @@ class Backtest(Printed):
 
     def _repr_html_(self) -> str:
         parts = []
-        for name, alert in self.alerts.items():
+        for alert in self.alerts.values():
             scores = f"<summary>All settings</summary>{alert.evaluation._repr_html_()}"
-            parts.append(f"<h4>{escape(name)}: {_HEADLINES[alert.advice]}</h4>")
+            parts.append(f"<h4>{escape(alert.evaluation.verdict.headline)}</h4>")
             parts.append(f"<p>{escape(alert.reason)}</p><details>{scores}</details>")
         for name, reason in self.unscored.items():
             parts.append(f"<h4>{escape(name)}: not scored</h4><p>{escape(reason)}</p>")
@@ -172,19 +181,21 @@ def backtest(
         advice = f"If the server's evaluation_interval is another, give it as {option('step')}"
         log.info("Groups with no interval are evaluated every minute. %s.", advice)
 
-    alerts, unscored, example = {}, {}, ""
-    for rule in file.rules:
+    tiers, alerts, unscored, example = Tiers(file.rules), {}, {}, ""
+    for rule in tiers.in_order():
         try:
-            recording, grid, series_at_once = reader.read(rule)
+            history = reader.read(rule)
         except QueryError as error:  # A rule that the server cannot evaluate stops no other.
             unscored[rule.name] = str(error)
             continue
-        example = example or recording.streams[0]
-        trial = Trial(recording, grid.limits, keywords, remember=False)
-        targeted, source = _with_target(questions, trial.snapshot, rule.name, series_at_once)
-        standings, worst = Standings(trial.snapshot, targeted), keywords.get("worst", False)
-        evaluation = Evaluation(trial, standings, standings.pick, recording.settings, about, worst)
-        alerts[rule.name] = _advised(rule.name, evaluation, grid.tunings, source)
+        example = example or history.recording.streams[0]
+        allowed = tiers.allowed(rule, history.grid.tunings)
+        alerts[rule.name] = _tested(rule, history, allowed, questions, keywords, about)
+        if tuning := alerts[rule.name].tuning:
+            tiers.changes[rule.name] = tuning
+    names = [rule.name for rule in file.rules]
+    alerts = {name: alerts[name] for name in names if name in alerts}
+    unscored = {name: unscored[name] for name in names if name in unscored}
     if not alerts:
         name, reason = next(iter(unscored.items()))
         raise ValueError(f"no rule can be scored. {name}: {reason}")
@@ -205,62 +216,101 @@ def _check_output(output: Path, rules: Path) -> None:
         raise ValueError(f"{option('write_rules')}: there is no folder {output.parent}")
 
 
-def _with_target(
-    questions: Questions, snapshot: Snapshot, rule: str, series_at_once: float
-) -> tuple[Questions, str]:
-    """Gives the questions a target for one series, if it can, and says where that came from."""
-    if questions.fleet:
-        # Series come and go, so their number would overstate the fleet.
-        target = questions.answers("seconds")["min_arl"] * series_at_once
-        source = f"The rule has {series_at_once:,.3g} series at a time, on average."
-        return replace(questions, min_arl=target, fleet=False), source
-    if questions.min_arl is not None or len(snapshot) == 1:
-        return questions, ""
-    least_detections, able = max(snapshot[rule].detections, 1), []
-    for name, assessment in assess(snapshot, questions.deadline).items():
-        scores = snapshot[name]
-        if assessment.floor and scores.detections >= least_detections and not is_standing(scores):
-            able.append((not assessment.beats_chance, scores.false_alarms, assessment.floor))
-    if not able:
-        return questions, ""
-    _, _, floor = min(able)
-    source = (
-        "With no min_arl given, the target is about the ARL shown for the quietest "
-        "setting that detects as many incidents."
-    )
-    return replace(questions, min_arl=_NEAR * floor), source
-
-
-def _advised(
-    name: str, evaluation: Evaluation, tunings: Mapping[str, Tuning], source: str
+def _tested(
+    rule: AlertRule,
+    history: RuleHistory,
+    allowed: list[str],
+    questions: Questions,
+    keywords: EvaluateKeywords,
+    about: str,
 ) -> TestedRule:
-    """A rule should change only for a setting that is clearly quicker, or if it is too noisy."""
-    snapshot, recommendation = evaluation.snapshot, evaluation.recommendation
-    current = snapshot[name]
-    if len(snapshot) == 1:
-        reason = "It does not compare an expression with a number, so it is scored as it stands."
-        return TestedRule(name, evaluation, "none", reason)
-    if recommendation is None:
-        reason = "No setting detects an incident on its series."
-        if not len(current.delays):
-            reason = f"Without incidents on its series ({option('incidents')}) every alarm counts "
-            reason += "as false, and no setting can be shown to be better."
-        return TestedRule(name, evaluation, "none", reason)
-    pick, reason = recommendation.name, f"{source} {recommendation.reason}".strip()
-    if pick is None or pick == name:
-        return TestedRule(name, evaluation, "keep" if pick else "none", reason)
+    recording, grid, series_at_once, cut = history
+    if questions.fleet:  # Series come and go, so their number would overstate the fleet.
+        target = questions.answers("seconds")["min_arl"] * series_at_once
+        questions = replace(questions, min_arl=target, fleet=False)
+    trial = Trial(recording, grid.limits, keywords, remember=False)
+    whole = earlier = _RuleStandings(trial.snapshot, questions)
+    held = None
+    if cut is not None:
+        part, held = split_at(recording, cut)
+        scores_only = keywords | {"bootstrap": False, "worst": False}
+        snapshot = Trial(part, grid.limits, scores_only, remember=False).snapshot
+        earlier = _RuleStandings(snapshot, questions)
+    tuner = Tuner(rule.name, whole, earlier, held, grid.limits, allowed)
+    advice = tuner.advice()
 
-    comparison = evaluation.compare(pick, name)
-    evaluation = replace(evaluation, comparison=comparison)
-    is_quicker = comparison.undetected.ci and comparison.undetected.ci[1] < 0
-    is_quieter = snapshot[pick].false_alarms < current.false_alarms or is_standing(current)
-    if is_quicker or (is_quieter and recommendation.status[name] != Status.PROVEN):
-        return TestedRule(name, evaluation, "change", reason, pick, tunings[pick])
-    merit = "is as quiet"
-    if is_quieter:
-        merit = f"keeps an ARL of {spelled(recommendation.min_arl, 'seconds')}"
-    reason = f"The best of the other settings, {pick}, is not clearly quicker, and {name} {merit}."
-    return TestedRule(name, evaluation, "keep", f"{source} {reason}".strip())
+    pick = advice.setting if advice.action == "change" else None
+    headline = f"{rule.name}: {_HEADLINES[advice.action]}"
+    if pick:
+        headline += f" to {pick.removeprefix(rule.name).strip()}"
+    verdict = Verdict(headline, advice.evidence, " ".join(_steps(rule.name, whole, advice)))
+    whole.follow(rule.name, advice)
+    evaluation = _RuleEvaluation(
+        trial,
+        whole,
+        whole.pick,
+        recording.settings,
+        about,
+        keywords.get("worst", False),
+        comparison=tuner.comparison(whole, advice.setting) if advice.setting else None,
+        verdict=verdict,
+    )
+    reason = f"{verdict.evidence} {verdict.step}".strip()
+    tuning = grid.tunings[pick] if pick else None
+    return TestedRule(rule.name, evaluation, advice.action, reason, pick, tuning, advice.later)
+
+
+def _steps(rule: str, whole: Standings, advice: Advice) -> Iterator[str]:
+    if advice.step:
+        yield advice.step
+    if advice.holdout and (few := sources(noise(advice.holdout.scores))):
+        yield f"With {advice.setting}, held out: {few}"
+    elif whole.detectors[rule].false_alarms and (few := sources(noise(whole.detectors[rule]))):
+        yield f"As it stands, over the whole period: {few}" if advice.setting else few
+
+
+class _RuleStandings(Standings):
+    """Once they `follow` the advice on a rule, they back no other setting than that does."""
+
+    _advised: str | None = None
+
+    def follow(self, rule: str, advice: Advice) -> None:
+        self._advised = {"change": advice.setting, "keep": rule}.get(advice.action)
+        self.holdout, self.ranked = advice.holdout, [self._advised] if self._advised else []
+        for name in self.having(Status.PROVEN):
+            if name not in (rule, self._advised):
+                self.status[name] = Status.UNCONFIRMED
+        if self.target and advice.holdout and advice.holdout.failure:
+            self.status[advice.holdout.name] = Status.FAILED
+        named = [*self.ranked, rule, advice.setting or rule]
+        self.shortlist = list(dict.fromkeys([*named, *self.shortlist]))[: len(self.shortlist)]
+        self.recommendation = Recommendation(
+            self._advised,
+            advice.evidence,
+            self.target,
+            shortlist=tuple(self.shortlist),
+            settings=self.assessments,
+            status=self.status,
+        )
+
+    @property
+    def recommended(self) -> str | None:
+        return self._advised
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _RuleEvaluation(Evaluation):
+    """Its page and its tables open with the advice on the rule."""
+
+    verdict: Verdict
+
+    @cached_property
+    def _results(self) -> Results:
+        return replace(super()._results, verdict=self.verdict)
+
+
+def _paragraph(headline: str, lines: Iterable[str]) -> list[RenderableType]:
+    return ["", literal(headline, "bold"), *(literal(line) for line in lines if line)]
 
 
 def _overview(alerts: list[TestedRule]) -> RenderableType:
@@ -268,35 +318,35 @@ def _overview(alerts: list[TestedRule]) -> RenderableType:
     current = [alert.evaluation.snapshot[alert.name] for alert in alerts]
     columns = [
         TextColumn("series", [f"{snapshot.streams + snapshot.ended:,}" for snapshot in snapshots]),
-        TextColumn("false", [f"{scores.false_alarms:,}" for scores in current]),
-        TextColumn("in alarm", [percent(scores.time_in_alarm) for scores in current]),
-        TextColumn("detected", list(map(_detected, current))),
+        *_columns(current),
         TextColumn("advice", [_HEADLINES[alert.advice] for alert in alerts]),
     ]
     names = [alert.name for alert in alerts]
     return Fitted(Table("The rules as they stand", names, [columns], "alert"))
 
 
+def _held_out(later: Snapshot) -> RenderableType:
+    columns = _columns(list(later.values()))
+    return Fitted(Table("On the held-out time", list(later), [columns], "setting"))
+
+
+def _columns(rows: list[Scores]) -> list[TextColumn]:
+    daily = [noise(scores).daily if scores.false_alarms else 0 for scores in rows]
+    return [
+        TextColumn("false", [f"{scores.false_alarms:,}" for scores in rows]),
+        TextColumn("a day", list(map(length, daily))),
+        TextColumn("in alarm", [percent(scores.time_in_alarm) for scores in rows]),
+        TextColumn("detected", list(map(_detected, rows))),
+        TextColumn("delay", [length(scores.lb_add, "seconds") for scores in rows]),
+    ]
+
+
 def _detected(scores: Scores) -> str:
     return f"{scores.detections:,}/{len(scores.delays):,}" if len(scores.delays) else NOTHING
 
 
-def _details(alert: TestedRule) -> Iterator[RenderableType]:
-    """Yields nothing for a rule that never fired and has no advice."""
-    name, standings = alert.name, alert.evaluation.standings
-    current = standings.detectors[name]
-    if not (standings.target or current.false_alarms or current.detections):
-        return
-    yield literal(f"Now: {gist(standings, name)}")
-    if alert.pick:
-        yield literal(f"As {alert.pick}: {gist(standings, alert.pick)}")
-    yield literal(alert.reason, "dim")
-    results = Results(standings, review=review(standings, [name]))
-    for hint in results.review.hints.get(name, ()):
-        yield literal(f"Try a {hint.setting} of {spelled(hint.length, 'seconds')}. {hint.reason}")
-    if load := results.overload(name):
-        yield literal(load.reason)
-    if standings.target and len(standings.detectors) > 1:
-        names = list(dict.fromkeys([name, *standings.shortlist]))
-        yield ""
-        yield Fitted(Table("", names, brief(standings, names).blocks[:2], "setting"))
+def _hints(alert: TestedRule) -> Iterator[str]:
+    scores = alert.evaluation.snapshot[alert.name]
+    if scores.false_alarms and len(scores.delays):
+        for hint in hints(scores.remembering()):
+            yield f"Try a {hint.setting} of {spelled(hint.length, 'seconds')}. {hint.reason}"
