@@ -163,8 +163,8 @@ def main():
             port = listener.getsockname()[1]
         with TemporaryDirectory() as folder, serving(histories, Path(folder), port) as url:
             row = with_unrelated_tickets(url, histories) | with_true_tickets(url, histories)
-        rows.append({"series": kind.__name__} | row)
-    table("A noisy rule, with unrelated tickets and with true ones", rows)
+        rows.append((kind.__name__, row))
+    table("Series", rows)
 
 
 if __name__ == "__main__":

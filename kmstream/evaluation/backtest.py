@@ -23,10 +23,10 @@ from kmstream.evaluation.splits import split_at
 from kmstream.evaluation.trial import Trial
 from kmstream.evaluation.tuning import Action, Advice, Tiers, Tuner
 from kmstream.export.json import Json, to_json
-from kmstream.export.results import Results, Verdict
+from kmstream.export.results import Results
 from kmstream.export.tables import Table
 from kmstream.export.terminal import WIDTH, Fitted, literal
-from kmstream.export.wording import sources
+from kmstream.export.wording import Verdict, sources
 from kmstream.formatting import NOTHING, length, percent, printable, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, RuleFile, Tuning
@@ -255,7 +255,7 @@ def _tested(
         comparison=tuner.comparison(whole, advice.setting) if advice.setting else None,
         verdict=verdict,
     )
-    reason = f"{verdict.evidence} {verdict.step}".strip()
+    reason = f"{verdict.gist} {verdict.step}".strip()
     tuning = grid.tunings[pick] if pick else None
     return TestedRule(rule.name, evaluation, advice.action, reason, pick, tuning, advice.later)
 
@@ -276,7 +276,7 @@ class _RuleStandings(Standings):
 
     def follow(self, rule: str, advice: Advice) -> None:
         self._advised = {"change": advice.setting, "keep": rule}.get(advice.action)
-        self.holdout, self.ranked = advice.holdout, [self._advised] if self._advised else []
+        self.ranked = [self._advised] if self._advised else []
         for name in self.having(Status.PROVEN):
             if name not in (rule, self._advised):
                 self.status[name] = Status.UNCONFIRMED
@@ -306,7 +306,7 @@ class _RuleEvaluation(Evaluation):
 
     @cached_property
     def _results(self) -> Results:
-        return replace(super()._results, verdict=self.verdict)
+        return super()._results
 
 
 def _paragraph(headline: str, lines: Iterable[str]) -> list[RenderableType]:

@@ -22,8 +22,7 @@ from kmstream.advice.pick import FAILURES, Holdout, check_holdout
 from kmstream.evaluation.alerts import SIGNS
 from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.splits import HeldOut
-from kmstream.export.wording import how_often
-from kmstream.formatting import count, percent, spelled
+from kmstream.formatting import count, how_often, percent, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, Tuning
 from kmstream.monitor import Scores, Snapshot

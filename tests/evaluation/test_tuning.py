@@ -110,7 +110,7 @@ def test_a_noisy_rule_changes_and_each_figure_is_of_its_own_time(url, tmp_path):
     assert (new.false_alarms, new.detections, old.detections) == (0, 3, 3)
 
     printed = " ".join(repr(result).split())
-    assert f"A 4 {is_false.sum()} 15.9 " in printed  # Four series spike four times a day.
+    assert f"A 4 {is_false.sum()} {is_false.sum() / 14:.1f} " in printed
     assert printed.count(f" {old.false_alarms} false alarms") == 1
     document = json.loads(json.dumps(result.json()))["alerts"]["A"]
     assert document["held_out"]["A"]["false_alarms"] == old.false_alarms
