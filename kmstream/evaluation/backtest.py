@@ -45,15 +45,17 @@ class TestedRule:
 
     pick: the setting to change to, with the advice "change"; its `tuning` is then the new rule.
     held_out: the scores, on the held-out time, of the rule and of the setting that was checked.
+    lines: the advice as it is printed, which is a headline and then `reason`.
     """
 
     name: str
-    evaluation: "_RuleEvaluation"
+    evaluation: Evaluation
     advice: Action
     reason: str
     pick: str | None = None
     tuning: Tuning | None = None
     held_out: Snapshot | None = None
+    lines: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,7 +131,7 @@ class Backtest(Printed):
         # Rules that get no advice for the same reason share a paragraph.
         unadvised: dict[tuple[str, ...], list[str]] = {}
         for name, alert in self.alerts.items():
-            headline, *lines = alert.evaluation.verdict
+            headline, *lines = alert.lines
             if alert.advice == "none":
                 unadvised.setdefault((*lines, *_hints(alert)), []).append(name)
             else:
@@ -155,7 +157,7 @@ class Backtest(Printed):
         parts = []
         for alert in self.alerts.values():
             scores = f"<summary>All settings</summary>{alert.evaluation._repr_html_()}"
-            parts.append(f"<h4>{escape(alert.evaluation.verdict.headline)}</h4>")
+            parts.append(f"<h4>{escape(alert.lines[0])}</h4>")
             parts.append(f"<p>{escape(alert.reason)}</p><details>{scores}</details>")
         for name, reason in self.unscored.items():
             parts.append(f"<h4>{escape(name)}: not scored</h4><p>{escape(reason)}</p>")
@@ -243,8 +245,10 @@ def _tested(
     headline = f"{rule.name}: {_HEADLINES[advice.action]}"
     if pick:
         headline += f" to {pick.removeprefix(rule.name).strip()}"
-    verdict = Verdict(headline, advice.evidence, " ".join(_steps(rule.name, whole, advice)))
-    whole.follow(rule.name, advice)
+    evidence = [*advice.evidence, *_sources(rule.name, whole, advice)]
+    step = f"Next: {advice.step}" if advice.step else ""
+    reason = " ".join([*evidence, step]).strip()
+    whole.follow(rule.name, advice, reason)
     evaluation = _RuleEvaluation(
         trial,
         whole,
@@ -253,20 +257,21 @@ def _tested(
         about,
         keywords.get("worst", False),
         comparison=tuner.comparison(whole, advice.setting) if advice.setting else None,
-        verdict=verdict,
+        verdict=Verdict(headline, " ".join(evidence), step),
     )
-    reason = f"{verdict.gist} {verdict.step}".strip()
     tuning = grid.tunings[pick] if pick else None
-    return TestedRule(rule.name, evaluation, advice.action, reason, pick, tuning, advice.later)
+    lines = headline, *evidence, step
+    return TestedRule(
+        rule.name, evaluation, advice.action, reason, pick, tuning, advice.later, lines
+    )
 
 
-def _steps(rule: str, whole: Standings, advice: Advice) -> Iterator[str]:
-    if advice.step:
-        yield advice.step
+def _sources(rule: str, whole: Standings, advice: Advice) -> Iterator[str]:
+    """Names the few series behind most false alarms: the checked setting's, or else the rule's."""
     if advice.holdout and (few := sources(noise(advice.holdout.scores))):
-        yield f"With {advice.setting}, held out: {few}"
+        yield f"{few.removesuffix('.')}, with the new setting."
     elif whole.detectors[rule].false_alarms and (few := sources(noise(whole.detectors[rule]))):
-        yield f"As it stands, over the whole period: {few}" if advice.setting else few
+        yield f"{few.removesuffix('.')}, in the whole period." if advice.setting else few
 
 
 class _RuleStandings(Standings):
@@ -274,7 +279,7 @@ class _RuleStandings(Standings):
 
     _advised: str | None = None
 
-    def follow(self, rule: str, advice: Advice) -> None:
+    def follow(self, rule: str, advice: Advice, reason: str) -> None:
         self._advised = {"change": advice.setting, "keep": rule}.get(advice.action)
         self.ranked = [self._advised] if self._advised else []
         for name in self.having(Status.PROVEN):
@@ -286,7 +291,7 @@ class _RuleStandings(Standings):
         self.shortlist = list(dict.fromkeys([*named, *self.shortlist]))[: len(self.shortlist)]
         self.recommendation = Recommendation(
             self._advised,
-            advice.evidence,
+            reason,
             self.target,
             shortlist=tuple(self.shortlist),
             settings=self.assessments,

@@ -22,7 +22,7 @@ from kmstream.advice.pick import FAILURES, Holdout, check_holdout
 from kmstream.evaluation.alerts import SIGNS
 from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.splits import HeldOut
-from kmstream.formatting import count, how_often, percent, spelled
+from kmstream.formatting import count, how_often, moment, percent, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, Tuning
 from kmstream.monitor import Scores, Snapshot
@@ -31,6 +31,7 @@ from kmstream.remote.promql import parse
 MISS = 20  # A missed incident is as bad as this many false pages.
 _REPEAT = 4 * 3600  # After so many seconds, Alertmanager by default pages again for an alert.
 _LEAST_GAP = 0.5  # Two tiers keep at least this share of the distance between them.
+_NOTABLY_FIRING = 0.05  # as a share of normal time
 
 Action = Literal["change", "keep", "none"]
 
@@ -44,7 +45,7 @@ class Advice:
     """
 
     action: Action
-    evidence: str
+    evidence: list[str]
     step: str = ""
     setting: str | None = None
     later: Snapshot | None = None
@@ -79,22 +80,23 @@ class Tuner(NamedTuple):
         current = self.whole.detectors[self.rule]
         if len(self.templates) == 1:
             reason = "It does not compare an expression with a number, so it is not tuned."
-            return Advice("none", reason)
+            return Advice("none", [reason])
         if not len(current.delays):
-            reason = f"Without incidents on its series ({option('incidents')}) every alarm counts "
-            return Advice("none", f"{reason}as false, and no setting can be shown to be better.")
+            reason = "With no incident on its series every alarm counts as false."
+            return Advice("none", [reason], f"List the real ones with {option('incidents')}.")
         if _is_faultless(current) and not (self.whole.target or self.whole.questions.deadline):
-            step = f"To trade quiet for speed, give {option('min_arl')} or {option('deadline')}."
-            return Advice("keep", f"It raised {record(current)}.", step)
+            step = f"Give {option('min_arl')} or {option('deadline')} if you want it quicker."
+            return Advice("keep", [self._as_it_stands], step)
 
         setting, obstacle = self._quickest() if self.earlier.target else self._cheapest()
         if setting is None:
             return self._unchanged(obstacle)
         if self.held is None:
-            evidence = (
-                f"{setting} looks better, with {record(self.whole.detectors[setting])}. But no "
-                "time after the incidents could be held out to check that."
-            )
+            evidence = [
+                f"{setting} looks better, but is unchecked: no later time could be held out.",
+                f"With it: {_record(self.whole.detectors[setting])}.",
+                self._as_it_stands,
+            ]
             return Advice("none", evidence, "Backtest again when more time has passed.", setting)
         return self._checked(setting, self.held)
 
@@ -119,7 +121,7 @@ class Tuner(NamedTuple):
             is_skilled = self.earlier.assessments[name].beats_chance
             if is_near_best and is_skilled and self._saves_clearly(settings[name], current):
                 return name, ""
-        return None, "What the settings that look better caught could be luck."
+        return None, "Other settings look better, but what they caught could be luck."
 
     def _saves_clearly(self, new: Scores, old: Scores) -> bool:
         """By more than two standard errors of the difference in their counts of false alarms."""
@@ -162,29 +164,30 @@ class Tuner(NamedTuple):
         holdout = check_holdout(
             setting, held.words, new, self.earlier.target, self._horizon, chosen
         )
-        figures = f"{record(new)}. The rule as it stands raised {record(old)}."
+        since = moment((held.since or 0) / 1e6, "seconds")
+        figures = [f"Held out, from {since}: {_record(new)}.", f"As it stands: {_record(old)}."]
         if self._is_better(new, old) and not holdout.casts_doubt:
-            evidence = f"On {held.words}, which had no part in the choice, it raised {figures}"
-            step = f"Paste the rule below, or have {option('write_rules')} write the whole file."
-            return Advice("change", evidence, step, setting, later, holdout)
-        outcome, step = "was no better", "Backtest again when there are more incidents."
+            step = f"Paste the new rule, or have {option('write_rules')} write the whole file."
+            return Advice("change", figures, step, setting, later, holdout)
+        outcome = "was no better"
         if holdout.failure:
-            outcome, step = FAILURES[holdout.failure][0], ""
-        elif self._is_better(new, old):
+            outcome = FAILURES[holdout.failure][0]
+        elif holdout.casts_doubt:
             outcome = "missed the target" if new.detections or not new.misses else "caught nothing"
-        evidence = (
-            f"{setting} looked better on the earlier time, but {outcome} on {held.words}. "
-            f"There it raised {figures}"
-        )
+        evidence = [f"{setting} looked better at first, but later it {outcome}.", *figures]
+        step = "Backtest again when there is more history."
         return Advice(self._verdict_on_the_rule(), evidence, step, setting, later, holdout)
 
     def _unchanged(self, obstacle: str) -> Advice:
         action = self._verdict_on_the_rule()
-        evidence = f"It raised {record(self.whole.detectors[self.rule])}. {obstacle}"
         if len(self.allowed) < len(self.templates):
-            evidence += " Settings too near another rule on this expression were left out."
+            obstacle += " Those too near another rule on this expression were left out."
         step = "List more incidents, or try a longer period or another expression."
-        return Advice(action, evidence, step if action == "none" else "")
+        return Advice(action, [self._as_it_stands, obstacle], step if action == "none" else "")
+
+    @property
+    def _as_it_stands(self) -> str:
+        return f"As it stands: {_record(self.whole.detectors[self.rule])}."
 
     def _verdict_on_the_rule(self) -> Action:
         """A rule that stays is only endorsed if it is of use, and quiet enough for any target."""
@@ -202,22 +205,22 @@ def _is_usable(scores: Scores) -> bool:
     return scores.detections > 0 and not is_standing(scores)
 
 
-def record(scores: Scores) -> str:
-    """As in "30 false alarms (3 a day) and caught 4 of 5 incidents, in 7 min on average"."""
-    words = "no false alarm"
+def _record(scores: Scores) -> str:
+    """As in "30 false alarms (3 a day); caught 4 of 5, in 7 min on average"."""
+    alarms = "no false alarm"
     if scores.false_alarms:
-        words = count(scores.false_alarms, "false alarm")
-        if daily := noise(scores).daily:
-            words += f" ({how_often(daily)})"
-    if (scores.time_in_alarm or 0) >= 0.01:
-        words += f", was firing for {percent(scores.time_in_alarm)} of normal time,"
+        alarms = count(scores.false_alarms, "false alarm")
+        alarms += f" ({how_often(noise(scores).daily or 0)})"
+    if (scores.time_in_alarm or 0) >= _NOTABLY_FIRING:
+        alarms += f", firing for {percent(scores.time_in_alarm)} of normal time"
     if not len(scores.delays):
-        return f"{words} and had no incident to catch"
-    words += f" and caught {scores.detections:,} of {count(len(scores.delays), 'incident')}"
-    if not scores.detections:
-        return words
-    delay = scores.lb_add
-    return f"{words}, in {spelled(delay, 'seconds')} on average" if delay else f"{words}, at once"
+        return f"{alarms}; no incident to catch"
+    catches = f"caught {scores.detections:,} of {len(scores.delays):,}"
+    if scores.lb_add:
+        catches += f", in {spelled(scores.lb_add, 'seconds')} on average"
+    elif scores.detections:
+        catches += ", at once"
+    return f"{alarms}; {catches}"
 
 
 class Tiers:

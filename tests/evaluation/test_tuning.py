@@ -71,7 +71,10 @@ SIGNALS = {
     "one_noisy": with_spikes(steady(units=12), 70, units=7),
     "one_faint": one_faint_fault(),
     "ramping": ramping(),
-    "wide_spikes": with_spikes(ramping(), 68, width=FAULT) + np.linspace(0, 0.5, STEPS),
+    "wide_spikes": np.maximum(
+        with_spikes(ramping(), 60, width=12),
+        np.roll(with_spikes(steady(fault=0), 75, width=6), 30, axis=1),
+    ),
 }
 SIGNALS |= {f"minus_{name}": -SIGNALS[name] for name in ("ramping", "wide_spikes")}
 PODS = pods()
@@ -184,10 +187,8 @@ def test_tiers_stay_apart_when_speed_is_asked_for(url, expressions, speed):
 @pytest.mark.parametrize("names", [("A", "B"), ("A", "A")])
 @pytest.mark.parametrize("comparison", ["wide_spikes > ", "minus_wide_spikes < -"])
 def test_two_noisy_tiers_both_change_and_stay_in_order(url, comparison, names):
-    warning, critical = tiers(url, [f"{comparison}58", f"{comparison}60"], names)
-    assert critical.advice == "change"
-    thresholds = [abs(alert.tuning.threshold) for alert in (warning, critical) if alert.tuning]
-    assert len(thresholds) == 1 or thresholds[0] + 1 <= thresholds[1]
+    warning, critical = tiers(url, [f"{comparison}56", f"{comparison}66"], names)
+    assert 56 < abs(warning.tuning.threshold) <= abs(critical.tuning.threshold) - 5
 
 
 def test_tiers_that_differ_only_in_their_wait_stay_apart(url):
@@ -237,6 +238,5 @@ def test_a_rule_on_real_cpu_series_does_no_harm_in_the_next_week(
     with study.serving({"cpu": History(values, tickets)}, tmp_path, free_port()) as url:
         for threshold in 20, 50, 80, 95:
             alert = advised(url, f"cpu > {threshold}", tickets, steps=range(7 * DAY))
-            print(threshold, alert.advice, alert.reason)
             assert "proven" not in alert.evaluation.recommendation.status.values()
             assert alert.advice != "change"
