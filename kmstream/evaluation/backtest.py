@@ -23,10 +23,10 @@ from kmstream.evaluation.splits import split_at
 from kmstream.evaluation.trial import Trial
 from kmstream.evaluation.tuning import Action, Advice, Tiers, Tuner
 from kmstream.export.json import Json, to_json
-from kmstream.export.results import Results
+from kmstream.export.results import Results, Verdict
 from kmstream.export.tables import Table
 from kmstream.export.terminal import WIDTH, Fitted, literal
-from kmstream.export.wording import Verdict, sources
+from kmstream.export.wording import sources
 from kmstream.formatting import NOTHING, length, percent, printable, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, RuleFile, Tuning
@@ -311,7 +311,7 @@ class _RuleEvaluation(Evaluation):
 
     @cached_property
     def _results(self) -> Results:
-        return super()._results
+        return replace(super()._results, verdict=self.verdict)
 
 
 def _paragraph(headline: str, lines: Iterable[str]) -> list[RenderableType]:
