@@ -130,10 +130,14 @@ class Tuner(NamedTuple):
 
     def _quickest(self) -> tuple[str | None, str]:
         """The quickest setting for the target if that is clearly better, or else why none is."""
-        earlier, goal = self.earlier, f"an ARL of {spelled(self.earlier.target, 'seconds')}"
-        proven = earlier.having(Status.PROVEN)
+        earlier = self.earlier
+        goal = f"an ARL of {spelled(earlier.target, 'seconds')} on each series"
         best = next((name for name in earlier.ranked if name in self.allowed), None)
-        if best not in proven:
+        if not earlier.quiet:
+            most = max(assessment.floor or 0 for assessment in earlier.assessments.values())
+            limit = f"The earlier time can show {spelled(most, 'seconds')} at most."
+            return None, f"No setting is shown to keep {goal}. {limit}"
+        if best not in earlier.having(Status.PROVEN):
             return None, f"No setting is shown both to keep {goal} and to beat chance."
         if best != self.rule:
             limits = self.comparison(earlier, best).undetected.ci
@@ -182,7 +186,7 @@ class Tuner(NamedTuple):
         action = self._verdict_on_the_rule()
         if len(self.allowed) < len(self.templates):
             obstacle += " Those too near another rule on this expression were left out."
-        step = "List more incidents, or try a longer period or another expression."
+        step = "Backtest a longer period with more incidents, or try another expression."
         return Advice(action, [self._as_it_stands, obstacle], step if action == "none" else "")
 
     @property
