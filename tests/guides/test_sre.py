@@ -38,7 +38,8 @@ def test_from_a_backtest_to_live_scores(guide, program, cli, tmp_path, free_port
         until = datetime.fromtimestamp(last + 241 * 60, UTC).isoformat()
         printed = cli(*map(here, command("kmstream evaluate")), "--until", until).stdout
         subprocess.run([program("promtool"), *command("promtool check")], check=True)
-        guide.shows(printed, 2)
+        # The example's history ends today, and so the held-out time moves.
+        guide.shows(re.sub(r"(?<=Held out, from )\S+Z", "2026-12-25T19:08:00Z", printed), 2)
         guide.shows(
             subprocess.run(["diff", *command("diff")], capture_output=True, text=True).stdout
         )
