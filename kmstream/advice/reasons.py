@@ -60,6 +60,8 @@ def _recommended(standings: Standings, name: str) -> list[str]:
     proven = len(standings.having(Status.PROVEN))
     rank = f"the quickest of the {proven:,} settings" if proven > 1 else "the only setting"
     basis = ""
+    if standings.quicker:
+        rank = f"nearly as quick as {standings.quicker} and far quieter, and is"
     if len(standings.ranked) < proven:
         basis = f", leaving out {proven - len(standings.ranked):,} too new to rank"
     elif standings.shared_changes:

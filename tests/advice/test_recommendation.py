@@ -92,7 +92,8 @@ def test_the_data_asked_for_is_about_enough(false_alarms, target):
 
 @pytest.mark.parametrize("target", ["30d", timedelta(days=30), 30 * DAY])
 def test_targets_in_time_for_a_stream_or_the_fleet(target):
-    snapshot = recorded({"a": [DAY + 5]}, 60 * DAY, [DAY], streams=10, clock="time", max_gap="1h")
+    changes, clock = [DAY, 9 * DAY, 40 * DAY], {"clock": "time", "max_gap": "1h"}
+    snapshot = recorded({"a": after(5, changes)}, 60 * DAY, changes, streams=10, **clock)
     assert km.recommend(snapshot, target).name == "a"
     choice = km.recommend(snapshot, target, fleet=True)
     assert (choice.name, choice.min_arl) == (None, 300 * DAY)
@@ -111,8 +112,9 @@ def test_a_detector_that_keeps_failing_is_left_out():
 
     detectors = {"brittle": km.Threshold(brittle, 5), "sound": km.Threshold(abs, 5)}
     monitor = km.Monitor(detectors)
-    monitor.update_many("a", [0, 1, 1, 1] * 2000 + [0.1, 9])
-    monitor.mark_change("a", 8000)
+    for stream, repeats in enumerate([2000, 700, 1300]):
+        monitor.update_many(stream, [0, 1, 1, 1] * repeats + [0.1, 9])
+        monitor.mark_change(stream, 4 * repeats)
     choice = km.recommend(monitor.snapshot(), 100)
     assert choice.name == "sound"
     assert "errors again and again: brittle" in choice.reason

@@ -13,6 +13,7 @@ from river import drift
 from kmstream.export import report
 from kmstream.inputs import sql
 from tests import oracle
+from tests.evaluation.test_search import plant
 
 LOUD = "--value", "x", "--detector", "tests.oracle.Loud"
 

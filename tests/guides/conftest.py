@@ -2,7 +2,7 @@
 
 A comment before each transcript has a pattern, which picks its lines out of the output:
 
-    <!-- printed: ^Recommended.*\\nAbout(?:.+\\n)+ -->
+    <!-- printed: ^Recommended(?:.+\\n)+ -->
 """
 
 import re

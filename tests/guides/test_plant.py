@@ -36,6 +36,8 @@ def test_from_the_files_to_the_daemon(guide, cli, tmp_path, monkeypatch):
     for arguments, transcripts in zip(commands(guide, "kmstream evaluate"), [1, 1, 3], strict=True):
         guide.shows(cli(*arguments).stdout, transcripts)
 
+    assert guide.blocks("text")[2] in (ROOT / "README.md").read_text()
+
     ((_, settings, _),) = commands(guide, "kmstream serve")
     assert [Path(settings).read_text()] == guide.blocks("toml")
     ((*_, sample),), (sending,) = commands(guide, "curl"), commands(guide, "kmstream label")
