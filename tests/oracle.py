@@ -1,7 +1,8 @@
 """The run rules read straight from their wording, one sample at a time, and ways to compare."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from river import base
 
@@ -135,6 +136,76 @@ def follow_all(
         if alarm and runs == "first":
             break
     return cleans, [run for run in delays if run.samples], stood
+
+
+def sharing(case, incidents, changes="fault"):
+    """The stream with the labels that it gets from these (start, end) too. An end may be None."""
+    spans = [
+        (start, end or min((at for at in case.recoveries if at > start), default=math.inf))
+        for start, end in [*incidents, *((at, None) for at in case.changes)]
+    ]
+    lasting = [span for span in spans if changes == "fault" or span[1] < math.inf]
+    ends = {*case.recoveries, *(end for _, end in spans)}
+    recoveries = [at for at in ends if not any(start < at < end for start, end in lasting)]
+    return replace(case, changes=[start for start, _ in spans], recoveries=recoveries)
+
+
+def is_member(case, end):
+    """Whether a stream that answers to a shared incident was watched before its end."""
+    return any(i not in case.missing for i in range(min(case.length, end or math.inf)))
+
+
+def follow_shared(members, start, **rules):
+    """The one delay of a shared incident, as its length and its Run; or None if it has none.
+
+    `members` has each one's case, with the incident among its labels, and its `levels`.
+    """
+    runs = [_delay_at(case, start, **rules, levels=levels) for case, levels in members]
+    if not any(runs):
+        return None
+    if any(run.early for run in runs if run):
+        return 1, Run([], start, "alarm", early=True)
+    for case, levels in members:
+        runs.append(_delay_after_skip(case, start, **rules, levels=levels))
+    runs = [run for run in runs if run and run.samples]
+    raises = {run.samples[-1] for run in runs if run.outcome == "alarm"}
+    length, limit = 0, rules.get("max_delay")
+    for i in range(min(run.samples[0] for run in runs), max(run.samples[-1] for run in runs) + 1):
+        length += any(
+            i < case.length and i not in case.missing and i not in case.instants
+            for case, _ in members
+        )
+        if i in raises:
+            return length, Run([], start, "alarm")
+        if limit is not None and length > limit:
+            break
+    return length, Run([], start, "cut")
+
+
+def _delay_at(case, start, **rules):
+    return next((run for run in follow(case, **rules)[1] if run.start == start), None)
+
+
+def _delay_after_skip(case, start, **rules):
+    """On a stream whose skip covers the change, it is as if the change came just after the skip."""
+    watched = [i for i in range(case.length) if i not in case.missing]
+    skip = rules.get("skip", 0)
+    after = next((i for n, i in enumerate(watched) if case.duration(watched[:n]) >= skip), None)
+    if after is None or case.duration(i for i in watched if i < start) >= skip:
+        return None
+    if any(start < at <= after for at, _ in case.labels()):
+        return None
+    changes = [after if at == start else at for at in case.changes]
+    run = _delay_at(replace(case, changes=changes), after, **rules | {"lead": 0})
+    if run and rules.get("changes") == "shift":  # The stream is normal again by its own delay.
+        own = _delay_at(case, start, **rules | {"lead": 0, "skip": 0}).samples[-1]
+        settle = rules.get("settle", 0)
+        kept = [
+            i for i in run.samples if case.duration(j for j in watched if own < j <= i) <= settle
+        ]
+        if kept != run.samples:
+            return Run(kept, after)
+    return run
 
 
 def expected(cases, **rules):

@@ -99,16 +99,18 @@ class Ledger:
         """Gives the tally, or the window's, and the shared one. Both have the shared incidents."""
         window, incidents = self.window if recent else None, self.shared_incidents
         tally, shared = window.total(self.cutoff) if window else self.tally, self.shared
-        step = window.live_steps(self.cutoff).start if window else 0
-        if window and self.joined_step < step:
+        steps = window.live_steps(self.cutoff) if window else range(0)
+        if window and self.joined_step < steps.start:
             shared = None  # All the detectors have watched the whole window.
         if not incidents:
             return tally, shared
         incidents.refresh()
         distinct = incidents.distinct()
-        runs = incidents.runs(distinct)
         if window:
-            runs = np.append(runs, ~incidents.runs_before(distinct, window, step))
+            earlier = incidents.runs_before(distinct, window, steps.start)
+            runs = np.append(incidents.runs_before(distinct, window, steps.stop), ~earlier)
+        else:
+            runs = incidents.runs(distinct)
         if shared:
             shared = shared.plus(incidents.runs(one for one in distinct if one.seen_by_all))
         return tally.plus(runs), shared

@@ -68,6 +68,10 @@ class Play(NamedTuple):
                     monitor.mark_many(*([argument] for argument in arguments))
                 case "unmark":
                     monitor.unmark(*arguments)
+                case "share":
+                    monitor.mark_incident(*arguments)
+                case "unshare":
+                    monitor.withdraw_incident(["*"], *arguments)
         return monitor
 
 
