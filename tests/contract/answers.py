@@ -16,7 +16,7 @@ from kmstream.detectors.templates import is_level
 from kmstream.detectors.timing import Clock, attach
 from tests import oracle
 from tests.contract.kinds import PAGER
-from tests.contract.scenarios import SMALL_HISTORY, START, STREAMS, Page, Sample
+from tests.contract.scenarios import SMALL_HISTORY, START, STREAMS, Page, Sample, members
 
 RUN_RULES = "changes", "runs", "max_delay", "settle", "lead", "skip"
 
@@ -99,24 +99,44 @@ def _case(scenario, name, stream):
     return case, standing
 
 
+def _shared(scenario):
+    """Each shared incident, after its start and end as the oracle has them."""
+    shift = 1 - START if scenario.is_timed else 0
+    incidents = [one for one in scenario.incidents() if isinstance(one.stream, tuple)]
+    return [((one.start + shift, one.end + shift), one) for one in incidents]
+
+
 @functools.cache
 def right_scores(scenario, name):
     rules = {key: scenario.rules[key] for key in RUN_RULES if key in scenario.rules}
     if scenario.is_timed and rules["max_delay"]:
         rules["max_delay"] -= 1  # a delay of one second is the oracle's delay of 0
     runs, early, stood, clean = Counter(), 0, 0, 0
+    shared, sharers = _shared(scenario), {}
     for stream, group in STREAMS.items():
         case, standing = _case(scenario, name, stream)
+        kinds, spans = case.changes, [span for span, one in shared if stream in members(one.stream)]
+        case = oracle.sharing(case, spans, rules["changes"])
+        sharers[stream] = case, standing
         cleans, delays, under_alarm = oracle.follow_all(case, **rules, levels=standing)
+        delays = [run for run in delays if run.start not in dict(spans)]
         for run in cleans + delays:
             duration, is_alarm = case.duration(run.samples), run.outcome == "alarm"
             if run in cleans:
                 kind, clean = "clean", clean + duration
             else:
-                kind, early = case.changes[run.start], early + run.early
+                kind, early = kinds[run.start], early + run.early
                 duration = 0 if run.early else duration - (not scenario.is_timed)
             runs.update([(part, kind, duration, is_alarm) for part in ("fleet", group)])
         stood += case.duration(under_alarm)
+    for (start, _), incident in shared:
+        streams = members(incident.stream)
+        if joint := oracle.follow_shared([sharers[stream] for stream in streams], start, **rules):
+            (length, run), groups = joint, {STREAMS[stream] for stream in streams}
+            duration = 0 if run.early else length - (not scenario.is_timed)
+            parts = "fleet", *(groups if len(groups) == 1 else ())
+            runs.update([(part, incident.kind, duration, run.outcome == "alarm") for part in parts])
+            early += run.early
     return _scores(runs, early, stood / (stood + clean) if stood + clean else None)
 
 

@@ -5,6 +5,7 @@ It takes a scenario and an empty folder, and yields an `Arrival` for each snapsh
 
 import copy
 import itertools
+import json
 import pickle
 import random
 from dataclasses import dataclass
@@ -39,11 +40,14 @@ class Arrival:
     incidents: list = None
 
 
-def road(takes=lambda scenario: True, quick=FEW):
-    """`takes` says which scenarios go this way. Those whose seeds are not `quick` count as slow."""
+def road(takes=lambda scenario: True, quick=FEW, shares=True):
+    """`takes` says which scenarios go this way. Those whose seeds are not `quick` count as slow.
+
+    `shares` says whether it can carry shared incidents.
+    """
 
     def add(function):
-        ROADS[function] = takes, quick
+        ROADS[function] = takes, quick, shares
         return function
 
     return add
@@ -161,6 +165,9 @@ def each_detector_alone(scenario, folder):
 @road()
 def streams_in_reverse(scenario, folder):
     monitor = new_monitor(scenario, scenario.detectors)
+    for event in scenario.every(km.Incident | Withdrawal):
+        if event.stream not in STREAMS:
+            one_by_one(scenario, monitor, [event])
     for stream in reversed(STREAMS):
         events = scenario.every(Sample | Page | km.Incident | Withdrawal, stream)
         in_columns(scenario, monitor, events)
@@ -187,7 +194,7 @@ def saved_and_loaded(scenario, folder):
     yield held_by(monitor, scenario.detectors)
 
 
-@road()
+@road(shares=False)
 def monitored(scenario, folder):
     """A wrapper runs the very detector that it is given, so it seeds none."""
     for name, template in scenario.sampling.items():
@@ -231,6 +238,9 @@ def tables_of(scenario):
     ]
     fields = "stream", "start", "end", "kind"
     incidents = [dict(zip(fields, incident, strict=False)) for incident in scenario.incidents()]
+    for incident in incidents:
+        if incident["stream"] not in STREAMS:
+            incident["stream"] = json.dumps(incident["stream"])
     keywords = {"stream": "pump", "group": "site", "value": list(samples[0].readings)}
     keywords |= {"time": "at"} if scenario.is_timed else {}
     keywords |= {
@@ -362,7 +372,7 @@ def spark_table(scenario, rows, scale=1):
     return pa.Table.from_pylist(rows, pa.schema(columns))
 
 
-@road()
+@road(shares=False)
 def spark_shard(scenario, folder):
     """Each micro-batch meets a shard that was restored from bytes."""
     pytest.importorskip("pyspark")

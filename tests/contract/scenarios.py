@@ -3,6 +3,7 @@
 The first twelve seeds have each pairing of a clock, a shape of sample and a size of `history`.
 """
 
+import fnmatch
 import functools
 import random
 from collections import defaultdict
@@ -30,7 +31,7 @@ class Sample:
 
 @dataclass
 class Withdrawal:
-    stream: str
+    stream: str | tuple
     id: str
 
 
@@ -65,8 +66,9 @@ class Change:
 class Scenario:
     """`events` are samples, `km.Incident`s and the other classes above, in the order they come."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, shares=False):
         self.seed, self.random = seed, random.Random(seed)
+        self.shares = shares  # whether it has shared incidents, which not every road can carry
         self.is_timed = seed % 2 == 1
         self.shape = ("number", "vector", "dict")[seed % 3]
         self.is_forgetful = seed % 12 >= 6
@@ -209,6 +211,36 @@ def faults_and_their_incidents(scenario):
             scenario.turns[turn + between(100)].append(later)
 
 
+def shared_incidents(scenario):
+    """One pump is first read in the first of them. The others overlap the pumps' own faults."""
+    if not scenario.shares:
+        return
+    pick, between = scenario.random.choice, scenario.random.randrange
+    for sample in scenario.samples_in(range(12), "pump-b"):
+        sample.readings = dict.fromkeys(sample.readings)
+    scopes = ("pump-?",), ("pump-a", "pump-b"), ("*",), ("*-c", "pump-a"), ("pump-c",)
+    for number, scope in enumerate(scopes):
+        start = 55 * number + between(20) if number else 9
+        end = start + between(6, 25)
+        for sample in scenario.samples_in(range(start + 4, end), pick(members(scope))):
+            if sample.readings["flow"] is not None:
+                sample.readings["flow"] = round(sample.readings["flow"] + 3, 3)
+        places = scenario.label_place(start), scenario.label_place(end)
+        incident = km.Incident(scope, *places, pick(["leak", "outage"]), f"ALL-{number}")
+        if scenario.is_prompt:
+            scenario.turns[max(start - 15, 0)].append(incident)
+            continue
+        turn = pick([max(start - 15, 0), start + 2, end + 5, TURNS])
+        wrong = incident._replace(start=scenario.label_place(start - 7), end=None, kind=None)
+        scenario.turns[turn].append(pick([incident, wrong]))
+        later = pick([incident] * 4 + [Withdrawal(scope, incident.id)])
+        scenario.turns[turn + between(100)].append(later)
+
+
+def members(scope):
+    return [name for name in STREAMS if any(fnmatch.fnmatch(name, part) for part in scope)]
+
+
 def missing_readings(scenario):
     for stream in STREAMS:
         for length in 1, 1, 2, 9:
@@ -342,6 +374,7 @@ FEATURES = [
     run_rules,
     noise,
     faults_and_their_incidents,
+    shared_incidents,
     mixed_rates,
     blank_cells,
     sensors_that_die,

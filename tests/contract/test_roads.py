@@ -14,24 +14,34 @@ from tests.contract.scenarios import STREAMS, Scenario, scenario_of
 SEEDS = range(int(os.environ.get("KMSTREAM_SCENARIOS", 12)))
 
 
-def journey(road, seed, is_quick):
+SHARING, QUICK_SHARING = (0, 1, 3, 4, 5, 7, 8, 10, *SEEDS[12:]), (0, 5)
+
+
+def journey(road, seed, shares, is_quick):
     marks = [] if is_quick else [pytest.mark.slow]
     if road is roads.spark_shard:
         marks.append(pytest.mark.newest)
-    return pytest.param(road, seed, marks=marks, id=f"{road.__name__}-{seed}")
+    name = f"{road.__name__}-{seed}-shared" if shares else f"{road.__name__}-{seed}"
+    return pytest.param(road, seed, shares, marks=marks, id=name)
 
 
 JOURNEYS = [
-    journey(road, seed, seed in quick)
-    for road, (takes, quick) in roads.ROADS.items()
+    journey(road, seed, False, seed in quick)
+    for road, (takes, quick, _) in roads.ROADS.items()
     for seed in SEEDS
     if takes(scenario_of(seed))
 ]
+JOURNEYS += [
+    journey(road, seed, True, seed in quick and seed in QUICK_SHARING)
+    for road, (takes, quick, shares) in roads.ROADS.items()
+    for seed in SHARING
+    if shares and takes(scenario_of(seed))
+]
 
 
-@pytest.mark.parametrize(("road", "seed"), JOURNEYS)
-def test_a_road_gives_the_right_alarms_and_scores(road, seed, tmp_path):
-    scenario = scenario_of(seed)
+@pytest.mark.parametrize(("road", "seed", "shares"), JOURNEYS)
+def test_a_road_gives_the_right_alarms_and_scores(road, seed, shares, tmp_path):
+    scenario = scenario_of(seed, shares=True) if shares else scenario_of(seed)
     check(scenario, road(scenario, tmp_path))
 
 
