@@ -18,7 +18,7 @@ from kmstream.detectors import External
 from kmstream.formatting import listed
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.samples import AnyColumn, read_names
-from kmstream.monitor.shared import Names, SharedDraft, is_shared
+from kmstream.monitor.shared import SharedDraft, is_shared
 from kmstream.monitor.streams import Streams, Which
 from kmstream.runs import edits, outside
 from kmstream.runs.clock import NEVER, Place
@@ -59,7 +59,7 @@ class Edit(NamedTuple):
     """Anything but a sample."""
 
     verb: Verb
-    stream: Name | Names  # Only an incident, or its withdrawal, can have several.
+    stream: Any  # a name; or for a shared incident or its withdrawal, a tuple of names and patterns
     at: Place | None = None
     name: str | None = None  # of the change's kind, the group or the External detector
     until: Place | None = None  # where the incident ends, or the verdict or span watched stops
@@ -236,9 +236,12 @@ class Editor:
 
         def commit() -> list[str]:
             ledger.kinds = kinds
-            revise()
             if shared:
-                shared.commit()
+                with ledger.holding_history(()):  # The shared ones were checked on what it holds.
+                    revise()
+                    shared.commit()
+            else:
+                revise()
             return ids
 
         return commit

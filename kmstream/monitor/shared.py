@@ -37,16 +37,16 @@ def _scope(streams: Names) -> Scope:
 
 
 class SharedDraft:
-    """The caller holds the lock. Samples and other edits may come before the commit, as long as
-    nothing is forgotten.
+    """Samples and other edits may come before its commit, as long as nothing is forgotten.
 
-    `latest` is the furthest position that such samples have.
+    `latest` is the furthest position that such samples have. The caller holds the lock.
     """
 
     def __init__(self, streams: Streams, believe: bool, latest: int = 0) -> None:
         self._streams, self._ledger = streams, streams.release()
         self._shared, self._believe, self._latest = self._ledger.shared_incidents, believe, latest
         self._changes: dict[str, _Ticket | None] = {}  # by id, with None for a withdrawal
+        self.kinds: set[str | None] = set()  # of the incidents that it puts
         self._matches: dict[frozenset[Name], Ints] = {}
 
     @cached_property
@@ -57,10 +57,6 @@ class SharedDraft:
             id_: _Ticket(one.scope, one.logged.start, one.logged.end, kinds[one.logged.kind])
             for id_, one in self._shared.by_id.items()
         }
-
-    @property
-    def kinds(self) -> set[str | None]:
-        return {ticket.kind for ticket in self._changes.values() if ticket}
 
     def scope_of(self, id_: str) -> Scope | None:
         return self.tickets[id_].scope if id_ in self.tickets else None
@@ -79,6 +75,7 @@ class SharedDraft:
                 self._check_plausible(new.scope, position)
         self._check_reach(id_, new)
         self.tickets[id_] = self._changes[id_] = new
+        self.kinds.add(kind)
         return id_
 
     def withdraw(self, id_: str | None) -> None:

@@ -519,7 +519,7 @@ class Ledger:
         log, keep = self.log, self.settings.history
         signals = log.signals.lengths.reshape(-1, log.detectors)[rows].max(axis=1)
         longest = np.maximum.reduce([signals, log.labels.lengths[rows], log.spans.lengths[rows]])
-        return rows[(longest > keep) | (log.remembered_from(rows, 0) > 0)]
+        return rows.compress((longest > keep) | (log.remembered_from(rows, 0) > 0))
 
     def trim_to_floor(self, row: int) -> int:
         """Forgets a stream's surplus signals, and gives the age before which labels are refused.

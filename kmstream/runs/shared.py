@@ -140,7 +140,8 @@ class SharedIncidents:
         """Tells which streams were watched before an incident's end, and did not end before it."""
         streams = self.log.streams
         is_over = streams["ended"][rows] & ~self.has_reached(logged, rows)
-        return (self.log.first_watched(rows) < logged.end) & ~is_over
+        is_during: Bools = (self.log.first_watched(rows) < logged.end) & ~is_over
+        return is_during
 
     def has_reached(self, logged: LoggedIncident, rows: Ints) -> Bools:
         reached: Bools = self.log.streams["next"][rows] > logged.start - self.rules.lead
@@ -156,11 +157,11 @@ class SharedIncidents:
         wait = self.rules.max_delay if self.rules.max_delay < NEVER else 0
         is_in_time = self.log.first_watched(rows) <= logged.start + wait
         is_named = np.array([name in scope.parts for name in names], bool)
-        return rows[is_named | (is_in_time & scope.covers(names))]
+        return rows.compress(is_named | (is_in_time & scope.covers(names)))
 
     def enrol(self, rows: Ints) -> list[Move]:
         """Decides which incidents these streams are in, and returns what that changes."""
-        moves, has_floor = [], self.log.streams["floor"][rows] > 0
+        moves, has_floor = list[Move](), self.log.streams["floor"][rows] > 0
         earliest = self.log.first_watched(rows).min()
         for id_, incident in self.by_id.items():
             if incident.logged.end <= earliest:
@@ -282,7 +283,7 @@ class SharedIncidents:
         """Leaves out each NO_RUN, and counts a detection in the lead as early too."""
         summary, _, _, group, _ = self.delay_of(incident)
         early = np.flatnonzero((runs != NO_RUN) & (summary[:, RAISED] < incident.logged.start))
-        extra = [key_of(cell_of(detector, group), EARLY, 0, ALARMED) for detector in early]
+        extra = [key_of(cell_of(detector, group), EARLY, 0, ALARMED) for detector in early.tolist()]
         return np.append(runs[runs != NO_RUN], np.array(extra, np.int64))
 
     # Forgetting

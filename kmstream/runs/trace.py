@@ -6,7 +6,7 @@ without the missing samples and the outages. What is not known is NaN.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -164,11 +164,12 @@ def trace(
     if shared := list(_shared(ledger, detector, rows, floors, pending)):
         changes, members, events = _with_shared(ledger, changes, members, events, shared)
     bounds = floors, np.minimum(stops, streams["watched"]), streams["joined"]
-    life = _positions(ledger, streams["first"]), _positions(ledger, streams["next"] - 1)
+    start, stop, joined = (queries.lengths(ledger, ages) for ages in bounds)
+    first, last = _positions(ledger, streams["first"]), _positions(ledger, streams["next"] - 1)
     return Trace(
         ledger.settings.unit,
         names,
-        Watched(rows, *(queries.lengths(ledger, ages) for ages in bounds), *life),
+        Watched(rows, start, stop, joined, first, last),
         _alarms(ledger, detector, rows, floors, stops, events),
         changes,
         _normal_time(ledger, runs.where(kinds == CLEAN)),
@@ -309,25 +310,25 @@ def _with_shared(
     stops = ledger.log.ages(rows, raised) + 1
     detections = _PlacedRuns(rows, keys, stops, stops, numbers).where(raised < NEVER)
 
-    changes, members = _joined(changes, more), _joined(members, more_members)
-    order = np.lexsort([changes.at, changes.stream])
-    changes = TracedChanges(*(np.asarray(column)[order] for column in changes))
-    members = members._replace(change=order.argsort()[members.change])
-    order = members.change.argsort(kind="stable")
+    order = np.lexsort([np.append(changes.at, more.at), np.append(changes.stream, rows)])
+    owners = order.argsort()[np.append(members.change, more_members.change)]
+    members = _joined(members, more_members, owners.argsort(kind="stable"))
     return (
-        changes._replace(kind=list(changes.kind)),
-        TracedMembers(*(column[order] for column in members)),
-        _joined(events, detections),
+        _joined(changes, more, order),
+        members._replace(change=np.sort(owners)),
+        _joined(events, detections, slice(None)),
     )
 
 
-def _joined(first: Table, second: Table) -> Table:
-    """A list of kinds comes back as an array of objects."""
-    columns = [
-        np.array(one + other, object) if isinstance(one, list) else np.append(one, other)
-        for one, other in zip(first, second, strict=True)
-    ]
-    return type(first)(*columns)
+def _joined(first: Table, second: Table, order: Ints | slice) -> Table:
+    """Gives the lines of both tables, in this order."""
+
+    def column(one: Any, other: Any) -> Any:
+        if isinstance(one, list):
+            return list(np.array(one + other, np.object_)[order])
+        return np.append(one, other)[order]
+
+    return first._make(map(column, first, second))
 
 
 def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
