@@ -328,7 +328,7 @@ def _joined(first: Table, second: Table, order: Ints | slice) -> Table:
             return list(np.array(one + other, np.object_)[order])
         return np.append(one, other)[order]
 
-    return first._make(map(column, first, second))
+    return type(first)(*map(column, first, second))
 
 
 def _normal_time(ledger: Ledger, runs: _PlacedRuns) -> TracedRuns:
