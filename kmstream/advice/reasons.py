@@ -100,9 +100,14 @@ def _detections(scores: Scores) -> str:
     )
 
 
+def come_together(scores: Scores) -> bool:
+    """Whether the faults are far fewer pieces of evidence than their number suggests."""
+    return 0 < 2 * scores.pieces <= len(scores.delays)
+
+
 def evidence_needed(scores: Scores) -> str:
     """Says what would show that a setting's detections are not luck."""
-    if scores.pieces * 2 > len(scores.delays):
+    if not come_together(scores):
         return "Label more faults, or try a signal that shows them better."
     return (
         f"Label faults from other times: these {len(scores.delays):,} are only "

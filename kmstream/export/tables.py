@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kmstream.advice import Comparison, Load, Standings, StreamLoad
 from kmstream.advice.pick import Holdout, Sensor
+from kmstream.advice.reasons import come_together
 from kmstream.export.results import Results
 from kmstream.formatting import NOTHING, how_often, length, limits, listed, moment, percent
 from kmstream.monitor import Scores
@@ -168,7 +169,7 @@ def brief(standings: Standings, names: list[str], holdout: Holdout | None = None
     extras = columns(entries, settings, unit, standings.answers)
     if any(map(still_open, settings)):
         extras.append(column_of("open", "count", list(map(still_open, settings)), unit))
-    if any(scores.pieces * 2 <= len(scores.delays) > 0 for scores in settings):
+    if any(map(come_together, settings)):
         extras.append(column_of("pieces", "count", [scores.pieces for scores in settings], unit))
     return Table("", [row.name for row in rows], blocks + _apart(extras))
 

@@ -15,7 +15,7 @@ from kmstream.advice import Hint, Standings, Status
 from kmstream.advice.assessment import blindness
 from kmstream.advice.noise import Noise
 from kmstream.advice.pick import FAILURES, Use
-from kmstream.advice.reasons import evidence_needed
+from kmstream.advice.reasons import come_together, evidence_needed
 from kmstream.export.results import Results, Verdict
 from kmstream.export.tables import Table, still_open, typical_delay
 from kmstream.formatting import count, how_often, listed, percent, spelled
@@ -114,6 +114,8 @@ def _steps(results: Results) -> Iterator[str]:
     may_be_the_labels = status in (Status.NO_DETECTION, Status.TOO_NOISY) and _hints(results)[1]
     if status == Status.NO_DETECTION and not standings.has_changes:
         yield "Label the real faults: until then, every alarm counts as false."
+    elif status == Status.NO_DETECTION and come_together(scores):
+        yield evidence_needed(scores)  # To miss one event is no reason for a hair trigger.
     elif status in _REMEDIES and not may_be_the_labels:
         yield _REMEDIES[status]
     if _could_be_luck(standings, name) and status in (None, Status.CHANCE, Status.ARL_UNPROVEN):
@@ -202,7 +204,9 @@ def gist(
     noun = "change" if snapshot and snapshot.settings.changes == "shift" else "fault"
     phrases = [_false_alarms(scores, is_fleet), _catches(scores, noun)]
     if noise and noise.daily and noise.is_from_many:
-        phrases[0] += f", or {how_often(noise.daily)} from the {noise.streams:,} together"
+        come_and_go = (noise.at_once or 0) < noise.streams / 2
+        whose = "in all" if come_and_go else f"from the {noise.streams:,} together"
+        phrases[0] += f", or {how_often(noise.daily)} {whose}"
     if (scores.time_in_alarm or 0) >= 0.01:
         phrases.append(f"in alarm for {percent(scores.time_in_alarm)} of normal time")
     if (scores.blind or 0) >= 0.01:

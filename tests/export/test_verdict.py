@@ -67,6 +67,7 @@ CASES = {
     "candidate": lambda: reviewed(pumps(TWO), min_arl="25d"),
     "too noisy": lambda: reviewed(pumps(TWO), min_arl="300d"),
     "together": lambda: reviewed(pumps({"slow": 5000}, (300,) * 26, 1, True), min_arl="1h"),
+    "missed together": lambda: reviewed(pumps({"deaf": None}, (3,) * 26, 1, True), in_use="deaf"),
     "no labels": lambda: reviewed(pumps(TWO, faults=0), min_arl="7d"),
     "no target": lambda: reviewed(pumps(TWO)),
     "no alarms": lambda: reviewed(watched(charts(8, 9)).snapshot()),
@@ -156,8 +157,10 @@ def test_many_streams_get_their_total():
     assert "one in 5.56 d from the 6" in verdict(case("recommended")).gist  # 18 in 100 days
 
 
-def test_faults_that_began_together_are_said_to_be_one():
-    assert "26 are only 1 piece" in verdict(case("together")).step
+@pytest.mark.parametrize("name", ["together", "missed together"])
+def test_faults_that_began_together_are_said_to_be_one(name):
+    assert "26 are only 1 piece" in verdict(case(name)).step
+    assert "lower" not in verdict(case(name)).step
 
 
 def test_a_group_or_a_hint_is_the_next_step():
