@@ -154,17 +154,19 @@ def with_true_tickets(url, histories, **keywords):
     return dict(row)
 
 
+def measured(kind, number):
+    rng = np.random.default_rng(0)
+    histories = {f"load{index}": kind(rng) for index in range(number)}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    with TemporaryDirectory() as folder, serving(histories, Path(folder), port) as url:
+        return with_unrelated_tickets(url, histories) | with_true_tickets(url, histories)
+
+
 def main():
     logging.getLogger("kmstream").setLevel(logging.ERROR)
-    number, rng, rows = int(sys.argv[1]) if sys.argv[1:] else 20, np.random.default_rng(0), []
-    for kind in KINDS:
-        histories = {f"load{index}": kind(rng) for index in range(number)}
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        with TemporaryDirectory() as folder, serving(histories, Path(folder), port) as url:
-            row = with_unrelated_tickets(url, histories) | with_true_tickets(url, histories)
-        rows.append((kind.__name__, row))
-    table("Series", rows)
+    number = int(sys.argv[1]) if sys.argv[1:] else 20
+    table("Series", ((kind.__name__, measured(kind, number)) for kind in KINDS))
 
 
 if __name__ == "__main__":

@@ -165,6 +165,7 @@ class Tuner(NamedTuple):
     def _checked(self, setting: str, held: HeldOut) -> Advice:
         later = held.snapshot({name: self.templates[name] for name in (self.rule, setting)})
         new, old, chosen = later[setting], later[self.rule], self.earlier.detectors[setting]
+        new = new.remembering().with_twitching()
         holdout = check_holdout(
             setting, held.words, new, self.earlier.target, self._horizon, chosen
         )

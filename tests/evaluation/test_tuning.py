@@ -221,9 +221,7 @@ def test_unrelated_tickets_seldom_change_a_rule_and_true_ones_mostly_do(url):
     assert row["new: missed"] <= row["old: missed"] + 1
 
 
-def test_a_rule_on_real_cpu_series_does_no_harm_in_the_next_week(
-    shared, program, free_port, tmp_path
-):
+def test_one_week_of_real_cpu_series_proves_no_new_rule(shared, program, free_port, tmp_path):
     """Each of NAB's series is moved to the same two weeks, with its incidents."""
     program("prometheus"), program("promtool")
     incidents = pd.read_csv(shared / "data/nab/half_incidents.csv", parse_dates=["start", "end"])
@@ -236,7 +234,7 @@ def test_a_rule_on_real_cpu_series_does_no_harm_in_the_next_week(
         for _, start, end in incidents[incidents.stream == file.stem].to_numpy():
             tickets.append((f"unit-{unit}", (start - first) // step, (end - first) // step))
     with study.serving({"cpu": History(values, tickets)}, tmp_path, free_port()) as url:
-        for threshold in 20, 50, 80, 95:
-            alert = advised(url, f"cpu > {threshold}", tickets, steps=range(7 * DAY))
+        for threshold, target in (50, {}), (80, {}), (95, {}), (95, {"min_arl": "1d"}):
+            alert = advised(url, f"cpu > {threshold}", tickets, steps=range(7 * DAY), **target)
             assert "proven" not in alert.evaluation.recommendation.status.values()
             assert alert.advice != "change"
