@@ -172,7 +172,7 @@ class _Rings:
         return np.bincount(self._faults, normal[self._rings]), mean_shares
 
     def windows(self, lengths: Floats, sets: Ints, weights: Floats) -> _Windows:
-        """Each fault has one of the `lengths` on all of its streams, and is in one of the `sets`."""
+        """Each fault has one of the `lengths` on all its streams, and is in one of the `sets`."""
         members = sets[self._faults].argsort(kind="stable")
         faults, rings = self._faults[members], self._rings[members]
         starts = (self._ages[members] - self._starts[rings]) % self._lengths[rings]
