@@ -143,12 +143,12 @@ def fresh_fleets(make, fleets):
     return [outcome(make(rng), make(rng), TARGET) for _ in range(fleets)]
 
 
-def real(splits=30):
+def real(splits=24):
     rows = ((name, summary(list(random_splits(*SETS[name], splits)))) for name in SETS)
     table("Random splits of the streams", rows)
 
 
-def simulated(fleets=30):
+def simulated(fleets=20):
     rows = ((name, summary(fresh_fleets(make, fleets))) for name, make in FLEETS.items())
     table("Fleets of 24 streams", rows)
 

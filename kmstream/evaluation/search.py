@@ -116,7 +116,7 @@ class Searcher:
 
 @dataclass
 class _Solution:
-    """`tried` has each threshold's scores. `quiet` is the least that passed, above `noisy`."""
+    """`tried` has each threshold's scores. `quiet` is the least that `passed`, above `noisy`."""
 
     family: Family
     target: float
@@ -170,7 +170,7 @@ class _Solution:
     def learn(self, tried: dict[float, Scores]) -> None:
         self.tried |= tried
         reached = list(takewhile(self._may_pass, sorted(self.tried, reverse=True)))
-        self.quiet = min(filter(self._passes, reached), default=_FIRST_RUNGS[-1])
+        self.quiet = next(filter(self._passes, reversed(reached)), _FIRST_RUNGS[-1])
         self.noisy = max((rung for rung in self.tried if rung < self.quiet), default=_LOWEST)
 
     def _may_pass(self, threshold: float) -> bool:
