@@ -180,10 +180,10 @@ class Standings:
             self._rank(self.having(Status.PROVEN) or self._hopeful(), self._whole)
 
         self.holdout, self.failed = holdout, holdout.name if holdout and holdout.failure else None
+        if holdout and holdout.casts_doubt:  # The others have not even been checked.
+            self.status |= dict.fromkeys(self.having(Status.PROVEN), Status.UNCONFIRMED)
         if self.failed:
             self.status[self.failed], self.ranked = Status.FAILED, []
-        elif holdout and holdout.casts_doubt and holdout.name == self.recommended:
-            self.status[holdout.name] = Status.UNCONFIRMED
 
     @property
     def pick(self) -> str | None:

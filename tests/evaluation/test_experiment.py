@@ -22,6 +22,8 @@ def test_held_out_streams_play_no_part_and_a_failure_is_said_first():
     failed = search(frames | louder({"pump2": frames["pump2"]}), "flow")
     assert dict(kept.snapshot) == dict(failed.snapshot)
     assert (kept.holdout.promise, failed.holdout.promise) == ("kept", "failed")
+    assert not failed.standings.having(Status.PROVEN)
+    assert (failed.recommendation.name, failed.use) == (None, None)
     assert kept.holdout.data == "1 stream (pump2)"
     assert str(failed).startswith("Failed on held-out data")
     assert failed.json()["holdout"]["promise"] == "failed"
