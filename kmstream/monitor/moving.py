@@ -16,7 +16,7 @@ from kmstream.runs.trace import FALSE, IGNORED, Trace
 from kmstream.survival.chance import Evidence, PooledChance, by_speed, in_whole
 from kmstream.survival.together import pieces
 
-MOST_CHANGES = 1000  # Of more than this, only the latest are moved.
+MOST_CHANGES = 300  # Of more than this, only the latest are moved, which bounds a scrape's cost.
 _MOVES = 1024
 _NO_LENGTH = 1e-9
 _ONE_AGE = 0.05  # as a share of a stream's length

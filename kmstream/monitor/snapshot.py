@@ -282,7 +282,8 @@ class Snapshot(Mapping[str, Scores]):
     def _togetherness(self) -> dict[str | None, Togetherness]:
         """By group. The key None is for all the streams here."""
         onsets = {**self.onsets, None: np.concatenate([[], *self.onsets.values()])}
-        return {group: Togetherness.of(onsets[group], self._apart or 0) for group in onsets}
+        apart, watched = self._apart or 0, self.watched / max(self.streams + self.ended, 1)
+        return {group: Togetherness.of(onsets[group], apart, watched) for group in onsets}
 
     def _completed(self, name: str, scores: Scores, group: str | None) -> Scores:
         """Tells the scores of one group, or of all streams, what only the snapshot knows."""

@@ -168,12 +168,14 @@ def _could_be_a_timer(clean: Counts, changed: Ints, delays: Counts) -> bool:
     the delay after it always add up to the timer's period.
     """
     detections, censored, _, _ = delays.totals
+    if detections < max(2, censored):
+        return False
     waits, counts = delays.durations[delays.events > 0], delays.events[delays.events > 0]
     longest = clean.durations[-1]
     slack = _ROUNDING * (longest + waits[-1])
     late = (changed > 0) & (clean.durations + waits[-1] + 1 + slack >= longest)
     ages, changes = clean.durations[late], changed[late]
-    if not max(2, censored) <= detections <= changes.sum():
+    if detections > changes.sum():
         return False
     if np.ptp(waits) <= 2 * slack and waits[-1] <= _PROMPT * longest:
         return False

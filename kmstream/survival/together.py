@@ -35,19 +35,25 @@ class Togetherness(NamedTuple):
     """size: the mean size of the piece that a fault is in. Variances grow by this factor.
     share: the pieces, divided by the faults.
 
-    >>> Togetherness.of(np.array([10.0, 10, 10, 500]), apart=3)
-    Togetherness(size=2.5, share=0.5)
+    >>> size, share = Togetherness.of(np.array([10.0, 10, 10, 500]), apart=3, watched=1e6)
+    >>> round(size, 2), share
+    (2.5, 0.5)
     """
 
     size: float = 1.0
     share: float = 1.0
 
     @classmethod
-    def of(cls, starts: Floats, apart: float) -> "Togetherness":
+    def of(cls, starts: Floats, apart: float, watched: float) -> "Togetherness":
+        """`watched` is the length of a stream."""
         if not len(starts):
             return cls()
         sizes = np.bincount(pieces(starts, apart))
-        return cls(float(sizes @ sizes) / len(starts), len(sizes) / len(starts))
+        # In a busy fleet separate faults meet too. Each piece takes in about `strays` of them.
+        covered = len(sizes) * apart
+        strays = covered and covered / max(max(np.ptp(starts), watched) - covered, apart)
+        size = float(sizes @ sizes / len(starts) / (1 + strays + strays / (1 + strays)))
+        return cls(max(size, 1.0), len(sizes) / len(starts))
 
 
 @kernel

@@ -219,3 +219,14 @@ def test_brief_faults_in_the_cloud(shared):
     found = luck.agreement([fleet], luck.UNITLESS)
     assert found["of those, beat chance"] == found["reference p < 0.001"] > 30
     assert luck.advice([fleet.moved(rng) for _ in range(3)], luck.UNITLESS)["any beats chance"] == 0
+
+
+def test_a_lone_miss_can_be_dumped():
+    snapshot = paged({"a": [50]}, [("a", 100, 101)])
+    assert km.Snapshot.loads(snapshot.dumps())["pager"].luck == 1
+
+
+def test_separate_faults_that_meet_in_a_busy_fleet_are_not_together():
+    starts = np.random.default_rng(0).uniform(1, 9, 1000)
+    incidents = [(pod, start, start + 0.1) for pod, start in enumerate(starts)]
+    assert paged({pod: [] for pod in range(1000)}, incidents, hours=10)["pager"].together < 1.2
