@@ -147,9 +147,10 @@ def _chance(horizon: float, lead: float, x: Scale, y: Scale) -> list[Plot]:
 
 def _halo(standings: Standings, points: Mapping[str, _Point], x: Scale) -> list[Plot]:
     """Marks the pick, and the limits of its ARL. Beside a detector in use, it marks no rival."""
-    if standings.pick not in points or standings.in_use not in (None, standings.pick):
+    pick = standings.pick
+    if pick is None or pick not in points or standings.in_use not in (None, pick):
         return []
-    point, meaning, shade = points[standings.pick], "recommended", "#fcd34d"
+    point, meaning, shade = points[pick], "recommended", "#fcd34d"
     if standings.candidate:
         meaning, shade = "candidate, unproven", "#d5dbe1"
     low, high = map(x.clip, point.x_limits)
