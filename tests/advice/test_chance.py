@@ -227,6 +227,6 @@ def test_a_lone_miss_can_be_dumped():
 
 
 def test_separate_faults_that_meet_in_a_busy_fleet_are_not_together():
-    starts = np.random.default_rng(0).uniform(1, 9, 1000)
+    starts = np.random.default_rng(0).uniform(0, 9.9, 1000)
     incidents = [(pod, start, start + 0.1) for pod, start in enumerate(starts)]
     assert paged({pod: [] for pod in range(1000)}, incidents, hours=10)["pager"].together < 1.2
