@@ -306,7 +306,7 @@ class Shard:
             if error.edit is None:
                 self._refuse(samples.name(int(chosen[error.sample])), str(error.cause))
             else:
-                self._refuse(edits[error.edit].stream, str(error.cause))
+                self._refuse(cast(Name, edits[error.edit].stream), str(error.cause))
         for end in step.ends:
             last = self._last(end.stream) if end.at == UNPLACED else end.at
             if last != UNREADABLE or not self._timed:

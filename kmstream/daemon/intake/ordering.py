@@ -19,7 +19,7 @@ from kmstream import formatting
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.daemon.intake.delivery import DropReason
 from kmstream.daemon.intake.events import LABELS
-from kmstream.monitor import Batch, Edit, Monitor, Name, RowError, tracker_of
+from kmstream.monitor import Batch, Edit, Monitor, RowError, tracker_of
 from kmstream.monitor.samples import Values, selected
 from kmstream.runs.clock import EARLIEST, Place, parse_time
 
@@ -197,7 +197,7 @@ class TimedBatch:
 
         They are its place in the batch, its time, and how often its stream has ended before it.
         """
-        times, ends, latest = self.times.tolist(), Counter[Name](), dict[Name, float]()
+        times, ends, latest = self.times.tolist(), Counter[object](), dict[object, float]()
         sample_keys, edit_keys = list[tuple[float, float, int]](), []
 
         def add_samples(stop: int) -> None:

@@ -244,7 +244,7 @@ class _Format1State(State):
         touched, has_ended = set[Name](), False  # since the last cut
         for number, edit in enumerate(batch.edits):
             touched.update(map(batch.stream, range(after, edit.after)))
-            after, stream = edit.after, edit.stream
+            after, stream = edit.after, str(edit.stream)
             reaches_back = edit.at is not None
             if edit.verb in ("group", "end"):
                 before = groups.get(stream, self.tracker.group(stream))
@@ -271,7 +271,7 @@ class _Format1State(State):
         if edit.verb not in ("change", "recovery") or edit.at is None:
             return edit.verb not in ("end", "withdraw", "alarm")
         try:
-            self.monitor.timeline(edit.stream)
+            self.monitor.timeline(str(edit.stream))
         except ValueError:
             return True
         return self.monitor.settings.timed and self.tracker.stream_count > self.notes.max_streams

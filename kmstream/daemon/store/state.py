@@ -37,6 +37,7 @@ from kmstream.monitor.shared import Names, is_shared
 
 IDLE, LATENESS = "idle", "lateness"  # the sources of what the daemon delivers to itself
 MAX_MARKS = 100_000  # for each source. The marks of "http" are the idempotency keys.
+_FIRST_SHARED = 3  # In the journals of earlier formats, every name is just a name.
 _RECENT = 200  # The daemon lists this many labelled streams, and about this many alarms.
 _FEWEST_ALARMS = 10  # for each detector
 _BODIES = 2**32  # A key's mark has its body's digest, and above that how many samples were dropped.
@@ -103,7 +104,7 @@ class State:
         names, has_shared = dict[Name, None](), False
         for stream in among:
             has_shared |= is_shared(stream) or is_pattern(str(stream))
-            names |= dict.fromkeys(stream if is_shared(stream) else [stream])
+            names |= dict.fromkeys(stream if isinstance(stream, list | tuple) else [stream])
         unknown = self.monitor.unknown_streams(None if has_shared else names)
         return {
             name: nearest
@@ -263,7 +264,11 @@ class State:
         stream = edit.stream
         if edit.verb not in ("incident", "withdraw_incident") or not isinstance(stream, str):
             return edit
-        if not is_pattern(stream) or self.tracker.serials(stream):
+        if (
+            self.notes.format < _FIRST_SHARED
+            or not is_pattern(stream)
+            or self.tracker.serials(stream)
+        ):
             return edit
         assert isinstance(batch.streams, list)
         return edit if stream in batch.streams else edit._replace(stream=(stream,))

@@ -30,7 +30,6 @@ from kmstream.export.results import Background, LiveResults, Results
 from kmstream.formatting import count, listed, moment, percent, spelled
 from kmstream.monitor import Incident, Snapshot, Timeline, Which, tracker_of
 from kmstream.monitor.review import Cohort
-from kmstream.monitor.shared import is_shared
 from kmstream.runs.outcomes import ALARMED, OPEN
 from kmstream.runs.trace import Trace
 
@@ -216,7 +215,8 @@ class Page:
         incidents, strays = self._monitor.incidents(), []
         nearest = self._writer.state.unknown_streams(incident.stream for incident in incidents)
         for incident in incidents:
-            names = incident.stream if is_shared(incident.stream) else [incident.stream]
+            stream = incident.stream
+            names = stream if isinstance(stream, list | tuple) else [stream]
             if all(name in nearest for name in names):
                 strays.append(incident._asdict() | {"nearest": nearest[names[0]]})
         return strays[-_MOST_STRAYS:]
