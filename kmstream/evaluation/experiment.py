@@ -83,7 +83,7 @@ def experiment(
         templates = {name: fitter.template(template) for name, template in templates.items()}
 
     trial = Trial(scored, templates, keywords, remember="report" in keywords)
-    standings = _standings(trial, questions)
+    standings = standings_of(trial, questions)
     # With no detection to go by, a search gives its first setting, which is the most general.
     pick = standings.pick or (next(iter(templates)) if searcher else None)
     if pick and held:
@@ -160,7 +160,7 @@ def _mean_gap(streams: Sequence[NormalTime], max_gap: float | None) -> float:
     return float(gaps.mean()) if gaps.any() else 1
 
 
-def _standings(trial: Trial, questions: Questions) -> Standings:
+def standings_of(trial: Trial, questions: Questions) -> Standings:
     """If the best setting's false alarms come on many streams at once, all limits allow for that.
 
     It takes every setting's history to do so, which is otherwise not worth reading.
