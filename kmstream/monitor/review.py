@@ -124,7 +124,12 @@ def _is_in(streams: Streams, incident: SharedIncident, name: Name, rows: list[in
     """A name that has had no sample is in each incident that it answers to."""
     if not streams.ledger.log.streams["watched"][rows].any():
         return name in incident.scope
-    return bool(incident.has(np.array(rows)).any())
+    ledger, members = streams.ledger, np.array(rows)[incident.has(np.array(rows))]
+    if ledger.rules.timed and incident.logged.start <= ledger.now:
+        # A stream that fell silent before the incident stays a member, in case it comes back.
+        is_live = ledger.log.streams["next"][members] > ledger.now - ledger.max_gap
+        members = members[is_live | ledger.shared_incidents.has_reached(incident.logged, members)]
+    return len(members) > 0
 
 
 def unknown_streams(streams: Streams, among: Iterable[Name] | None) -> dict[Name, list[Name]]:

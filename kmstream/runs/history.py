@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from kmstream.compiled import Bools, Ints, Whole, inlined, kernel, view
 from kmstream.runs.clock import NEVER, length_ticks
+from kmstream.runs.outcomes import SHARED
 from kmstream.runs.ragged import Lists, count_below, items
 from kmstream.signals import ALARM, PAUSE, RAISE, RESUME
 
@@ -364,7 +365,9 @@ def count_unsettled(history: History, rows: Ints) -> tuple[int, int, float]:
         if unended < passed:
             ticks += stream["watched"] - label_age(history, row, unended)
         if not stream["ended"]:
-            waiting += len(labels) - passed
+            for label in range(passed, len(labels)):  # A shared incident waits for no one member.
+                change = label if is_change(labels[label, KEY]) else max(label - 1, 0)
+                waiting += labels[change, KIND] != SHARED
             incidents += unended < passed
     return waiting, incidents, ticks
 

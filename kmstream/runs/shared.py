@@ -147,6 +147,11 @@ class SharedIncidents:
         reached: Bools = self.log.streams["next"][rows] > logged.start - self.rules.lead
         return reached
 
+    @property
+    def waiting(self) -> int:
+        """How many incidents no member has reached."""
+        return sum(not self._groups(one, one.rows) for one in self.by_id.values())
+
     def members_among(self, incident: SharedIncident, rows: Ints) -> Ints:
         scope, logged = incident.scope, incident.logged
         rows = rows[self.is_during(logged, rows)]

@@ -80,6 +80,18 @@ def test_a_pod_that_dies_neither_misses_the_incident_nor_keeps_it_open(ends):
     assert outcome(monitor.snapshot()["d"]) == (0, 1, 0)
 
 
+def test_a_pod_that_fell_silent_earlier_neither_waits_for_the_incident_nor_lists_it():
+    monitor = new_monitor()
+    live(monitor, "silent", range(5))
+    live(monitor, "lives", range(30))
+    monitor.mark_incident(["*"], 10, 20)
+    monitor.mark_incident("silent", 40, 50, id="own")
+    assert monitor.snapshot().waiting_labels == 2
+    assert [incident.id for incident in monitor.incidents("silent")] == ["own"]
+    monitor.mark_incidents([(["*"], 60, 70), (["nobody"], 10, 20)])
+    assert tracker_of(monitor).streams.ledger.shared_incidents.waiting == 2
+
+
 def test_a_shift_with_no_end_is_not_a_change_of_every_stream_to_come():
     monitor = new_monitor(changes="shift", max_delay=10)
     monitor.mark_incident(["*"], 10)
