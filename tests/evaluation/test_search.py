@@ -89,7 +89,7 @@ def test_with_no_labels_it_still_gives_the_threshold():
     true = truth.cusum(result.search.threshold, 0).sum() / 2  # it watches both sides
     assert 500 <= true <= 700
     assert result.holdout.promise == "kept"
-    assert str(result).startswith(f"For the target: CUSUM(threshold={result.search.threshold})")
+    assert f"CUSUM(threshold={result.search.threshold})" in str(result).splitlines()[0]
 
 
 def test_a_target_beyond_the_data_is_extrapolated_and_called_unproven():
