@@ -349,6 +349,7 @@ def take(
 
     labelled = np.flatnonzero(log.labels.lengths)
     waiting_labels, unended_incidents, unended = history.count_unsettled(log.history, labelled)
+    waiting_labels += sum(map(len, ledger.announced.values())) + ledger.shared_incidents.waiting
     unended += ledger.unended
     if ledger.settings.changes == "shift":  # A shift needs no end.
         unended_incidents, unended = 0, 0.0
@@ -371,7 +372,7 @@ def take(
         pending=_length(ledger, pending),
         watched=_length(ledger, ledger.watched),
         _shared=by_group(shared, no_baseline) if shared else None,
-        waiting_labels=waiting_labels + sum(map(len, ledger.announced.values())),
+        waiting_labels=waiting_labels,
         unended_incidents=unended_incidents,
         unended=_length(ledger, unended),
         silent=sensors.silent(ledger, open_rows),
