@@ -151,6 +151,8 @@ def _last_step(results: Results) -> str:
         )
     if standings.in_use:
         return "Keep it."
+    if results.subject.scores.misses > results.subject.scores.detections:
+        return "It misses most faults, so run it only beside other alarms, or try a better signal."
     if (results.search or holdout) and not results.subject.is_held_out:
         return "Run it on trial, and score it again before you rely on it."
     if (load := results.overload(results.subject.name)) and (

@@ -163,6 +163,17 @@ def test_faults_that_began_together_are_said_to_be_one(name):
     assert "lower" not in verdict(case(name)).step
 
 
+def test_a_pick_that_misses_most_faults_is_not_simply_to_be_run():
+    monitor = km.Monitor({"pager": km.External()})
+    starts = [10_000 * number + 37 * number**2 for number in range(1, 31)]
+    for start in starts:
+        monitor.mark_incident("pump", start, start + 10)
+    monitor.record("pump", {"pager": starts[::3]}, watched=(0, 400_000))
+    said = verdict(reviewed(monitor.snapshot(), min_arl=1000))
+    assert said.headline == "Recommended: pager"
+    assert "misses most" in said.step
+
+
 def test_a_group_or_a_hint_is_the_next_step():
     assert "use Threshold(threshold=4) in loud" in verdict(case("group")).step
     assert "lead to 41 s" in verdict(case("lagging labels")).step
