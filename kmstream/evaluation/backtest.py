@@ -16,6 +16,7 @@ from rich.text import Text
 from kmstream.advice import Questions, Recommendation, Standings, Status, hints
 from kmstream.advice.noise import noise
 from kmstream.evaluation.alerts import RuleHistory, RuleReader
+from kmstream.evaluation.experiment import standings_of
 from kmstream.evaluation.keywords import EvaluateKeywords, FilePath
 from kmstream.evaluation.recording import Scratch
 from kmstream.evaluation.result import Evaluation, Printed, page_path
@@ -231,13 +232,13 @@ def _tested(
         target = questions.answers("seconds")["min_arl"] * series_at_once
         questions = replace(questions, min_arl=target, fleet=False)
     trial = Trial(recording, grid.limits, keywords, remember=False)
-    whole = earlier = _RuleStandings(trial.snapshot, questions)
+    whole = _RuleStandings(trial.snapshot, questions)
+    earlier: Standings = whole
     held = None
     if cut is not None:
         part, held = split_at(recording, cut)
         scores_only = keywords | {"bootstrap": False, "worst": False}
-        snapshot = Trial(part, grid.limits, scores_only, remember=False).snapshot
-        earlier = _RuleStandings(snapshot, questions)
+        earlier = standings_of(Trial(part, grid.limits, scores_only, remember=False), questions)
     tuner = Tuner(rule.name, whole, earlier, held, grid.limits, allowed)
     advice = tuner.advice()
 
