@@ -53,7 +53,7 @@ class Exposure(NamedTuple):
         return cls(
             starts=trace.watched.start[watched],
             stops=trace.watched.stop[watched],
-            normal=clean[streams] + standing[streams],
+            normal=np.add(clean[streams], standing[streams], dtype=np.float64),
             alarm_streams=streams.searchsorted(alarms.stream[heard]),
             alarm_ages=alarms.age[heard],
             alarm_effects=alarms.effect[heard],
@@ -169,7 +169,7 @@ class _Rings:
         at_risk = normal + np.bincount(self._rings, waits[self._faults], len(normal))
         shares = (at_risk / self._lengths).clip(_NO_LENGTH, 1)[self._rings]
         mean_shares = np.bincount(self._faults, shares) / np.bincount(self._faults)
-        return np.bincount(self._faults, normal[self._rings]), mean_shares
+        return np.bincount(self._faults, normal[self._rings]).astype(np.float64), mean_shares
 
     def windows(self, lengths: Floats, sets: Ints, weights: Floats) -> _Windows:
         """Each fault has one of the `lengths` on all its streams, and is in one of the `sets`."""

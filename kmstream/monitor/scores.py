@@ -154,7 +154,7 @@ class Scores:
 
     def of_kind(self, kind: str) -> "Scores":
         """These scores with only the changes of one kind."""
-        delays = {kind: self._delays.get(kind, NO_RUNS)}
+        delays: dict[str | None, Outcomes] = {kind: self._delays.get(kind, NO_RUNS)}
         return replace(self, _delays=delays, tracer=None, _whole=self, _is_part=True)
 
     @property

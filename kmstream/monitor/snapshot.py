@@ -487,6 +487,7 @@ def _decoded(data: bytes | str) -> Snapshot:
         **plain.counts,
         _shared=by_group(plain.shared, has_entries=True) if plain.shared else None,
         _tracer=None,
+        _exposure=None,
         silent=plain.silent,
         _evidence=plain.evidence,
         onsets={group: np.array(starts) for group, starts in plain.onsets},

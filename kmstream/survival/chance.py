@@ -102,7 +102,8 @@ class PooledChance(NamedTuple):
         delays = self.delays
         chances = np.tile(self.within(delays.durations + self.lead + self.step), 2)
         detected = np.arange(len(chances)) < len(delays.durations)
-        return by_speed(chances, detected, weight * np.append(delays.events, delays.censored), 1)
+        counts = np.append(delays.events, delays.censored).astype(np.float64)
+        return by_speed(chances, detected, weight * counts, 1)
 
     def within(self, windows: Floats) -> Floats:
         """The highest of three chances, as each allows for a way to be lucky."""
@@ -114,7 +115,8 @@ class PooledChance(NamedTuple):
         if len(grid) > _WINDOWS:
             grid = np.geomspace(grid[grid > 0][0], grid[-1], _WINDOWS)
         ways = self._at_any_moment(grid), self._at_their_ages(grid), self._once_warm(grid)
-        return np.interp(windows, grid, np.max(ways, axis=0).clip(max=1))
+        chances: Floats = np.interp(windows, grid, np.max(ways, axis=0).clip(max=1))
+        return chances
 
     def _at_any_moment(self, windows: Floats) -> Floats:
         """The share of the time that lies within a window before an alarm, detections included."""
