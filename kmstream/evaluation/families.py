@@ -2,59 +2,25 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
-from typing import NamedTuple
 
 from kmstream.advice.pick import Traits
 from kmstream.detectors import (
     CUSUM,
     EWMA,
-    SPE,
-    T2,
     Cycle,
-    Lags,
     Limit,
     MaxZ,
-    Smooth,
     Standardise,
     Whiten,
 )
-from kmstream.detectors.description import label
-from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.sweeps import changed
-from kmstream.detectors.templates import chosen_parameters
+from kmstream.evaluation.family import Family, Front, title_of
 from kmstream.evaluation.fitting import Fitter
+from kmstream.evaluation.joined import joined_families
 from kmstream.evaluation.traits import follows_calendar, is_autocorrelated, periods
 
 _MOST_ALONE = 160  # families that watch a single column, for all columns together
 _MOST_COLUMNS = 900  # With more columns than this, none is watched alone.
-_MOST_JOINED = 256  # numbers whose covariance is worth learning
-_LEAST_REDUCED = 5  # columns, for their main components to be worth telling from the rest
-_UNIT_FREE = "slack", "weight", "side", "on_delay"
-
-Front = tuple[Step, ...]  # the steps in front of a detector
-
-
-class Family(NamedTuple):
-    """`title` names the steps. Neither it nor the threshold depends on the columns' units."""
-
-    title: str
-    steps: Front
-    detector: object
-    column: str | None  # None if it watches all columns
-
-    def at(self, threshold: float) -> object:
-        detector = changed(self.detector, {self._parameter: threshold})
-        return Chain(self.steps, detector) if self.steps else detector
-
-    def name(self, threshold: float) -> str:
-        chosen = chosen_parameters(self.detector)
-        shown = {key: chosen[key] for key in _UNIT_FREE if key in chosen}
-        shown[self._parameter] = threshold
-        return self.title + label(type(self.detector).__name__, shown)
-
-    @property
-    def _parameter(self) -> str:
-        return "high" if isinstance(self.detector, Limit) else "threshold"
 
 
 def families(
@@ -75,7 +41,7 @@ def families(
     signals = [traits for traits in signals if traits.levels]
     signals.sort(key=lambda traits: traits.column)
     varied = [traits for traits in signals if traits.levels > 1]
-    chosen = list(_together(varied, level(next(iter(periods(varied)), None)), fitter))
+    chosen = list(joined_families(varied, level(next(iter(periods(varied)), None)), fitter))
     if len(signals) <= _MOST_COLUMNS:
         for traits in signals:
             column = _OneColumn(traits, fitter, is_named)
@@ -127,46 +93,14 @@ class _OneColumn:
         steps = self._fitter.steps(*self._column, *front)
         if not isinstance(detector, Limit):
             detector = changed(detector, self._fitter.moments(*steps))
-        return self._family(_title(front), steps, detector)
+        return self._family(title_of(front), steps, detector)
 
     def _learning(self, front: Front, detector: object) -> Family:
         if not isinstance(detector, Limit):
             detector = changed(detector, {"mean": 0, "std": 1})
             if Whiten not in map(type, front):  # Whiten gives standard scores already.
                 front += (Standardise(),)
-        return self._family(f"learning {_title(front)}", (*self._column, *front), detector)
+        return self._family(f"learning {title_of(front)}", (*self._column, *front), detector)
 
     def _family(self, title: str, steps: Front, detector: object) -> Family:
         return Family(self._prefix + title, steps, detector, self._traits.column)
-
-
-def _together(signals: Sequence[Traits], level: Front, fitter: Fitter) -> Iterator[Family]:
-    """The families that watch all the columns at once."""
-    if len(signals) < 2:
-        return
-    columns = fitter.column(*(traits.column for traits in signals))
-    fittable = [traits.column for traits in signals if fitter.can_fit(traits.column)]
-    fronts: list[Front] = [(), (Smooth(0.2),)]
-    if any(map(is_autocorrelated, signals)):
-        fronts += [(Lags(2),), (Whiten(), Smooth(0.2))]
-    distances: list[Step] = [T2(variance=1), MaxZ()]
-    if len(fittable) >= _LEAST_REDUCED:
-        distances += [T2(), SPE()]
-    for front, distance in product(fronts, distances):
-        width = len(fittable) * (3 if Lags in map(type, front) else 1)
-        if len(fittable) > 1 and (width <= _MOST_JOINED or isinstance(distance, MaxZ)):
-            steps = (*level, *front, distance)
-            fitted = fitter.steps(fitter.column(*fittable), *steps)
-            yield Family(f"all: {_title(steps)}", fitted, Limit(), None)
-    for front in fronts[:2]:
-        steps = (*level, *front, MaxZ())
-        yield Family(f"all: learning {_title(steps)}", (columns, *steps), Limit(), None)
-
-
-def _title(steps: Front) -> str:
-    """The zone is left out, as it is the same for all."""
-    title = ""
-    for step in steps:
-        shown = {key: value for key, value in chosen_parameters(step).items() if key != "timezone"}
-        title += f"{label(type(step).__name__, shown)} | "
-    return title

@@ -19,7 +19,8 @@ from kmstream.advice.pick import Search, Sensor, sensors
 from kmstream.advice.standings import Questions, Standings
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.evaluation.choice import Templates
-from kmstream.evaluation.families import Family, families
+from kmstream.evaluation.families import families
+from kmstream.evaluation.family import Family
 from kmstream.evaluation.fitting import Fitter, NormalTime, usual_gap
 from kmstream.evaluation.keywords import Tick
 from kmstream.evaluation.recording import Recording, run
