@@ -55,11 +55,12 @@ class Searcher:
         normal: Sequence[NormalTime],
         fitter: Fitter,
         timezone: str | None,
+        extra: Sequence[Family] = (),
     ) -> None:
         self._recording = recording
         self._traits = traits_of(normal, recording.columns, timezone)
         gaps = {name: usual_gap(normal, place) for place, name in enumerate(recording.columns)}
-        self._families = families(self._traits, gaps, fitter, timezone)
+        self._families = [*families(self._traits, gaps, fitter, timezone), *extra]
         if not recording.settings.running and (stops := stops_in(normal, self._traits)):
             condition = option("running", f"{stops.column}>{stops.limit:g}")
             log.warning(
@@ -100,10 +101,10 @@ class Searcher:
             )
         if not held:
             sentences.append("Nothing could be held out, so these figures flatter the pick.")
-        _, threshold = self._settings[pick]
+        family, level = self._settings[pick]
         signals = tuple(sorted(self._traits, key=lambda traits: traits.column))
         shown = self._sensors(trial, held) if len(signals) > 1 else ()
-        return Search(pick, threshold, tried, signals, shown, " ".join(sentences))
+        return Search(pick, family.threshold(level), tried, signals, shown, " ".join(sentences))
 
     def _sensors(self, trial: Trial, held: HeldOut | None) -> tuple[Sensor, ...]:
         """The held-out data count too, since some kinds of change may be only there."""
