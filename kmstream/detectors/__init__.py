@@ -4,6 +4,7 @@ from kmstream import pickles
 from kmstream.detectors.builtin.chart import CUSUM, EWMA, PageHinkley, ShiryaevRoberts
 from kmstream.detectors.builtin.limit import Limit, NOfM, Stuck
 from kmstream.detectors.builtin.npfocus import NPFocus
+from kmstream.detectors.builtin.union import AnyOf
 from kmstream.detectors.builtin.window import Window
 from kmstream.detectors.checks import check_detector
 from kmstream.detectors.identity import fingerprint, same_detector
@@ -21,6 +22,7 @@ __all__ = [
     "EWMA",
     "SPE",
     "T2",
+    "AnyOf",
     "Column",
     "Cycle",
     "External",

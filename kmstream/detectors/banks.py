@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from kmstream.detectors import migration
 from kmstream.detectors.builtin.base import Recursive, VectorDetector
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.builtin.limit import Limit
+from kmstream.detectors.builtin.union import AnyOf
 from kmstream.detectors.engine.bank import Bank, BankGroup
 from kmstream.detectors.engine.hold import Hold, HoldBank
 from kmstream.detectors.engine.lanes import LaneBank
@@ -24,6 +26,7 @@ from kmstream.detectors.engine.limits import LimitBank
 from kmstream.detectors.engine.objects import ObjectBank, PythonStepBank, ThresholdBank
 from kmstream.detectors.engine.recursion import Numbers, Shape
 from kmstream.detectors.engine.transforms import CompiledStepBank, Transformer, state_size
+from kmstream.detectors.engine.unions import Union, UnionBank
 from kmstream.detectors.engine.widths import WidthBank, sections_of
 from kmstream.detectors.identity import fingerprint, sharing_key
 from kmstream.detectors.readings import require_one_number, width_of
@@ -51,11 +54,7 @@ class Banks:
         self._count, self._size = len(templates), 0
         self._first_only, self._clock = first_only, clock or Clock()
         self._seeds: dict[int, int] = {}  # by row
-        self._routes = routes = {
-            detector: Route.of(template)
-            for detector, template in enumerate(templates)
-            if not isinstance(template, External)
-        }
+        self._routes, self._unions = routes, unions = _routes_and_unions(templates)
         router = _Router(first_only, self._clock, self._seeds)
         for route in routes.values():
             router.check(route)
@@ -75,11 +74,12 @@ class Banks:
             # The widths come first, so that no other bank takes a sample that they refuse.
             banks = [self._widths, *router.python_banks(routes)]
             self._group = BankGroup([], banks, 0, lambda features: None)
-        self.update, self.close = self._group.update, self._group.close
+        self._bank = UnionBank(unions, self._group, first_only) if unions else self._group
+        self.update, self.close = self._bank.update, self._bank.close
 
     def failures(self) -> list[tuple[int, str | None]]:
         """For each detector, how often it has raised, and the last error."""
-        failures = self._group.failures()
+        failures = self._bank.failures()
         return [failures.get(detector, (0, None)) for detector in range(self._count)]
 
     def open(self, rows: Ints, names: Sequence[object] | None = None) -> None:
@@ -88,7 +88,7 @@ class Banks:
             for row, name in zip(rows.tolist(), names or rows.tolist(), strict=True):
                 self._seeds[row] = zlib.crc32(str(name).encode(errors="surrogatepass"))
         self._size = max(self._size, int(rows.max(initial=-1)) + 1)
-        self._group.open(rows, self._size)
+        self._bank.open(rows, self._size)
 
     def check(self, values: Any, rows: Callable[[], Ints]) -> None:
         """Raises, changing nothing, if a built-in detector cannot take these samples.
@@ -115,7 +115,7 @@ class Banks:
         if len(ticks) != len(rows) and (len(ticks) or self._clock.timed or self._follows_clock):
             raise ValueError(f"{len(ticks)} times for {len(values)} samples")
         rows, ticks = np.ascontiguousarray(rows, np.int64), np.ascontiguousarray(ticks, np.int64)
-        signals = self._group.update_many(rows, values, ticks)
+        signals = self._bank.update_many(rows, values, ticks)
         index, detector, signal = np.ascontiguousarray(signals)
         return index, detector, signal
 
@@ -124,14 +124,21 @@ class Banks:
         if detectors is None:
             detectors = range(self._count)
         for detector in detectors:
-            state = self._group.saved(detector) if detector in self._routes else None
-            has_one_width = detector in self._numeric and not self._widths
-            yield pickles.dumps((1, state) if has_one_width else state)
+            yield pickles.dumps(self._saved(detector))
+
+    def _saved(self, detector: int) -> object:
+        if union := self._unions.get(detector):
+            return self._bank.saved(detector), list(map(self._saved, union.members))
+        state = self._group.saved(detector) if detector in self._routes else None
+        has_one_width = detector in self._numeric and not self._widths
+        return (1, state) if has_one_width else state
 
     @contextmanager
     def sparing_all_but(self, detectors: Collection[int], rows: Ints) -> Iterator[None]:
         """A `load` of these detectors leaves the steps and scorers of the others as they were."""
-        others = [d for d, route in self._routes.items() if route.may_share and d not in detectors]
+        unions = [union for detector, union in self._unions.items() if detector in detectors]
+        loaded = {*detectors, *(member for union in unions for member in union.members)}
+        others = [d for d, route in self._routes.items() if route.may_share and d not in loaded]
         states = list(self.dump(others))
         yield
         for detector, state in zip(others, states, strict=True):
@@ -153,6 +160,12 @@ class Banks:
         return True
 
     def _restore(self, detector: int, saved: Any, rows: Ints, saved_rows: Ints) -> None:
+        if union := self._unions.get(detector):
+            phases, states = saved
+            for member, state in zip(union.members, states, strict=True):
+                self._restore(member, state, rows, saved_rows)
+            self._bank.restore(detector, phases, rows, saved_rows)
+            return
         route = self._routes[detector]
         saved = migration.upgraded(saved, route.detector, route.is_numeric, self._first_only)
         if self._widths or not route.is_numeric:
@@ -213,8 +226,23 @@ class Route(NamedTuple):
         return self.is_numeric and not self.steps and isinstance(self.detector, Chart | Limit)
 
 
+def _routes_and_unions(templates: Sequence[Template]) -> tuple[dict[int, Route], dict[int, Union]]:
+    """The members of unions are routed as detectors of their own, numbered after the templates."""
+    routes, unions, numbers = {}, {}, itertools.count(len(templates))
+    for detector, template in enumerate(templates):
+        if type(template) is AnyOf:
+            members = {next(numbers): Route.of(member) for member in template.members}
+            unions[detector] = Union(list(members), template.is_level)
+            routes |= members
+        elif not isinstance(template, External):
+            routes[detector] = Route.of(template)
+    return routes, unions
+
+
 def runs_python(template: Template) -> bool:
     """Whether a monitor runs any part of the template as Python, and not as compiled code."""
+    if type(template) is AnyOf:
+        return any(map(runs_python, template.members))
     steps, detector = Route.of(template)
     return not (isinstance(template, External) or all(map(_is_compiled, [*steps, detector])))
 
@@ -225,6 +253,13 @@ def sensors_read(template: Template) -> tuple[Hashable, ...] | Literal["all"] | 
         return ()
     if type(template) is Restarting:
         return sensors_read(template.template)
+    if type(template) is AnyOf:
+        keys: list[Hashable] = []
+        for read in map(sensors_read, template.members):
+            if not isinstance(read, tuple):
+                return read
+            keys += read
+        return tuple(dict.fromkeys(keys))
     route = Route.of(template)
     first = route.steps[0] if route.steps else route.detector
     if isinstance(first, Column):

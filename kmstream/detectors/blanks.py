@@ -28,6 +28,14 @@ def has_blank(readings: Collection[Any]) -> bool:
     return any(map(is_blank, readings))
 
 
+def is_missing(x: object) -> bool:
+    """Whether the sample has no reading at all."""
+    if type(x) is float:
+        return not isfinite(x)
+    readings = x.values() if isinstance(x, Mapping) else np.ravel(np.asarray(x, object))
+    return all(map(is_blank, readings))
+
+
 def keys_with_readings(x: Mapping[Hashable, Any]) -> tuple[Hashable, ...]:
     # Only a finite float less itself is 0, and that test is much quicker than the call.
     for y in x.values():
@@ -134,6 +142,23 @@ def is_lack_of_reading(error: BaseException, x: object) -> bool:
     # Code that fails to look a reading up, as in `limits[x["mode"]]`, is itself at fault.
     texts = [x[known] for known in x if known in x and isinstance(x[known], str)]
     return isinstance(key, Hashable) and key not in x and key not in texts
+
+
+def feed(detector: Any, x: object, time: float | None) -> bool:
+    """Gives a detector a sample. Returns False if it wanted a reading that the sample lacks."""
+    # Asking whether it is a number is much quicker than looking for blanks.
+    if not (isinstance(x, (int, float)) or takes_blanks(detector)) and (x := guarded(x)) is None:
+        return False
+    try:
+        if time is None:
+            detector.update(x)
+        else:
+            detector.update(x, time=time)
+    except KeyError as error:
+        if not is_lack_of_reading(error, x):
+            raise
+        return False
+    return True
 
 
 class Held(_ReadByKey):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmstream.detectors.builtin.union import AnyOf
 from kmstream.detectors.digests import outline
 from kmstream.detectors.registry import path
 from kmstream.detectors.steps.chain import Chain, Step
@@ -151,6 +152,8 @@ def spelled_out(value: object, depth: int = 8) -> str:
         return path(value) + inner(outline(value))
     if hasattr(value, "__qualname__"):
         return path(value)
+    if isinstance(value, AnyOf):
+        return f"{path(type(value))}({', '.join(map(inner, value.members))})"
     write = _step_argument if isinstance(value, Step) else inner
     listed = ", ".join(f"{name}={write(part)}" for name, part in chosen_parameters(value).items())
     return f"{path(type(value))}({listed})"

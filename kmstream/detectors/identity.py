@@ -17,6 +17,7 @@ import numpy as np
 from river import base
 
 from kmstream.detectors import migration
+from kmstream.detectors.builtin.union import AnyOf
 from kmstream.detectors.description import describe, show, spelled_out
 from kmstream.detectors.digests import digest, exact_digest, is_disguised, is_importable
 from kmstream.detectors.registry import is_registered, path
@@ -73,6 +74,9 @@ def _unsaid(value: object, is_template: bool = True) -> Iterator[object]:
         yield from _unsaid(part.template)
         for steps in description.rows_of_steps:
             yield from _unsaid_in(step.template for step in steps)
+    elif type(value) is AnyOf:
+        for member in value.members:
+            yield from _unsaid(member)
     elif isinstance(value, list | tuple):
         yield from _unsaid_in(value)
     elif isinstance(value, base.Base) or (is_template and hasattr(type(value), "update")):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from river import base
 
+from kmstream.detectors.builtin.union import OR, AnyOf
 from kmstream.detectors.description import Part, describe
 from kmstream.detectors.digests import digest
 from kmstream.detectors.identity import fingerprint
@@ -67,6 +68,8 @@ def setup_of(template: Template) -> Setup:
     >>> setup.family, setup.parameters["delta"], setup.quieter
     ('river.drift.adwin.ADWIN', 0.01, {'delta': -1})
     """
+    if type(template) is AnyOf:
+        return _setup_of_union(template)
     description = describe(template)
     kind = description.detector.kind
     family, values = path(kind), _parameters(description.detector)
@@ -82,6 +85,17 @@ def setup_of(template: Template) -> Setup:
             prefix = f"{name}{place}" if names.count(name) > 1 else name
             values |= {f"{prefix}.{key}": value for key, value in _parameters(step).items()}
     return Setup(fingerprint(template), family, values, quieter, spec_or_nothing(template))
+
+
+def _setup_of_union(union: AnyOf) -> Setup:
+    """Each member's parameters go by its place, as `2.threshold` does."""
+    setups = list(map(setup_of, union.members))
+    values, quieter = dict[str, Plain](), dict[str, int]()
+    for place, setup in enumerate(setups, 1):
+        values |= {f"{place}.{key}": value for key, value in setup.parameters.items()}
+        quieter |= {f"{place}.{key}": direction for key, direction in setup.quieter.items()}
+    family = OR.join(setup.family.rpartition(".")[2] for setup in setups)
+    return Setup(fingerprint(union), family, values, quieter, spec_or_nothing(union))
 
 
 def _kinds(steps: tuple[Part, ...]) -> list[str]:

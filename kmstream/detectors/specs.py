@@ -3,7 +3,7 @@
 A spec is the name of a built-in or river detector, or an import path, then parameters, where a list
 sweeps: `ADWIN:delta=0.01,0.1:clock=8`. The form that names have, `CUSUM(threshold=4, side=upper)`,
 is read too. Steps go in front, as in `Rate:per=1m | Limit:high=5`, and `Restarting:` before a
-detector wraps it.
+detector wraps it. Specs joined by `||` are the members of an `AnyOf`.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmstream.detectors.builtin.union import OR, AnyOf, members_of
 from kmstream.detectors.description import Part, describe, label, show
 from kmstream.detectors.digests import is_importable
 from kmstream.detectors.identity import fingerprint
@@ -67,7 +68,7 @@ def parse_spec(spec: str) -> dict[str, Template]:
     if len(spec) > _LONGEST:
         raise ValueError(f"a detector spec can have at most {_LONGEST:,} characters")
     try:
-        return _read_chains([part.strip() for part in spec.split("|")])
+        return _read_unions(_split(spec))
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # the named code may exit, or panic in Rust
@@ -82,8 +83,26 @@ def anchored(spec: str, folder: "Path") -> str:
     >>> anchored("pump.json | Limit:high=4", Path("/etc/kmstream"))
     '/etc/kmstream/pump.json | Limit:high=4'
     """
-    parts = [part.strip() for part in spec.split("|")]
-    return " | ".join(str(folder / part) if part.endswith(".json") else part for part in parts)
+    return OR.join(
+        " | ".join(str(folder / part) if part.endswith(".json") else part for part in parts)
+        for parts in _split(spec)
+    )
+
+
+def _split(spec: str) -> list[list[str]]:
+    """The parts of each member. Most specs have one member."""
+    return [[part.strip() for part in member.split("|")] for member in spec.split("||")]
+
+
+def _read_unions(members: list[list[str]]) -> dict[str, Template]:
+    choices = list(map(_read_chains, members))
+    if len(choices) == 1:
+        return choices[0]
+    require_few(math.prod(map(len, choices)))
+    return {
+        OR.join(names): AnyOf(*(choice[name] for choice, name in zip(choices, names, strict=True)))
+        for names in itertools.product(*choices)
+    }
 
 
 def _read_chains(parts: list[str]) -> dict[str, Template]:
@@ -143,6 +162,8 @@ def _read_detectors(part: str) -> dict[str, Template]:
     if wrapped := re.fullmatch(r"restarting\s*(?::(.*)|\((.*)\))", part, re.IGNORECASE):
         inner = _read_detectors((wrapped[1] or wrapped[2] or "").strip())
         return {f"Restarting({name})": Restarting(template) for name, template in inner.items()}
+    if re.match(r"anyof\b", part, re.IGNORECASE):
+        raise ValueError("put || between the members, as in 'CUSUM:threshold=5 || Stuck'")
     kind, name, lists = _read_part(part)
     is_class = inspect.isclass(kind)
     if is_class and issubclass(kind, Step):
@@ -231,7 +252,7 @@ def _find(name: str) -> Template:
         return _imported(name)
     if (kind := _by_short_name(name)) is not None:
         return kind
-    known = sorted(REGISTRY.keys() - {"Chain", "Threshold"})
+    known = sorted(REGISTRY.keys() - {"AnyOf", "Chain", "Threshold"})
     nearest = nearest_names(name[:40], known, most=1)
     hint = f"did you mean {nearest[0]}?" if nearest else f"there are {', '.join(known)};"
     raise ValueError(
@@ -271,11 +292,15 @@ def spec_of(template: Template) -> str:
 
 def spec_or_nothing(template: Template) -> str:
     try:
-        description = describe(template)
-        spec = description.text(_write_part(description.detector), _write_steps, _write_restarting)
+        spec = OR.join(map(_write_member, members_of(template)))
     except ValueError:
         return ""
     return spec if len(spec) <= _LONGEST else ""
+
+
+def _write_member(template: Template) -> str:
+    description = describe(template)
+    return description.text(_write_part(description.detector), _write_steps, _write_restarting)
 
 
 def _write_restarting(spec: str) -> str:

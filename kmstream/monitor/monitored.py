@@ -14,10 +14,9 @@ from river import base
 
 from kmstream import pickles
 from kmstream.detectors import Restarting
-from kmstream.detectors.blanks import guarded, is_lack_of_reading, takes_blanks
-from kmstream.detectors.builtin.base import VectorDetector
+from kmstream.detectors.blanks import feed
+from kmstream.detectors.builtin.base import BuiltIn
 from kmstream.detectors.setups import setup_of
-from kmstream.detectors.steps.chain import Chain
 from kmstream.detectors.templates import (
     Detector,
     Template,
@@ -309,25 +308,8 @@ def is_present(x: object) -> bool:
 
 def pass_over(detector: Detector) -> None:
     """Tells a detector's steps, if it has any, that a sample is missing."""
-    if isinstance(detector, Chain | VectorDetector):
+    if isinstance(detector, BuiltIn):
         detector.skip()
-
-
-def feed(detector: Detector, x: object, time: float | None) -> bool:
-    """Gives a detector a sample. Returns False if it wanted a reading that the sample lacks."""
-    # Asking whether it is a number is much quicker than looking for blanks.
-    if not (isinstance(x, (int, float)) or takes_blanks(detector)) and (x := guarded(x)) is None:
-        return False
-    try:
-        if time is None:
-            detector.update(x)
-        else:
-            detector.update(x, time=time)
-    except KeyError as error:
-        if not is_lack_of_reading(error, x):
-            raise
-        return False
-    return True
 
 
 def _forwarding_class(kind: type[Monitored], detector: Template) -> Any:

@@ -9,12 +9,13 @@ import numpy as np
 from river import base
 
 from kmstream.detectors import External
+from kmstream.detectors.blanks import feed
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.templates import Detector, fresh, is_level, require_detector
 from kmstream.detectors.timing import Clock, attach
 from kmstream.monitor.members import Mark, Member, Members
 from kmstream.monitor.monitor import Monitor
-from kmstream.monitor.monitored import feed, is_present, pass_over
+from kmstream.monitor.monitored import is_present, pass_over
 from kmstream.monitor.scores import Scores
 from kmstream.monitor.snapshot import Snapshot
 from kmstream.runs import clock

@@ -9,6 +9,7 @@ import kmstream as km
 from kmstream.detectors import (
     CUSUM,
     EWMA,
+    AnyOf,
     Column,
     Limit,
     MaxZ,
@@ -135,6 +136,8 @@ def kinds(shape, period):
         "lambda": on_flow(km.Threshold(lambda x: abs(x) - 1, 1.5)),
         "lambda that looks alike": on_flow(km.Threshold(lambda x: abs(x - 1), 1.5)),
         "score step": on_flow(Score(lambda x: x * x) | Limit(high=5)),
+        "union of pulses": on_flow(AnyOf(CUSUM(mean=0, std=1, threshold=3), at_random(seed=1))),
+        "mixed union": on_flow(AnyOf(EWMA(mean=0, std=1, weight=1, threshold=1.5), Above(2))),
         PAGER: Kind(km.External(), reads=()),
     }
     if shape != "number":

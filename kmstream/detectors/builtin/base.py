@@ -37,6 +37,9 @@ class BuiltIn(base.DriftDetector):
         """Raises a ValueError if it cannot take samples of that many numbers."""
         require_one_number(type(self).__name__, features)
 
+    def skip(self) -> None:
+        """Is told of a missing sample, in case it counts them."""
+
     def __setstate__(self, state: dict[str, object]) -> None:
         # A stored attribute may be named like a parameter, and must then go through its property.
         for name, value in state.items():

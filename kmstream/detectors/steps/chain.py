@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from math import inf, isfinite
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -12,15 +12,15 @@ import numpy as np
 from river import base
 
 from kmstream.detectors import templates
-from kmstream.detectors.blanks import as_list, guarded, takes_blanks
+from kmstream.detectors.blanks import as_list, guarded, is_missing, takes_blanks
 from kmstream.detectors.builtin.base import BuiltIn, VectorDetector
+from kmstream.detectors.builtin.union import AnyOf, map_members
 from kmstream.detectors.engine.recursion import Transform
 from kmstream.detectors.readings import (
     Layout,
     Readings,
     as_rows,
     has_reading,
-    is_blank,
     require_form,
 )
 from kmstream.detectors.registry import register
@@ -63,7 +63,7 @@ class Stretch(NamedTuple):
         """The samples that are not missing, and their places."""
         values = self.values
         if np.asarray(values).dtype.kind == "O":
-            places = np.flatnonzero([not _is_missing(x) for x in values])
+            places = np.flatnonzero([not is_missing(x) for x in values])
         else:
             is_finite = np.isfinite(values)
             places = np.flatnonzero(is_finite.any(axis=tuple(range(1, is_finite.ndim))))
@@ -89,11 +89,6 @@ class Stretch(NamedTuple):
         return Stretch(padded, all_ticks)
 
 
-def _is_missing(x: object) -> bool:
-    readings = x.values() if isinstance(x, Mapping) else np.ravel(np.asarray(x, object))
-    return all(map(is_blank, readings))
-
-
 class Composable(base.Base):
     """A step, or several in a row."""
 
@@ -104,6 +99,8 @@ class Composable(base.Base):
     def __or__(self, other: Composable | Detector) -> Template:
         if isinstance(other, Composable):
             return Steps((*self.parts, *other.parts))
+        if type(other) is AnyOf:  # a monitor still runs the steps once for all members
+            return map_members(self.__or__, other)
         if type(other) is Chain:
             return Chain((*self.parts, *other.steps), other.detector)
         return Chain(self.parts, other)
@@ -374,7 +371,7 @@ class Chain(BuiltIn):
             if x is None:
                 return
             sample, x = x, step(x, tick)
-            if bridges and (x is not None or not _is_missing(sample)):
+            if bridges and (x is not None or not is_missing(sample)):
                 tick = bridges.run_one(0, x is not None, tick)
             if x is None:
                 return
