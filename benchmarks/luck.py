@@ -3,98 +3,24 @@
 python -m benchmarks.luck [STUDY...]
 
 The reference moves a setting's own alarms round in time, on all streams by one offset, and counts
-how often they then catch as many faults. The public data are read from ../shared/data, or $DATA.
+how often they then catch as many faults.
 """
 
 import logging
-import os
 import sys
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import kmstream as km
 from benchmarks.accuracy import table
+from benchmarks.public import DAY, START, Fleet, batadal, cloud, nab, skab
 from kmstream.advice import assess
 from kmstream.detectors import CUSUM, Limit, Standardise, Whiten
 
-DATA = Path(os.environ.get("DATA", Path(__file__).parents[2] / "shared/data"))
-START, STEP, HOUR, DAY = 1.7e9, 300, 3600, 86_400
+STEP = 300
 TRIES, PLAIN = 10_000, 0.001  # The reference calls a setting skilled below this p-value.
-
-
-class Fleet(NamedTuple):
-    """`samples` has a stream, a time and sensors. An incident's stream may be a pattern."""
-
-    samples: pd.DataFrame
-    incidents: pd.DataFrame
-    target: float
-
-    def evaluate(self, detectors=None):
-        columns = {"stream": "stream", "time": "time", "value": "*"}
-        return km.evaluate(
-            self.samples, detectors, incidents=self.incidents, min_arl=self.target, **columns
-        )
-
-    @property
-    def spans(self):
-        return self.samples.groupby("stream").time.agg(["min", "max"])
-
-    def moved(self, rng, together=True):
-        """The labels go round on their streams, by one offset or by one for each stream."""
-        first, last = self.spans.loc[self.incidents.stream].to_numpy().T
-        shares = dict.fromkeys(self.incidents.stream, rng.uniform(0.1, 0.9))
-        if together:
-            offsets = self.incidents.stream.map(shares) * np.median(last - first)
-        else:
-            shares = {stream: rng.uniform(0.1, 0.9) for stream in shares}
-            offsets = self.incidents.stream.map(shares) * (last - first)
-        starts = first + (self.incidents.start + offsets - first) % (last - first)
-        ends = starts + self.incidents.end - self.incidents.start
-        return self._replace(incidents=self.incidents.assign(start=starts, end=ends))
-
-
-def seconds(times):
-    return (pd.to_datetime(times) - pd.Timestamp(0)).dt.total_seconds()
-
-
-def labelled(files, time, label, target, ignored=(), **options):
-    """Files with a column of labels, one stream in each."""
-    frames, incidents = [], []
-    for file in sorted(files):
-        frame = pd.read_csv(file, **options).rename(columns={time: "time"})
-        frame = frame.assign(stream=file.stem, time=seconds(frame.time)).sort_values("time")
-        edges = np.flatnonzero(np.diff(frame[label] > 0, prepend=False, append=False))
-        times = np.append(frame.time, frame.time.max() + frame.time.diff().median())
-        incidents += [(file.stem, *span) for span in times[edges].reshape(-1, 2)]
-        frames.append(frame.drop(columns=[label, *ignored]))
-    incidents = pd.DataFrame(incidents, columns=["stream", "start", "end"])
-    return Fleet(pd.concat(frames), incidents.query("start < end"), target)
-
-
-def cloud():
-    return labelled((DATA / "cloud/series").glob("*.csv"), "time", "label", 7 * DAY)
-
-
-def nab():
-    files = sorted((DATA / "nab/half").glob("*.csv"))
-    samples = pd.concat(pd.read_csv(file).assign(stream=file.stem) for file in files)
-    samples = samples.assign(time=seconds(samples.pop("timestamp")))
-    incidents = pd.read_csv(DATA / "nab/half_incidents.csv")
-    incidents = incidents.assign(start=seconds(incidents.start), end=seconds(incidents.end))
-    return Fleet(samples, incidents, 7 * DAY)
-
-
-def batadal():
-    return labelled([DATA / "batadal/2016.csv"], "time", "label", 30 * DAY)
-
-
-def skab():
-    files = (DATA / "skab/valve1").glob("*.csv")
-    return labelled(files, "datetime", "anomaly", HOUR / 2, ["changepoint"], sep=";")
 
 
 def simulated(rng, shift, *, labels="own", twitches=0, churn=False, streams=20, events=12):
