@@ -11,6 +11,7 @@ from kmstream.detectors.identity import fingerprint, same_detector
 from kmstream.detectors.specs import parse_spec, parse_specs, spec_of
 from kmstream.detectors.steps.cycle import Cycle
 from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Standardise, Whiten
+from kmstream.detectors.steps.outlier import Latest, Outlier
 from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
 from kmstream.detectors.sweeps import default_sweep, sweep
 from kmstream.detectors.wrappers import External, Restarting, Threshold, WarningLevel
@@ -27,10 +28,12 @@ __all__ = [
     "Cycle",
     "External",
     "Lags",
+    "Latest",
     "Limit",
     "MaxZ",
     "NOfM",
     "NPFocus",
+    "Outlier",
     "PageHinkley",
     "Rate",
     "Restarting",

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from kmstream import kept
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors.readings import Readings
+from kmstream.detectors.steps.outlier import Memory, remembering
 from kmstream.evaluation.choice import Templates, for_sensors
 from kmstream.evaluation.keywords import Tick, no_tick
 from kmstream.inputs.alarms import PULSE, STANDS, LoggedAlarms
@@ -33,6 +34,7 @@ class Scratch:
 
     def __init__(self) -> None:
         self._path = mkdtemp(prefix="kmstream-")
+        self.scores: Memory = {}  # from users' models, which are too slow to ask again each round
         weakref.finalize(self, shutil.rmtree, self._path, ignore_errors=True)
 
     def new_folder(self) -> Path:
@@ -141,7 +143,8 @@ def run(
     if recording.log:
         _feed_alarms(monitor, recording, recording.log, np.flatnonzero(shard), tick)
     else:
-        _feed_samples(monitor, recording, shard, tick)
+        with remembering(recording.scratch.scores):
+            _feed_samples(monitor, recording, shard, tick)
     return monitor
 
 
