@@ -1,11 +1,15 @@
 """The detectors that are given for an evaluation: their names, and the columns that they name."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from kmstream.detectors import Column, Cycle, External, Restarting, fingerprint, naming
+from kmstream.detectors import Column, Cycle, External, Outlier, Restarting, fingerprint, naming
+from kmstream.detectors.builtin.union import AnyOf, map_members
+from kmstream.detectors.description import label
 from kmstream.detectors.steps.chain import Chain, Step
-from kmstream.detectors.templates import is_factory
+from kmstream.detectors.steps.outlier import is_estimator
+from kmstream.detectors.templates import PLAIN, chosen_parameters, is_factory
 from kmstream.formatting import listed
 from kmstream.inputs.options import option
 
@@ -16,10 +20,44 @@ Templates: TypeAlias = Mapping[str, object]
 
 def named(choice: Choice) -> dict[str, object]:
     """Templates by name, from a spec, a template, templates by name, or a list of any of those."""
-    templates = naming.named(choice)
+    given = choice if isinstance(choice, list | tuple) else [choice]
+    templates = naming.named(list(_with_scorers_named(given)))
     if any(isinstance(template, External) for template in templates.values()):
         raise ValueError("External raises no alarms; `kmstream score` takes recorded ones")
     return templates
+
+
+def _with_scorers_named(choices: Sequence[object]) -> Iterator[object]:
+    """A scorer goes by its class and its plain parameters, and a second such one by a number."""
+    seen = Counter[str]()
+    for given in choices:
+        if is_estimator(given):
+            given = given() if isinstance(given, type) else given
+            chosen = chosen_parameters(given).items()
+            plain = {key: value for key, value in chosen if isinstance(value, PLAIN)}
+            name = label(type(given).__name__, plain)
+            seen[name] += 1
+            given = {name if seen[name] == 1 else f"{name} ({seen[name]})": given}
+        yield given
+
+
+def scorers_apart(given: Templates, pair: Sequence[str]) -> tuple[Templates, Templates]:
+    """The detectors, and the scorers whose thresholds a search is to find. One of them is empty."""
+    scorers = {name: scorer for name, scorer in given.items() if is_estimator(scorer)}
+    if not scorers:
+        return given, {}
+    if pair or len(scorers) < len(given):
+        other = option("compare") if pair else "a detector that has its own"
+        raise ValueError(
+            f"{next(iter(scorers))} needs a search for its threshold, so it does not go with "
+            f"{other}; the search tries the built-in detectors beside it"
+        )
+    for name, scorer in scorers.items():
+        try:
+            Outlier(scorer)  # This shows what is wrong with it before any data are read.
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return {}, scorers
 
 
 def with_pair(choice: Choice, pair: Sequence[str]) -> tuple[Templates, list[str]]:
@@ -54,12 +92,14 @@ def _one_setting(spec: str, templates: Templates) -> Templates:
 
 def for_sensors(templates: Templates, sensors: Sequence[str]) -> Templates:
     """The templates as they run on a table with these sensors."""
-    converted = dict(templates)
-    for name, template in templates.items():
-        if type(template) is Chain:
-            steps = steps_for_sensors(template.steps, sensors)
-            converted[name] = Chain(steps, template.detector) if steps else template.detector
-    return converted
+
+    def converted(template: object) -> object:
+        if type(template) is not Chain:
+            return template
+        steps = steps_for_sensors(template.steps, sensors)
+        return Chain(steps, template.detector) if steps else template.detector
+
+    return {name: map_members(converted, template) for name, template in templates.items()}
 
 
 def steps_for_sensors(steps: tuple[Step, ...], sensors: Sequence[str]) -> tuple[Step, ...]:
@@ -77,6 +117,8 @@ def steps_for_sensors(steps: tuple[Step, ...], sensors: Sequence[str]) -> tuple[
 
 def behind_columns(template: object, sensors: Sequence[str]) -> object:
     """A template that reads these keys of a dict, in this order, unless it chooses its own."""
+    if type(template) is AnyOf:
+        return map_members(lambda member: behind_columns(member, sensors), template)
     if is_factory(template) or (type(template) is Chain and type(template.steps[0]) is Column):
         return template
     return Column(list(sensors) if len(sensors) > 1 else sensors[0]) | template
@@ -84,6 +126,8 @@ def behind_columns(template: object, sensors: Sequence[str]) -> object:
 
 def in_zone(template: object, timezone: str) -> object:
     """Gives the zone to each `Cycle` that has none. One that was fitted keeps its own phase."""
+    if type(template) is AnyOf:
+        return map_members(lambda member: in_zone(member, timezone), template)
     if type(template) is Restarting:
         inner = in_zone(template.template, timezone)
         return template if inner is template.template else Restarting(inner)

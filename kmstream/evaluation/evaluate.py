@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 from kmstream.advice.standings import Questions
 from kmstream.detectors import External
 from kmstream.evaluation import reading
-from kmstream.evaluation.choice import Choice, with_pair
+from kmstream.evaluation.choice import Choice, scorers_apart, with_pair
 from kmstream.evaluation.deployment import settings_path
 from kmstream.evaluation.experiment import experiment
 from kmstream.evaluation.keywords import (
@@ -64,7 +64,8 @@ def evaluate(
     of those, or a dict of them by name. Without `stream`, each file or table is one stream. It may
     also be a Series or an array, which needs no `value`, or a daemon's state folder.
     `detectors` is a dict of templates by name, a template, a spec such as "CUSUM:threshold=4,8", or
-    a list of those. With none, it searches for the detector that suits the data.
+    a list of those. With none, it searches for the detector that suits the data. Models in the
+    style of scikit-learn or PyOD are fitted, and take part in that search.
     In place of both, `alarms` may be an alarm log. With the URL of a `prometheus`, a `query` takes
     the place of the data; or a file of `rules` that of both, and the result is then a `Backtest`.
 
@@ -99,6 +100,10 @@ def evaluate(
     if "fit_first" in arguments:
         settings.length("fit_first", arguments["fit_first"])  # It is checked before any reading.
     templates, pair = with_pair(detectors, texts(keywords.get("compare")))
+    templates, scorers = scorers_apart(templates, pair)
+    for name in ("holdout", "save"):
+        if name in arguments and templates and "min_arl" not in arguments:
+            raise ValueError(f"{option(name)} needs {option('min_arl')}, to pick a detector")
     about = described(arguments)
 
     result: Evaluation | Backtest
@@ -117,7 +122,7 @@ def evaluate(
                 templates = {LOG_DETECTOR: External()}
             else:
                 recording = reading.from_tables(arguments["data"], settings, keywords, scratch)
-            result = experiment(recording, templates, pair, questions, keywords, about)
+            result = experiment(recording, templates, pair, questions, keywords, about, scorers)
         if page := keywords.get("report"):
             result.report(page)
     return result

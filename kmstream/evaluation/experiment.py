@@ -21,6 +21,7 @@ from kmstream.evaluation.fitting import (
 from kmstream.evaluation.keywords import EvaluateKeywords, ticker
 from kmstream.evaluation.recording import Recording
 from kmstream.evaluation.result import Evaluation
+from kmstream.evaluation.scorers import scorer_families
 from kmstream.evaluation.search import Searcher
 from kmstream.evaluation.splits import HeldOut, piece_count, split
 from kmstream.evaluation.trial import Trial
@@ -42,6 +43,7 @@ def experiment(
     questions: Questions,
     keywords: EvaluateKeywords,
     about: str,
+    scorers: Templates,
 ) -> Evaluation:
     """Scores the templates or, with none, those that a search finds. `pair` are to be compared."""
     rules = recording.settings
@@ -66,8 +68,12 @@ def experiment(
             fitter = Fitter(lessons or [stream.first_third() for stream in normal], scored)
             target = _target(questions, recording, normal)
             questions = replace(questions, min_arl=target, fleet=False)
-            searcher = Searcher(scored, [*lessons, *normal], fitter, timezone)
+            extra = list(scorer_families(scorers, scored.columns, fitter))
+            searcher = Searcher(scored, [*lessons, *normal], fitter, timezone, extra)
             templates = searcher.templates(questions, ticker(keywords, "Searching"))
+        elif scorers:
+            needed = f"{_LEAST_TO_SEARCH} normal samples, or {option('fit')}"
+            raise ValueError(f"a search for {next(iter(scorers))}'s threshold needs {needed}")
         else:
             log.info(
                 "Too few normal samples for a search, so built-in detectors are swept instead."

@@ -157,9 +157,6 @@ def check_together(arguments: Mapping[str, object], is_state: bool) -> None:
             raise ValueError(f"a state folder takes no {option(refused[0])}")
         given |= _BROUGHT_BY_STATE
     _check_input(given)
-    for name in ("holdout", "save"):
-        if name in given and "detectors" in given and "min_arl" not in given:
-            raise ValueError(f"{option(name)} needs {option('min_arl')}, to pick a detector")
     for name, others in _EXCLUDES.items():
         for other in others:
             if name in given and other in given:

@@ -92,6 +92,7 @@ class Outlier(PythonStep):
 
     `estimator` has `fit`, and `score_samples` or `decision_function`. The step's own `fit` fits a
     copy of it, unless it is fitted already. A blank is filled in from the nearest normal sample.
+    `sensors` names the columns, for an estimator that takes only data frames.
 
     >>> class Gaussian:
     ...     def fit(self, rows):
@@ -105,18 +106,18 @@ class Outlier(PythonStep):
 
     width = 1
 
-    def __init__(self, estimator: object, model: Any = None) -> None:
+    def __init__(self, estimator: object, sensors: Sequence[str] = (), model: Any = None) -> None:
         if model is None:
             _require_scores(estimator)
         elif not isinstance(model, np.ndarray):  # So no JSON file can smuggle a pickle in.
             raise TypeError("only `fit` makes an Outlier's model")
-        self.estimator, self.model = estimator, model
+        self.estimator, self.sensors, self.model = estimator, tuple(sensors), model
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.estimator, self.model)
+        return type(self), (self.estimator, self.sensors, self.model)
 
     @cached_property
     def _fitted(self) -> _Fitted:
@@ -156,9 +157,9 @@ class Outlier(PythonStep):
         rows = rows[np.isfinite(rows).all(axis=1)]
         if len(rows) < _LEAST_ROWS:
             raise ValueError(f"only {len(rows)} normal samples have a reading of every sensor")
-        if (pickled := pickles.dumps(_fit(self.estimator, rows))) is None:
+        if (pickled := pickles.dumps(_fit(self.estimator, rows, self.sensors))) is None:
             raise ValueError("the fitted model cannot be pickled")
-        return Outlier(type(self.estimator), np.frombuffer(pickled, np.uint8))
+        return Outlier(type(self.estimator), model=np.frombuffer(pickled, np.uint8))
 
 
 @dataclass(frozen=True)
@@ -197,8 +198,8 @@ class _Fitted:
         return rows
 
 
-def _fit(given: object, rows: Floats) -> _Fitted:
-    fitted = _Fitted(_trained(given, _some(rows, _MOST_ROWS)), _some(rows, _EXAMPLES))
+def _fit(given: object, rows: Floats, sensors: Sequence[str]) -> _Fitted:
+    fitted = _Fitted(_trained(given, _some(rows, _MOST_ROWS), sensors), _some(rows, _EXAMPLES))
     probes = _some(rows, _PROBES)
     together, again = fitted.scores(probes), fitted.scores(probes)
     if not np.isfinite(together).any():
@@ -213,7 +214,8 @@ def _fit(given: object, rows: Floats) -> _Fitted:
             "would live, it gets one sample at a time, which is slow.",
             type(given).__name__,
         )
-        fitted = _Fitted(_trained(given, _some(rows, _FEW_ROWS)), fitted.examples, is_by_row=True)
+        estimator = _trained(given, _some(rows, _FEW_ROWS), sensors)
+        fitted = replace(fitted, estimator=estimator, is_by_row=True)
     scores = fitted.scores(fitted.examples)
     median, high, highest = np.nanquantile(scores, [0.5, 0.85, 1]).tolist()
     return replace(fitted, median=median, spread=high - median or highest - median or 1)
@@ -224,19 +226,30 @@ def _some(rows: Floats, most: int) -> Floats:
     return rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:most])]
 
 
-def _trained(given: object, rows: Floats) -> object:
+def _trained(given: object, rows: Floats, sensors: Sequence[str]) -> object:
     """A fitted copy. A seed that was left open is set, so that a search can be repeated."""
     estimator: Any = copy.deepcopy(given)
-    if _is_fitted(estimator):
+    if is_fitted(estimator):
         return estimator
     if hasattr(estimator, "get_params"):
         unset = [name for name, value in estimator.get_params().items() if value is None]
         estimator.set_params(**{name: 0 for name in unset if name.endswith("random_state")})
-    estimator.fit(rows)
+    try:
+        estimator.fit(rows)
+    except Exception:  # A pipeline may pick its columns by name.
+        if not sensors or _last_part(estimator) is estimator:
+            raise
+        estimator.fit(_frame(rows, sensors))
     return estimator
 
 
-def _is_fitted(estimator: object) -> bool:
+def _frame(rows: Floats, sensors: Sequence[str]) -> object:
+    import pandas  # Only a model that knows its columns by name needs it.
+
+    return pandas.DataFrame(rows, columns=list(sensors))
+
+
+def is_fitted(estimator: object) -> bool:
     """By convention, the name of what a model has learned ends in an underscore."""
     model = _last_part(estimator)
     learned = [name for name, value in vars(model).items() if value is not None]
@@ -269,11 +282,7 @@ def _require_scores(estimator: Any) -> None:
 
 def _oddness(estimator: Any, rows: Floats) -> Floats:
     """PyOD's scores are higher for an outlier, and both kinds of scikit-learn's are lower."""
-    table: Any = rows
-    if sensors := sensors_of(estimator):
-        import pandas  # Whoever fitted it on named columns most likely has this.
-
-        table = pandas.DataFrame(rows, columns=sensors)
+    table = _frame(rows, sensors) if (sensors := sensors_of(estimator)) else rows
     if _is_pyod(_last_part(estimator)):
         scores = np.asarray(estimator.decision_function(table), float)
     else:
