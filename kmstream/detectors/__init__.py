@@ -10,8 +10,9 @@ from kmstream.detectors.checks import check_detector
 from kmstream.detectors.identity import fingerprint, same_detector
 from kmstream.detectors.specs import parse_spec, parse_specs, spec_of
 from kmstream.detectors.steps.cycle import Cycle
-from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Standardise, Whiten
+from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Residuals, Standardise, TailZ, Whiten
 from kmstream.detectors.steps.outlier import Latest, Outlier
+from kmstream.detectors.steps.shift import Shift
 from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
 from kmstream.detectors.sweeps import default_sweep, sweep
 from kmstream.detectors.wrappers import External, Restarting, Threshold, WarningLevel
@@ -36,12 +37,15 @@ __all__ = [
     "Outlier",
     "PageHinkley",
     "Rate",
+    "Residuals",
     "Restarting",
     "Score",
+    "Shift",
     "ShiryaevRoberts",
     "Smooth",
     "Standardise",
     "Stuck",
+    "TailZ",
     "Threshold",
     "WarningLevel",
     "Whiten",

@@ -10,6 +10,7 @@ import numpy as np
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors import Column
 from kmstream.detectors.builtin.chart import Chart
+from kmstream.detectors.builtin.union import AnyOf, map_members
 from kmstream.detectors.identity import sharing_key
 from kmstream.detectors.steps.chain import Chain, Step, Steps
 from kmstream.detectors.sweeps import changed
@@ -125,6 +126,7 @@ class Fitter:
         self._times = [stream.times for stream in streams if stream.times is not None] or None
         self._columns, self._max_gap = recording.columns, recording.settings.max_gap
         self._readings = np.sum([(~np.isnan(part.values)).sum(axis=0) for part in streams], axis=0)
+        self._tables = [stream.values for stream in streams]
         self._steps: dict[Hashable, tuple[Step, ...]] = {}
         self._moments: dict[Hashable, dict[str, float]] = {}
 
@@ -137,6 +139,13 @@ class Fitter:
         """A sensor that is slow, or that came late, may have too few readings here."""
         readings = self._readings[self._columns.index(sensor)]
         return bool(readings >= min(_ENOUGH_READINGS, self._readings.max() / 2))
+
+    def moving_share(self, sensor: str) -> float:
+        """The share of its readings here that are neither wild nor at its commonest value."""
+        column = self._columns.index(sensor)
+        readings = without_wild(np.concatenate([table[:, column] for table in self._tables]))
+        _, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
+        return float(1 - counts.max() / counts.sum()) if len(counts) else 0.0
 
     def length(self, size: float) -> float | str:
         """A length as a template takes it on this clock."""
@@ -152,6 +161,8 @@ class Fitter:
 
     def template(self, template: object) -> object:
         """Fits the template's steps, and a chart's mean and std if they were not given."""
+        if type(template) is AnyOf:
+            return map_members(self.template, template)
         steps, detector = tuple[Step, ...](), template
         if type(template) is Chain:
             steps, detector = self.steps(*template.steps), template.detector

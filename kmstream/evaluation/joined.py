@@ -1,44 +1,56 @@
-"""The families that watch all the columns at once."""
+"""The families that watch all the columns at once.
+
+A column that seldom moves, such as a spare pump's, has next to no standard deviation. Each of its
+normal moves would outscore the faults of all the others, so only `TailZ` gets it, and only if it
+moved in the fit. One that never moves in normal time raises no threshold, and is a good witness.
+"""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
 
 from kmstream.advice.pick import Traits
-from kmstream.detectors import (
-    SPE,
-    T2,
-    Lags,
-    Limit,
-    MaxZ,
-    Smooth,
-    Whiten,
-)
+from kmstream.detectors import T2, Lags, Limit, MaxZ, Residuals, Shift, Smooth, TailZ, Whiten
 from kmstream.detectors.steps.chain import Step
 from kmstream.evaluation.family import Family, Front, title_of
 from kmstream.evaluation.fitting import Fitter
 from kmstream.evaluation.traits import is_autocorrelated
 
 _MOST_JOINED = 256  # numbers whose covariance is worth learning
-_LEAST_REDUCED = 5  # columns, for their main components to be worth telling from the rest
+_SELDOM = 0.05  # the share of a column's readings that are off its commonest value
 
 
 def joined_families(signals: Sequence[Traits], level: Front, fitter: Fitter) -> Iterator[Family]:
-    if len(signals) < 2:
-        return
-    columns = fitter.column(*(traits.column for traits in signals))
-    fittable = [traits.column for traits in signals if fitter.can_fit(traits.column)]
-    fronts: list[Front] = [(), (Smooth(0.2),)]
+    """The most general comes first. `level` takes out the columns' cycle."""
+    varied = [traits.column for traits in signals if traits.levels > 1]
+    shares = {column: fitter.moving_share(column) for column in varied if fitter.can_fit(column)}
+    moving = [column for column, share in shares.items() if share]
+    lively = [column for column, share in shares.items() if share > _SELDOM]
+    constant = [
+        traits.column for traits in signals if traits.levels == 1 and fitter.can_fit(traits.column)
+    ]
+
+    def fitted(columns: list[str], *steps: Step) -> Iterator[Family]:
+        if len(columns) > 1:
+            front = fitter.steps(fitter.column(*columns), *steps)
+            yield Family(f"all: {title_of(steps)}", front, Limit(), None)
+
+    if len(lively) <= _MOST_JOINED:
+        yield from fitted(lively, *level, T2(variance=1))
+    # A constant gets no `Smooth`, whose average would take very long to come back to it exactly.
+    yield from fitted(sorted(moving + constant), *level, TailZ())
+    yield from fitted(moving, *level, Smooth(0.2), TailZ())
+    if len(moving) <= _MOST_JOINED:
+        yield from fitted(lively, *level, Smooth(0.2), T2(variance=1))
+        for ridge in 0.5, 0.01:
+            yield from fitted(moving, *level, Residuals(ridge), Smooth(0.3), TailZ())
     if any(map(is_autocorrelated, signals)):
-        fronts += [(Lags(2),), (Whiten(), Smooth(0.2))]
-    distances: list[Step] = [T2(variance=1), MaxZ()]
-    if len(fittable) >= _LEAST_REDUCED:
-        distances += [T2(), SPE()]
-    for front, distance in product(fronts, distances):
-        width = len(fittable) * (3 if Lags in map(type, front) else 1)
-        if len(fittable) > 1 and (width <= _MOST_JOINED or isinstance(distance, MaxZ)):
-            steps = (*level, *front, distance)
-            fitted = fitter.steps(fitter.column(*fittable), *steps)
-            yield Family(f"all: {title_of(steps)}", fitted, Limit(), None)
-    for front in fronts[:2]:
-        steps = (*level, *front, MaxZ())
-        yield Family(f"all: learning {title_of(steps)}", (columns, *steps), Limit(), None)
+        yield from fitted(moving, *level, Whiten(), Smooth(0.2), TailZ())
+        if 2 * len(lively) <= _MOST_JOINED:
+            yield from fitted(lively, *level, Lags(1), Smooth(0.3), T2(variance=1))
+        yield from fitted(lively, *level, Shift(), MaxZ())
+
+    # A column that cannot be fitted, such as one that came late, is watched by these alone.
+    learned = [column for column in varied if column in lively or column not in shares]
+    if len(learned) > 1:
+        for steps in (*level, MaxZ()), (*level, Smooth(0.2), MaxZ()):
+            front = fitter.column(*learned), *steps
+            yield Family(f"all: learning {title_of(steps)}", front, Limit(), None)

@@ -1,6 +1,6 @@
 """Steps that say how far a sample is from normal, in standard deviations.
 
-`Whiten` and `Standardise` do so for each column. The others turn many sensors into one score.
+`Whiten`, `Standardise` and `Residuals` do so for each column. The others give one score for all.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from kmstream.compiled import Floats
 
 _LEAST_VARIANCE, _DOUBTFUL_VARIANCE = 1e-6, 0.1  # floors for a principal component
+_POWER, _NORMAL_MOMENT = 8, 105  # the moment that measures a tail, and its value for N(0, 1)
 
 
 @exact
@@ -151,8 +152,33 @@ def _dot(one: Floats, other: Floats) -> float:
 @exact
 def distance(x: Floats, tick: int, _: float, state: Floats, given: Floats, out: Floats) -> None:
     """The length of the standard scores along some axes, or with no axes the largest of them."""
-    count, largest, total, read, silent = len(x), 0.0, 0.0, 0, 0
+    count, total = len(x), 0.0
     z, axes = state[:count], given[2 * count :]
+    largest = _standard_scores(x, given, axes, state)
+    if largest != largest:
+        return
+    for start in range(0, len(axes), count):
+        along = _dot(z, axes[start : start + count])
+        total += along * along
+    out[0] = math.sqrt(total) if len(axes) else largest
+
+
+@exact
+def residuals(x: Floats, tick: int, _: float, state: Floats, given: Floats, out: Floats) -> None:
+    """The model has the means, the standard deviations, the axes, and a row of weights for each."""
+    count = len(x)
+    axes, weights = given[2 * count : (2 + count) * count], given[(2 + count) * count :]
+    _standard_scores(x, given, axes, state)
+    for k in range(count):
+        if x[k] == x[k] and given[k] == given[k]:
+            out[k] = standard_score(_dot(state[:count], weights[k * count :]), 1.0)
+
+
+@exact
+def _standard_scores(x: Floats, given: Floats, axes: Floats, state: Floats) -> float:
+    """Puts them at the start of the state. Returns the largest, or NaN if no sensor is read."""
+    count, largest, read, silent = len(x), 0.0, 0, 0
+    z = state[:count]
     for k in range(count):
         z[k] = 0.0
         if given[k] != given[k]:  # the model leaves this sensor out
@@ -163,14 +189,9 @@ def distance(x: Floats, tick: int, _: float, state: Floats, given: Floats, out: 
             read += 1
             z[k] = standard_score(x[k] - given[k], given[count + k])
             largest = max(largest, abs(z[k]))
-    if not read:
-        return
-    if silent and len(axes):
+    if read and silent and len(axes):
         _fill_in(x, axes, state, silent)
-    for start in range(0, len(axes), count):
-        along = _dot(z, axes[start : start + count])
-        total += along * along
-    out[0] = math.sqrt(total) if len(axes) else largest
+    return largest if read else math.nan
 
 
 @rare
@@ -275,6 +296,48 @@ class MaxZ(LearningStep):
         return np.append(mean, std)
 
 
+@register
+class TailZ(MaxZ):
+    """As `MaxZ`, but a column with heavy tails has a wider unit, so that it drowns no other.
+
+    The unit is the standard deviation of a normal law with the column's eighth moment, if that is
+    wider than its own. A pump that seldom runs then scores about 4 when it does, and not 30.
+
+    >>> pump = [0] * 995 + [1] * 5
+    >>> [round(step.fit(pump).apply([1]).item()) for step in (MaxZ(), TailZ())]
+    [14, 3]
+    """
+
+    def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
+        transform, model, _ = super().layout(features, clock)
+        return transform, model, 1 + _POWER * features
+
+    def sums(self, stretch: Stretch, clock: Clock) -> Floats:
+        sums, power = [np.array([len(stretch.values)])], np.ones_like(stretch.values)
+        for _ in range(_POWER):
+            power *= stretch.values
+            sums.append(power.sum(axis=0))
+        return np.concatenate(sums)
+
+    def solved(self, sums: Floats, origin: Floats, clock: Clock) -> Floats:
+        mean, std = super().solved(sums[: 1 + 2 * len(origin)], origin, clock).reshape(2, -1)
+        moments = [1, *sums[1:].reshape(_POWER, -1) / sums[0]]  # about the origin
+        central = sum(
+            math.comb(_POWER, power) * moment * (-moments[1]) ** (_POWER - power)
+            for power, moment in enumerate(moments)
+        )
+        return np.append(mean, np.maximum(std, _tail_unit(central)))
+
+    def _from_moments(self, values: Floats, mean: Floats, std: Floats) -> Floats:
+        z = (values - mean) / np.where(std > 0, std, np.inf)
+        central = np.nansum(z**_POWER, axis=0) / np.maximum(np.isfinite(z).sum(axis=0), 1)
+        return np.append(mean, std * np.maximum(1, _tail_unit(central)))
+
+
+def _tail_unit(central_moment: Floats) -> Floats:
+    return np.asarray((np.abs(central_moment) / _NORMAL_MOMENT) ** (1 / _POWER))
+
+
 class _Principal(MaxZ):
     """A `model` has the means, the standard deviations, and a scaled axis for each column."""
 
@@ -359,3 +422,36 @@ class SPE(_Principal):
     def _scales(self, variances: Floats, leading: int) -> Floats:
         is_other = np.arange(len(variances)) >= min(leading, len(variances) - 1)
         return np.where(is_other, 1 / np.sqrt(variances[is_other].mean()), 0)
+
+
+@register
+class Residuals(T2):
+    """How far each column is from what the others predict, in standard deviations of that error.
+
+    The prediction is a ridge regression on the standardised columns. A small `ridge` trusts every
+    relation that held in the fit. A large one trusts only the broad ones, which last longer.
+    A `model` is that of `T2(variance=1)`, which fills in silent sensors, and then the weights.
+
+    >>> flows = [[1, 1.1, 0.9], [2, 1.9, 2.1], [3, 3.1, 3.1], [4, 3.9, 3.9]] * 5
+    >>> abs(Residuals().fit(flows).apply([[2, 2, 4]])).argmax().item()
+    2
+    """
+
+    def __init__(
+        self, ridge: float = 0.5, warmup: int = 200, model: ArrayLike | None = None
+    ) -> None:
+        super().__init__(1, warmup, model)
+        require("ridge", ridge, at_least=0)
+        self.ridge = ridge
+
+    def layout(self, features: int, clock: Clock) -> tuple[Transform, int, int]:
+        transform, model, sums = super().layout(features, clock)
+        return transform._replace(formula=residuals, outputs=features), model + features**2, sums
+
+    def _axes(self, correlation: Floats, mean: Floats, floor: float) -> Floats:
+        """A row of the inverse of the correlations gives a multiple of that column's error."""
+        variances, axes = np.linalg.eigh(correlation)
+        variances = np.maximum(variances, floor)
+        inverse = axes / (variances + self.ridge) @ axes.T
+        spreads = np.sqrt(np.square(axes) @ (variances / (variances + self.ridge) ** 2))
+        return np.append(super()._axes(correlation, mean, floor), inverse / spreads[:, None])

@@ -183,8 +183,8 @@ def _about(origin: Floats, stretch: Stretch) -> Stretch:
 class _AsItGoes:
     """Takes every stretch of the warm-up, and then those whose outputs look as they have so far.
 
-    The older a stream is, the longer it rests between the stretches that it looks at. A part has
-    one output. A stretch is so short that its cost lies in the number of calls to numpy.
+    The older a stream is, the longer it rests between the stretches that it looks at. A stretch
+    is so short that its cost lies in the number of calls to numpy.
     """
 
     stretch = _STRETCH
@@ -232,7 +232,7 @@ class _AsItGoes:
         record["age"] += 1
         if record["progress"] < _DONE or not record["taken_solved"]:
             self._warm_up(record, stretch)
-        elif self._is_normal(record, stretch, outputs[:, 0]):
+        elif self._is_normal(record, stretch, _furthest(outputs)):
             self._pool(record, stretch)
             origin = record["origin"]
             if _has_nan(origin) and (np.isnan(origin) & ~np.isnan(values).any(axis=0)).any():
@@ -312,6 +312,11 @@ class _AsItGoes:
         if is_score:
             record["centre"] = centre + weight * (mean - centre)
         return True
+
+
+def _furthest(outputs: Floats) -> Floats:
+    """One number for each sample: its only output, or the size of its largest."""
+    return outputs[:, 0] if outputs.shape[1] == 1 else np.fmax.reduce(np.abs(outputs), axis=1)
 
 
 def _mean_square(values: Floats) -> np.float64:
