@@ -3,7 +3,8 @@
 A spec is the name of a built-in or river detector, or an import path, then parameters, where a list
 sweeps: `ADWIN:delta=0.01,0.1:clock=8`. The form that names have, `CUSUM(threshold=4, side=upper)`,
 is read too. Steps go in front, as in `Rate:per=1m | Limit:high=5`, and `Restarting:` before a
-detector wraps it. Specs joined by `||` are the members of an `AnyOf`.
+detector wraps it. Specs joined by `||` are the members of an `AnyOf`. `NAME = ` in front of
+it all gives the detector a name.
 """
 
 import contextlib
@@ -18,17 +19,19 @@ import numbers
 import pkgutil
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kmstream import pickles
 from kmstream.detectors.builtin.union import OR, AnyOf, members_of
 from kmstream.detectors.description import Part, describe, label, show
 from kmstream.detectors.digests import is_importable
 from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import PACKAGE, REGISTRY, is_registered, path
-from kmstream.detectors.steps.chain import Chain, Step
+from kmstream.detectors.steps.chain import Chain, Composable, Step
+from kmstream.detectors.steps.outlier import is_estimator
 from kmstream.detectors.steps.simple import Score
 from kmstream.detectors.sweeps import changed, combinations, require_few
 from kmstream.detectors.templates import Template, is_factory, maker
@@ -43,6 +46,8 @@ _Lists = dict[str, list[object]]  # the values of each parameter
 _LONGEST, _MOST_NUMBERS = 20_000, 200
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _RIVER = "river.drift", "river.drift.binary", "river.anomaly"  # their classes need no path
+_FILES = ".json", ".pickle"  # of steps
+_NAMED = re.compile(r"(?:\s*(\w[\w.-]*) += )?(.*)", re.DOTALL)
 
 
 def parse_specs(specs: Iterable[str]) -> dict[str, Template]:
@@ -57,18 +62,53 @@ def parse_specs(specs: Iterable[str]) -> dict[str, Template]:
 
 
 def parse_spec(spec: str) -> dict[str, Template]:
-    """The templates that `spec` stands for, under names that are specs too.
+    """The templates that `spec` stands for, under its name, or else names that are specs too.
 
     Any fault in the spec raises ValueError. This imports and runs the code that the spec names, so
     take specs only from people who may run code.
 
     >>> list(parse_spec("river.drift.ADWIN:delta=0.01,0.1:clock=8"))
     ['ADWIN(delta=0.01, clock=8)', 'ADWIN(delta=0.1, clock=8)']
+    >>> list(parse_spec("too-hot = Limit:high=90"))
+    ['too-hot']
     """
     if len(spec) > _LONGEST:
         raise ValueError(f"a detector spec can have at most {_LONGEST:,} characters")
+    with _blaming(spec):
+        name, members = _split(spec)
+        return _called(name, _read_unions(members))
+
+
+def parse_estimators(spec: str) -> dict[str, object]:
+    """The models in the style of scikit-learn that `spec` stands for. Any other spec gives none."""
+    name, members = _split(spec)
+    if "|" in spec or "." not in re.split("[:(]", part := members[0][0])[0]:
+        return {}
+    with _blaming(spec):
+        kind, dotted, lists = _read_part(part)
+        if not is_estimator(kind):
+            return {}
+        if is_class := inspect.isclass(kind):
+            _check_arguments(kind, lists)
+        elif lists:
+            raise ValueError("only a class takes parameters")
+        models = {
+            _name(dotted.rpartition(".")[2], setting): kind(**setting) if is_class else kind
+            for setting in combinations(lists)
+        }
+        return _called(name, models)
+
+
+def _called(name: str, templates: dict[str, Template]) -> dict[str, Template]:
+    if name and len(templates) > 1:
+        raise ValueError(f"a name is for one detector, and this makes {len(templates)}")
+    return {name or own: template for own, template in templates.items()}
+
+
+@contextlib.contextmanager
+def _blaming(spec: str) -> Iterator[None]:
     try:
-        return _read_unions(_split(spec))
+        yield
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # the named code may exit, or panic in Rust
@@ -83,15 +123,18 @@ def anchored(spec: str, folder: "Path") -> str:
     >>> anchored("pump.json | Limit:high=4", Path("/etc/kmstream"))
     '/etc/kmstream/pump.json | Limit:high=4'
     """
-    return OR.join(
-        " | ".join(str(folder / part) if part.endswith(".json") else part for part in parts)
-        for parts in _split(spec)
+    name, members = _split(spec)
+    spec = OR.join(
+        " | ".join(str(folder / part) if part.endswith(_FILES) else part for part in parts)
+        for parts in members
     )
+    return f"{name} = {spec}" if name else spec
 
 
-def _split(spec: str) -> list[list[str]]:
-    """The parts of each member. Most specs have one member."""
-    return [[part.strip() for part in member.split("|")] for member in spec.split("||")]
+def _split(spec: str) -> tuple[str, list[list[str]]]:
+    """The name, if there is one, and the parts of each member. Most specs have one member."""
+    name, rest = _NAMED.findall(spec)[0]
+    return name, [[part.strip() for part in member.split("|")] for member in rest.split("||")]
 
 
 def _read_unions(members: list[list[str]]) -> dict[str, Template]:
@@ -122,10 +165,13 @@ def _read_chains(parts: list[str]) -> dict[str, Template]:
 
 
 def _read_steps(part: str) -> dict[str, tuple[Step, ...]]:
-    if part.endswith(".json"):
+    if part.endswith(_FILES):
+        stored = _stored_steps(part)
+        vars(stored[0])["source"] = part, stored
         # The name leaves out the folder, so that it stays the same when the file moves.
-        return {re.split(r"[/\\]", part)[-1]: _stored_steps(part)}
+        return {re.split(r"[/\\]", part)[-1]: stored}
     kind, name, lists = _read_part(part)
+    _refuse_estimator(kind)
     is_class = inspect.isclass(kind)
     if is_class and (issubclass(kind, Step) or hasattr(kind, "score_one")):
         _check_arguments(kind, lists)
@@ -142,20 +188,30 @@ def _read_steps(part: str) -> dict[str, tuple[Step, ...]]:
 
 
 def _stored_steps(file: str) -> tuple[Step, ...]:
-    """Reads what `dumps` of steps wrote."""
+    """Reads what `dumps` of steps wrote or, if the file's name says so, their pickle."""
     with open(file, "rb") as stored:  # noqa: PTH123
-        entries = json.load(stored, parse_constant=_refuse_constant)
+        if file.endswith(".pickle"):
+            entries = pickles.loads(stored.read())
+        else:
+            entries = json.load(stored, parse_constant=_refuse_constant)
+    if isinstance(entries, Composable):
+        return entries.parts
     if entries and isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries):
         kinds = [REGISTRY.get(str(entry.pop("step", "")), object) for entry in entries]
         if all(issubclass(kind, Step) for kind in kinds):
-            steps = tuple(kind(**entry) for kind, entry in zip(kinds, entries, strict=True))
-            steps[0].source = file, steps
-            return steps
+            return tuple(kind(**entry) for kind, entry in zip(kinds, entries, strict=True))
     raise ValueError(f"{file} does not hold a list of steps")
 
 
 def _refuse_constant(word: str) -> None:
     raise ValueError(f"a model must hold finite numbers, not {word}")
+
+
+def _refuse_estimator(kind: object) -> None:
+    if is_estimator(kind):
+        raise ValueError(
+            "such a model must be fitted first: give it alone to `kmstream evaluate`, with --save"
+        )
 
 
 def _read_detectors(part: str) -> dict[str, Template]:
@@ -165,6 +221,7 @@ def _read_detectors(part: str) -> dict[str, Template]:
     if re.match(r"anyof\b", part, re.IGNORECASE):
         raise ValueError("put || between the members, as in 'CUSUM:threshold=5 || Stuck'")
     kind, name, lists = _read_part(part)
+    _refuse_estimator(kind)
     is_class = inspect.isclass(kind)
     if is_class and issubclass(kind, Step):
         raise ValueError(

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from kmstream.detectors import Column, Cycle, External, Outlier, Restarting, fingerprint, naming
 from kmstream.detectors.builtin.union import AnyOf, map_members
 from kmstream.detectors.description import label
+from kmstream.detectors.specs import parse_estimators
 from kmstream.detectors.steps.chain import Chain, Step
 from kmstream.detectors.steps.outlier import is_estimator
 from kmstream.detectors.templates import PLAIN, chosen_parameters, is_factory
@@ -31,7 +32,9 @@ def _with_scorers_named(choices: Sequence[object]) -> Iterator[object]:
     """A scorer goes by its class and its plain parameters, and a second such one by a number."""
     seen = Counter[str]()
     for given in choices:
-        if is_estimator(given):
+        if isinstance(given, str):
+            given = parse_estimators(given) or given
+        elif is_estimator(given):
             given = given() if isinstance(given, type) else given
             chosen = chosen_parameters(given).items()
             plain = {key: value for key, value in chosen if isinstance(value, PLAIN)}

@@ -1,15 +1,15 @@
 """`km.evaluate`: checks the arguments, and chooses the input that they name."""
 
 import inspect
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack, cast, overload
 
 from kmstream.advice.standings import Questions
 from kmstream.detectors import External
-from kmstream.evaluation import reading
+from kmstream.evaluation import deployment, reading
 from kmstream.evaluation.choice import Choice, scorers_apart, with_pair
-from kmstream.evaluation.deployment import settings_path
 from kmstream.evaluation.experiment import experiment
 from kmstream.evaluation.keywords import (
     TIMED,
@@ -29,6 +29,8 @@ from kmstream.runs.settings import RULE_NAMES, Condition, Settings
 
 if TYPE_CHECKING:
     from kmstream.evaluation.backtest import Backtest
+
+log = logging.getLogger(__name__)
 
 
 @overload
@@ -122,9 +124,26 @@ def evaluate(
                 templates = {LOG_DETECTOR: External()}
             else:
                 recording = reading.from_tables(arguments["data"], settings, keywords, scratch)
-            result = experiment(recording, templates, pair, questions, keywords, about, scorers)
+            unsaved: EvaluateKeywords = keywords | {"save": None}
+            result = experiment(recording, templates, pair, questions, unsaved, about, scorers)
+            result = _with_use(result, recording.settings, keywords)
         if page := keywords.get("report"):
             result.report(page)
+    return result
+
+
+def _with_use(result: Evaluation, settings: Settings, keywords: EvaluateKeywords) -> Evaluation:
+    """Adds how to run a pick that is to be saved, or that a search found."""
+    file, query = keywords.get("save"), deployment.query_of(keywords)
+    result = replace(result, _query=query)
+    if result.holdout and result.standings.failed:
+        if file:  # An error would lose the result, which says why the pick failed.
+            log.warning("%s is not written: %s", file, result.holdout.refusal)
+    elif file:
+        return replace(result, use=result.save(file))
+    elif result.search:
+        use = deployment.use(result.detector, settings, result.questions, query)
+        return replace(result, use=use)
     return result
 
 
@@ -139,7 +158,7 @@ def _check_outputs(keywords: EvaluateKeywords) -> None:
     if (page := keywords.get("report")) is not None:
         page_path(page)
     if (file := keywords.get("save")) is not None:
-        settings_path(file)
+        deployment.settings_path(file)
 
 
 def _settings(arguments: Mapping[str, Any], state: SavedState | None) -> Settings:

@@ -4,7 +4,7 @@ import io
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -79,6 +79,7 @@ class Evaluation(Printed):
     comparison: Comparison | None = None
     search: Search | None = None
     use: Use | None = None
+    _query: deployment.Table = field(default_factory=dict)  # that gave the data
 
     @property
     def snapshot(self) -> Snapshot:
@@ -137,9 +138,7 @@ class Evaluation(Printed):
 
         It replaces no file, and refuses a pick that failed on the held-out data.
         """
-        file = deployment.settings_path(path)
-        deployment.save(file, self.detector, self._rules, self.questions)
-        return deployment.use(self.detector, self._rules, self.questions, file)
+        return deployment.save(path, self.detector, self._rules, self.questions, self._query)
 
     def json(self) -> Json:
         return to_json(self._results)

@@ -37,7 +37,9 @@ def check(result, file, rows):
     (unlabelled,) = monitor.snapshot().values()
     assert alarms(unlabelled) == alarms(pick) != []
     events = [{"stream": stream, "value": value, "time": time} for stream, value, time in rows]
-    assert served(load(file, {"listen": "127.0.0.1:0"}), events).clean == unlabelled.clean
+    config = load(file, {"listen": "127.0.0.1:0"})
+    assert list(monitor.snapshot()) == [config.targets.in_use] == [file.stem.replace(" ", "-")]
+    assert served(config, events).clean == unlabelled.clean
 
 
 @pytest.mark.slow
