@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from kmstream.advice.pick import Holdout, check_holdout
 from kmstream.advice.standings import Questions, Standings
 from kmstream.detectors import default_sweep
+from kmstream.detectors.builtin.union import map_members
 from kmstream.detectors.steps.chain import Chain, CompiledStep
 from kmstream.evaluation import deployment
 from kmstream.evaluation.choice import Templates, behind_columns, in_zone
@@ -51,7 +53,8 @@ def experiment(
     timezone = None
     if rules.timed and (given_zone := keywords.get("timezone")):
         timezone = zone_named(given_zone).rules.key  # It may have been typed in another case.
-    templates = {name: _adapted(given, recording, timezone) for name, given in templates.items()}
+    adapted = partial(_adapted, recording=recording, timezone=timezone)
+    templates = {name: map_members(adapted, given) for name, given in templates.items()}
     scored, held = recording.scored_from(fit_first), None  # What is learned from is not scored.
     if recording.holdout:
         held = HeldOut(recording.holdout.scored_from(fit_first))

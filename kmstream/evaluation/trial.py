@@ -13,7 +13,7 @@ import numpy as np
 
 from kmstream import survival
 from kmstream.compiled import Bools, Ints
-from kmstream.detectors import CUSUM, EWMA, Limit, PageHinkley, Score, ShiryaevRoberts
+from kmstream.detectors import CUSUM, EWMA, AnyOf, Limit, PageHinkley, Score, ShiryaevRoberts
 from kmstream.detectors.setups import setup_of
 from kmstream.detectors.steps.chain import Chain
 from kmstream.evaluation.choice import Templates
@@ -58,7 +58,7 @@ class Trial:
         # The scores must name the detectors as they were given, with any Column that was dropped.
         setups = dict(snapshot.setups)
         for name, template in templates.items():
-            if type(template) is Chain:
+            if type(template) in (Chain, AnyOf):
                 setups[name] = setup_of(template)
         self.snapshot = replace(snapshot, setups=setups).traced(self._trace, exposures.__getitem__)
         self.recent = recent and recent.traced(self._trace, exposures.__getitem__)
@@ -169,6 +169,8 @@ def _useful_jobs(recording: Recording, templates: Templates) -> int:
 
 
 def _update_cost(template: object) -> float:
+    if type(template) is AnyOf:
+        return sum(map(_update_cost, template.members))
     if isinstance(template, Chain) and Score not in map(type, template.steps):
         return _update_cost(template.detector)
     return _CHART_UPDATE if isinstance(template, _CHARTS) else _OTHER_UPDATE

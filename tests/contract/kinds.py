@@ -81,6 +81,17 @@ class HoldingPulses(Holding, base.DriftDetector):
     """As with any river detector, each of its alarms is a pulse."""
 
 
+class Either:
+    """Is up while any sensor last read above its limit."""
+
+    def __init__(self, **limits):
+        self.limits, self.last, self.drift_detected = limits, {}, False
+
+    def update(self, readings):
+        self.last |= {sensor: x for sensor, x in readings.items() if x is not None}
+        self.drift_detected = any(x > self.limits[sensor] for sensor, x in self.last.items())
+
+
 def trained_scorer():
     scorer = anomaly.GaussianScorer(grace_period=50)
     for x in np.random.RandomState(0).normal(scale=0.8, size=200):
@@ -147,6 +158,8 @@ def kinds(shape, period):
         found["joining step"] = on_both(MaxZ(warmup=40) | Limit(high=2.5))
         found["steps and a join"] = on_both(Smooth() | MaxZ(warmup=40) | Limit(high=2.5))
         found["window on vectors"] = on_both(Window(10, "l1", threshold=4))
+        either = AnyOf(column("flow") | Limit(high=2), column("heat") | Limit(high=2.2))
+        found["union of sensors"] = Kind(either, Either(flow=2, heat=2.2), ("flow", "heat"), any)
         for name, slow in {
             "battery": Limit(high=1),
             "slow chart": CUSUM(mean=0, std=1, threshold=2),

@@ -18,11 +18,12 @@ class AnyOf(BuiltIn):
 
     If all members give pulses, so does it. Otherwise its alarms are levels, and a member's pulse
     stands until the next sample. A pulse under an alarm that stands is thus no new alarm.
+    `alarming` has the places of the members whose flags were up at the last sample that it took.
 
     >>> from kmstream.detectors import Limit, Stuck
     >>> either = AnyOf(Limit(high=5), Stuck(on_delay=1))
-    >>> [either.update(x) or either.drift_detected for x in [9, 1, 2, 2, 2, 3]]
-    [True, False, False, False, True, False]
+    >>> [either.update(x) or either.alarming for x in [9, 1, 2, 2, 2, 3]]
+    [[0], [], [], [], [1], []]
     """
 
     takes_blanks = True
@@ -33,9 +34,9 @@ class AnyOf(BuiltIn):
         if len(self._members) < 2:
             raise TypeError("AnyOf needs two or more detectors, as in AnyOf(CUSUM(), Stuck())")
         self._running = [maker(member)(0) for member in self._members]
-        self._are_levels = [is_level(detector) for detector in self._running]
         self._take_time: list[bool] = []
-        self.is_level = any(self._are_levels)
+        self.is_level = any(map(is_level, self._running))
+        self.alarming: list[int] = []
 
     @property
     def members(self) -> tuple[Template, ...]:
@@ -61,12 +62,13 @@ class AnyOf(BuiltIn):
             self._drift_detected &= self.is_level
             self.skip()
             return
-        is_up, members = False, zip(self._running, self._take_time, self._are_levels, strict=True)
-        for detector, takes_time, stands in members:
+        self.alarming = []
+        for place, detector in enumerate(self._running):
+            took_it = feed(detector, x, time if self._take_time[place] else None)
             # A member that passes over the sample keeps its flag, but its pulse is over.
-            if feed(detector, x, time if takes_time else None) or stands:
-                is_up |= bool(detector.drift_detected)
-        self._drift_detected = is_up
+            if detector.drift_detected and (took_it or is_level(detector)):
+                self.alarming.append(place)
+        self._drift_detected = bool(self.alarming)
 
 
 def members_of(template: Template) -> tuple[Template, ...]:
