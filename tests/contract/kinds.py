@@ -148,10 +148,12 @@ def kinds(shape, period):
         "lambda that looks alike": on_flow(km.Threshold(lambda x: abs(x - 1), 1.5)),
         "score step": on_flow(Score(lambda x: x * x) | Limit(high=5)),
         "union of pulses": on_flow(AnyOf(CUSUM(mean=0, std=1, threshold=3), at_random(seed=1))),
-        "mixed union": on_flow(AnyOf(EWMA(mean=0, std=1, weight=1, threshold=1.5), Above(2))),
+        "union of levels": on_flow(AnyOf(Limit(low=-2, off_delay=period), Above(2))),
         PAGER: Kind(km.External(), reads=()),
     }
-    if shape != "number":
+    if shape == "number":  # Its pulse stands until any sample, and not only until one with a flow.
+        found["mixed union"] = on_flow(AnyOf(CUSUM(mean=0, std=1, threshold=2), Above(2)))
+    else:
         standard = MaxZ().fit(np.tile([[1.0, 1.0], [-1.0, -1.0]], (10_000, 1)))
         furthest = Holding(lambda heard: max(map(abs, heard.values())) > 2.5005, period)
         found["fitted join"] = on_both(standard | Limit(high=2.5005), furthest)

@@ -122,6 +122,18 @@ def test_a_missing_sample_ends_a_pulse_and_leaves_a_level():
         assert flags(union, [9.0, np.nan]).tolist() == [True, stands]
 
 
+def test_a_pulse_stands_until_the_next_sample_though_that_lacks_its_sensor():
+    union = AnyOf(Column("flow") | SPIKE, Column("heat") | HIGH)
+    samples = [
+        {"flow": 9.0, "heat": 0.0},
+        {"heat": 0.0},
+        {"flow": 9.0},
+        {"flow": None, "heat": 9.0},
+    ]
+    assert flags(union, samples).tolist() == [True, False, True, True]
+    assert signals(opened([union]), samples) == [(0, 0, RAISE), (1, 0, CLEAR), (2, 0, RAISE)]
+
+
 def test_a_history_follows_the_union_and_not_another_with_a_member_changed(tmp_path):
     monitor = km.Monitor({"union": UNIONS["levels"]})
     monitor.update_many("a", shifting(600))
