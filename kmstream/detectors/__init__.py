@@ -12,6 +12,7 @@ from kmstream.detectors.specs import parse_spec, parse_specs, spec_of
 from kmstream.detectors.steps.cycle import Cycle
 from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Residuals, Standardise, TailZ, Whiten
 from kmstream.detectors.steps.outlier import Latest, Outlier
+from kmstream.detectors.steps.record import Record, Views
 from kmstream.detectors.steps.shift import Shift
 from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
 from kmstream.detectors.sweeps import default_sweep, sweep
@@ -37,6 +38,7 @@ __all__ = [
     "Outlier",
     "PageHinkley",
     "Rate",
+    "Record",
     "Residuals",
     "Restarting",
     "Score",
@@ -47,6 +49,7 @@ __all__ = [
     "Stuck",
     "TailZ",
     "Threshold",
+    "Views",
     "WarningLevel",
     "Whiten",
     "Window",

@@ -1,5 +1,6 @@
 """The kinds of detector that are worth trying on these signals. Each has one threshold to solve."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, product
 
@@ -10,7 +11,10 @@ from kmstream.detectors import (
     Cycle,
     Limit,
     MaxZ,
+    Record,
     Standardise,
+    Stuck,
+    Views,
     Whiten,
 )
 from kmstream.detectors.sweeps import changed
@@ -21,6 +25,7 @@ from kmstream.evaluation.traits import follows_calendar, is_autocorrelated, peri
 
 _MOST_ALONE = 160  # families that watch a single column, for all columns together
 _MOST_COLUMNS = 900  # With more columns than this, none is watched alone.
+_LONGEST_FREEZE = 1e6  # readings
 
 
 def families(
@@ -67,6 +72,9 @@ class _OneColumn:
         model = (*level, Whiten()) if is_autocorrelated(traits) else level
         yield self._fitted(model, CUSUM())
         yield self._fitted((*level, MaxZ()), Limit())
+        yield self._records(Record())
+        yield self._stuck(gap)
+        yield self._records(Record(memory=250, growth=0.1))  # for faults that come again and again
         yield self._family("learning ", self._column, CUSUM())  # It learns anew after each alarm.
         yield self._learning(model, CUSUM())
         if traits.counts and self._fitter.can_fit(traits.column):
@@ -101,6 +109,18 @@ class _OneColumn:
             if Whiten not in map(type, front):  # Whiten gives standard scores already.
                 front += (Standardise(),)
         return self._family(f"learning {title_of(front)}", (*self._column, *front), detector)
+
+    def _records(self, record: Record) -> Family:
+        front = Views(), record
+        return self._family(f"learning {title_of(front)}", (*self._column, *front), Limit())
+
+    def _stuck(self, gap: float) -> Family:
+        def on_delay(level: float) -> float:
+            return math.ceil(min(level, _LONGEST_FREEZE)) * gap
+
+        return self._family("", self._column, Stuck())._replace(
+            parameter="on_delay", scale=on_delay
+        )
 
     def _family(self, title: str, steps: Front, detector: object) -> Family:
         return Family(self._prefix + title, steps, detector, self._traits.column)
