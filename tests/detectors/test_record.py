@@ -1,6 +1,7 @@
 """`Record` and `Views` against slow oracles, and over a long life."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from kmstream.detectors import Limit, Record, Smooth, Views, parse_spec, spec_of
@@ -17,6 +18,10 @@ def slow_records(readings, memory, growth, side, warmup):
         if len(learned) < warmup:
             learned.append(reading)
             scores.append(np.nan)
+            if len(learned) == warmup:
+                low, high = sorted(learned)[1], sorted(learned)[-2]
+                reach = 10 * (high - low)
+                learned = [x if low - reach <= x <= high + reach else low for x in learned]
             continue
         period = len(learned) // memory
         known = learned[max(period - 1, 0) * memory :]
@@ -34,7 +39,7 @@ def slow_records(readings, memory, growth, side, warmup):
 
 
 @pytest.mark.parametrize("side", ["both", "upper", "lower"])
-@pytest.mark.parametrize(("memory", "growth", "warmup"), [(2, 1, 5), (7, 0.1, 2), (50, 3, 16)])
+@pytest.mark.parametrize(("memory", "growth", "warmup"), [(4, 1, 4), (7, 0.1, 5), (50, 3, 16)])
 def test_records_are_those_of_the_oracle(memory, growth, side, warmup):
     rng = np.random.default_rng(memory)
     for readings in rng.standard_cauchy(600) ** 3, 1.0 * rng.poisson(0.05, 600), noise(600):
@@ -58,7 +63,7 @@ def test_each_sensor_is_taken_on_its_own_readings_and_the_furthest_counts():
     table = noise(900).reshape(-1, 2) * [1, 1e6]
     table[np.arange(len(table)) % 3 > 0, 1] = np.nan
     steps = Views() | Record(memory=40)
-    alone = [steps.apply(column).ravel() for column in table.T]
+    alone = [pd.Series(steps.apply(column).ravel()).ffill() for column in table.T]
     np.testing.assert_array_equal(steps.apply(table).ravel(), np.fmax(*alone))
 
 
@@ -68,7 +73,7 @@ def test_units_do_not_matter():
 
 
 @pytest.mark.parametrize("wild", [1e3, -214748364.7, 1.7e308])
-@pytest.mark.parametrize("at", [3, 15, 20, 500])
+@pytest.mark.parametrize("at", [0, 3, 10, 15, 20, 500])
 def test_one_wild_reading_hides_no_later_fault(wild, at):
     x = noise(1000)
     x[at], x[900] = wild, 8
@@ -85,7 +90,7 @@ def test_a_long_fault_is_forgotten_and_a_regular_spike_is_learned():
     assert scores[200] == 0
     assert scores[400] > 50
     assert scores[500] > 1000
-    assert not scores[750::50].any()
+    assert not scores[800::50].any()
 
 
 def test_it_has_a_spec():

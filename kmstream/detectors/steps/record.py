@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from kmstream.capacity import MAX_FEATURES
 from kmstream.detectors.builtin.base import choose, require
 from kmstream.detectors.builtin.chart import SIDES
-from kmstream.detectors.engine.recursion import Transform, exact
+from kmstream.detectors.engine.recursion import Transform, exact, rare
 from kmstream.detectors.registry import register
 from kmstream.detectors.steps.chain import CompiledStep
 from kmstream.detectors.steps.learning import FAR
@@ -43,9 +43,9 @@ def records(
 def _take(reading: float, column: Floats, given: Floats) -> None:
     """Scores the reading, and then learns it."""
     memory, growth, warmup, count = given[0], given[1], given[2], column[_COUNT]
-    if not count:
-        column[_HIGH] = column[_LOW] = column[_OLD_HIGH] = column[_OLD_LOW] = reading
-    if count >= warmup:
+    if count < warmup:
+        _warm_up(reading, column, warmup)
+    else:
         high, low = max(column[_HIGH], column[_OLD_HIGH]), min(column[_LOW], column[_OLD_LOW])
         span, beyond = high - low, max(reading - high, low - reading)
         column[_SCORE] = 0.0
@@ -58,11 +58,26 @@ def _take(reading: float, column: Floats, given: Floats) -> None:
                 return
             if span:
                 reading = min(max(reading, low - growth * span), high + growth * span)
-    column[_HIGH], column[_LOW] = max(column[_HIGH], reading), min(column[_LOW], reading)
+        column[_HIGH], column[_LOW] = max(column[_HIGH], reading), min(column[_LOW], reading)
     column[_COUNT] = count + 1.0
     if (int(count) + 1) % int(memory) == 0:
         column[_OLD_HIGH], column[_OLD_LOW] = column[_HIGH], column[_LOW]
         column[_HIGH], column[_LOW], column[_HAD_WILD] = -math.inf, math.inf, 0.0
+
+
+@rare
+def _warm_up(reading: float, column: Floats, warmup: float) -> None:
+    """The old extremes' places hold the runners-up, which at the end replace a wild reading."""
+    high, low = (column[_HIGH], column[_LOW]) if column[_COUNT] else (-math.inf, math.inf)
+    next_high, next_low = (column[_OLD_HIGH], column[_OLD_LOW]) if column[_COUNT] else (high, low)
+    next_high, next_low = max(next_high, min(high, reading)), min(next_low, max(low, reading))
+    high, low = max(high, reading), min(low, reading)
+    if column[_COUNT] + 1.0 == warmup:
+        reach = _WILD * (next_high - next_low)
+        high = next_high if high - next_high > reach else high
+        low = next_low if next_low - low > reach else low
+    column[_HIGH], column[_OLD_HIGH] = high, next_high
+    column[_LOW], column[_OLD_LOW] = low, next_low
 
 
 @register
@@ -85,10 +100,10 @@ class Record(CompiledStep):
     def __init__(
         self, memory: int = 4000, growth: float = 3, side: str = "both", warmup: int = 16
     ) -> None:
-        require("memory", memory, at_least=2, at_most=10**9, whole=True)
+        require("memory", memory, at_least=4, at_most=10**9, whole=True)
         require("growth", growth, above=0)
         choose("side", side, SIDES)
-        require("warmup", warmup, at_least=2, whole=True)
+        require("warmup", warmup, at_least=4, at_most=memory, whole=True)
         self.memory, self.growth, self.side, self.warmup = memory, growth, side, warmup
 
     def transform(self, features: int, clock: Clock) -> Transform:
