@@ -135,7 +135,7 @@ def kinds(shape, period):
         "n of m": on_flow(NOfM(high=1.5, n=2, m=4)),
         "stuck": on_flow(Stuck(on_delay=2 * period, tolerance=0.2)),
         "rate": on_flow(Smooth() | Rate(per=period) | Limit(high=0.5)),
-        "record": on_flow(Views() | Record(memory=30, growth=0.5) | Limit(high=3)),
+        "record": on_flow(Record(memory=30, growth=0.5) | Limit(high=3)),
         "learning step": on_flow(Whiten(warmup=40) | Limit(high=2.5)),
         "same learning step": on_flow(Whiten(warmup=40) | CUSUM(mean=0, std=1, threshold=4)),
         "fitted step": on_flow(Standardise().fit(np.linspace(-1, 2, 50)) | Limit(high=2)),
@@ -162,6 +162,7 @@ def kinds(shape, period):
         found["fitted join"] = on_both(standard | Limit(high=2.5005), furthest)
         found["joining step"] = on_both(MaxZ(warmup=40) | Limit(high=2.5))
         found["steps and a join"] = on_both(Smooth() | MaxZ(warmup=40) | Limit(high=2.5))
+        found["records of views"] = on_both(Views() | Record(memory=60) | Limit(high=5))
         found["window on vectors"] = on_both(Window(10, "l1", threshold=4))
         either = AnyOf(column("flow") | Limit(high=2), column("heat") | Limit(high=2.2))
         found["union of sensors"] = Kind(either, Either(flow=2, heat=2.2), ("flow", "heat"), any)
