@@ -22,6 +22,7 @@ from kmstream.evaluation.keywords import (
 )
 from kmstream.evaluation.recording import LOG_DETECTOR, Scratch
 from kmstream.evaluation.result import Evaluation, page_path
+from kmstream.evaluation.scorers import shortlist_scorers
 from kmstream.inputs.options import option
 from kmstream.inputs.origins import Data, is_bare
 from kmstream.inputs.state import SavedState, state_in
@@ -126,6 +127,7 @@ def evaluate(
                 recording = reading.from_tables(arguments["data"], settings, keywords, scratch)
             unsaved: EvaluateKeywords = keywords | {"save": None}
             result = experiment(recording, templates, pair, questions, unsaved, about, scorers)
+            shortlist_scorers(scorers, result.standings)
             result = _with_use(result, recording.settings, keywords)
         if page := keywords.get("report"):
             result.report(page)

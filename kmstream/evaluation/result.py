@@ -14,6 +14,7 @@ import numpy as np
 
 from kmstream.advice import Comparison, Questions, Recommendation, Standings, Status, compare
 from kmstream.advice.pick import Holdout, Search, Use
+from kmstream.advice.standings import require_among
 from kmstream.compiled import Floats
 from kmstream.detectors.banks import sensors_read
 from kmstream.evaluation import deployment
@@ -120,7 +121,12 @@ class Evaluation(Printed):
             raise ValueError(self.holdout.refusal)
         if self._pick is None:
             raise ValueError(f"there is no pick: {self.recommendation or 'that needs min_arl'}")
-        template, recording = self._trial.templates[self._pick], self._trial.recording
+        return self.template(self._pick)
+
+    def template(self, name: str) -> object:
+        """Any setting, as `detector` gives the pick. Held-out data have checked only the pick."""
+        require_among("name", name, self._trial.templates)
+        template, recording = self._trial.templates[name], self._trial.recording
         if not self._rules.running or recording.holds_dicts or recording.holds_vectors:
             return template
         # Live samples are dicts that also have the condition's key, which is not to be watched.
@@ -133,12 +139,14 @@ class Evaluation(Printed):
         deadline = self.questions.deadline
         return compare(self.snapshot[a], self.snapshot[b], deadline=deadline, names=(a, b))
 
-    def save(self, path: FilePath) -> Use:
+    def save(self, path: FilePath, name: str | None = None) -> Use:
         """Writes the pick as settings for `kmstream serve`, and returns how to run it from there.
 
-        It replaces no file, and refuses a pick that failed on the held-out data.
+        It replaces no file, and refuses a pick that failed on the held-out data. With a
+        `name`, it writes that setting in place of the pick.
         """
-        return deployment.save(path, self.detector, self._rules, self.questions, self._query)
+        template = self.detector if name is None else self.template(name)
+        return deployment.save(path, template, self._rules, self.questions, self._query)
 
     def json(self) -> Json:
         return to_json(self._results)

@@ -46,16 +46,15 @@ def _fitted(estimator: object, columns: Sequence[str], fitter: Fitter) -> Front:
     return fitter.steps(*front, Outlier(estimator, sensors=sensors))
 
 
-def best_settings(scorers: Scorers, standings: Standings, pick: str) -> dict[str, str]:
-    """Each scorer's setting that is the pick, or else the quickest of those that are quiet."""
+def shortlist_scorers(scorers: Scorers, standings: Standings) -> None:
+    """Whoever brought a model wants to see how it did, so its best setting is worth a look."""
 
-    def rank(name: str) -> tuple[bool, bool, float]:
+    def rank(name: str) -> tuple[bool, float]:
         scores, wait = standings.detectors[name], standings.assessments[name].undetected.mean
-        is_noisy = (scores.cautious_arl.mean or math.inf) < (standings.target or 0)
-        return name != pick, is_noisy or is_standing(scores), wait or 0
+        is_noisy = (scores.cautious_arl.mean or math.inf) < standings.target
+        return is_noisy or is_standing(scores), wait or 0
 
-    settings = sorted((name for name in standings.detectors if OR not in name), key=rank)
-    return {
-        scorer: next(name for name in settings if name.startswith(f"{scorer} | "))
-        for scorer in scorers
-    }
+    settings = [*standings.shortlist, *sorted(standings.detectors, key=rank)]
+    for scorer in scorers:
+        own = [name for name in settings if name.startswith(f"{scorer} | ") and OR not in name]
+        standings.shortlist = list(dict.fromkeys([*standings.shortlist, *own[:1]]))

@@ -185,7 +185,8 @@ def period_of(streams: Sequence[NormalTime], column: int) -> float | None:
 def _best_period(grids: list[Floats], expected: list[int]) -> int:
     """In points of the grid, or 0 if there is no cycle."""
     products, pairs = _covariances(grids)
-    candidates = np.arange(2, len(pairs) // _LEAST_REPEATS + 1)
+    # A cycle must repeat, and outages are no evidence: there must be readings enough to fill one.
+    candidates = np.arange(2, min(len(pairs) // _LEAST_REPEATS, int(pairs[0])) + 1)
     if not len(candidates) or not products[0] > _ROUNDING * pairs[0]:
         return 0
     shares, errors = _explained(products * pairs[0] / products[0], pairs, candidates)

@@ -218,6 +218,12 @@ def _fit(given: object, rows: Floats, sensors: Sequence[str]) -> _Fitted:
         fitted = replace(fitted, estimator=estimator, is_by_row=True)
     scores = fitted.scores(fitted.examples)
     median, high, highest = np.nanquantile(scores, [0.5, 0.85, 1]).tolist()
+    if np.median(fitted.scores(probes + 10 * np.ptp(fitted.examples, axis=0))) < median:
+        log.warning(
+            "%s takes far-out samples for more normal than usual ones. Is its sign right? Outside "
+            "PyOD, a score must be lower for an outlier.",
+            type(given).__name__,
+        )
     return replace(fitted, median=median, spread=high - median or highest - median or 1)
 
 
@@ -276,6 +282,8 @@ def _require_scores(estimator: Any) -> None:
         raise ValueError(f"give an instance, such as {estimator.__name__}()")
     if getattr(model, "novelty", True) is False:
         raise ValueError(f"{name} needs novelty=True, to score samples that it was not fitted on")
+    if any(kind.__name__ == "ClassifierMixin" for kind in type(model).__mro__):
+        raise ValueError(f"{name} is a classifier; give a model that learns from normal samples")
     if not (hasattr(model, "score_samples") or hasattr(model, "decision_function")):
         raise ValueError(f"{name} gives no scores: it has no score_samples or decision_function")
 
