@@ -35,7 +35,7 @@ def _with_scorers_named(choices: Sequence[object]) -> Iterator[object]:
         if isinstance(given, str):
             given = parse_estimators(given) or given
         elif is_estimator(given):
-            given = given() if isinstance(given, type) else given
+            given = _instance(given)
             chosen = chosen_parameters(given).items()
             plain = {key: value for key, value in chosen if isinstance(value, PLAIN)}
             name = label(type(given).__name__, plain)
@@ -44,9 +44,13 @@ def _with_scorers_named(choices: Sequence[object]) -> Iterator[object]:
         yield given
 
 
+def _instance(scorer: object) -> object:
+    return scorer() if isinstance(scorer, type) else scorer
+
+
 def scorers_apart(given: Templates, pair: Sequence[str]) -> tuple[Templates, Templates]:
     """The detectors, and the scorers whose thresholds a search is to find. One of them is empty."""
-    scorers = {name: scorer for name, scorer in given.items() if is_estimator(scorer)}
+    scorers = {name: _instance(scorer) for name, scorer in given.items() if is_estimator(scorer)}
     if not scorers:
         return given, {}
     if pair or len(scorers) < len(given):

@@ -50,9 +50,7 @@ def query_of(keywords: EvaluateKeywords) -> Table:
     return table
 
 
-def use(
-    template: object, settings: Settings, questions: Questions, query: Mapping[str, object] = {}
-) -> Use:
+def use(template: object, settings: Settings, questions: Questions, query: Table) -> Use:
     """How to run the template with no file, if it is brief enough for that."""
     if not (spec := _brief_spec(template)):
         return Use(None, None, _sample(template, settings))

@@ -125,8 +125,7 @@ def evaluate(
                 templates = {LOG_DETECTOR: External()}
             else:
                 recording = reading.from_tables(arguments["data"], settings, keywords, scratch)
-            unsaved: EvaluateKeywords = keywords | {"save": None}
-            result = experiment(recording, templates, pair, questions, unsaved, about, scorers)
+            result = experiment(recording, templates, pair, questions, keywords, about, scorers)
             shortlist_scorers(scorers, result.standings)
             result = _with_use(result, recording.settings, keywords)
         if page := keywords.get("report"):

@@ -12,7 +12,6 @@ from kmstream.advice.standings import Questions, Standings
 from kmstream.detectors import default_sweep
 from kmstream.detectors.builtin.union import map_members
 from kmstream.detectors.steps.chain import Chain, CompiledStep
-from kmstream.evaluation import deployment
 from kmstream.evaluation.choice import Templates, behind_columns, in_zone
 from kmstream.evaluation.fitting import (
     Fitter,
@@ -104,14 +103,6 @@ def experiment(
         evaluation = replace(evaluation, comparison=evaluation.compare(*pair))
     if pick and searcher:
         evaluation = replace(evaluation, search=searcher.summary(trial, standings, pick, held))
-    file = keywords.get("save")
-    if standings.holdout and standings.failed:
-        if file:  # An error would lose the result, which says why the pick failed.
-            log.warning("%s is not written: %s", file, standings.holdout.refusal)
-    elif file:
-        evaluation = replace(evaluation, use=evaluation.save(file))
-    elif pick and searcher:
-        evaluation = replace(evaluation, use=deployment.use(evaluation.detector, rules, questions))
     return evaluation
 
 

@@ -15,6 +15,7 @@ from kmstream.detectors import (
     MaxZ,
     NOfM,
     NPFocus,
+    Outlier,
     PageHinkley,
     Rate,
     Record,
@@ -94,6 +95,16 @@ class Either:
         self.drift_detected = any(x > self.limits[sensor] for sensor, x in self.last.items())
 
 
+class Gaussian:
+    """A model in the style of scikit-learn."""
+
+    def fit(self, rows):
+        self.mean_ = rows.mean(axis=0)
+
+    def score_samples(self, rows):
+        return -((rows - self.mean_) ** 2).sum(axis=1)
+
+
 def trained_scorer():
     scorer = anomaly.GaussianScorer(grace_period=50)
     for x in np.random.RandomState(0).normal(scale=0.8, size=200):
@@ -139,6 +150,7 @@ def kinds(shape, period):
         "learning step": on_flow(Whiten(warmup=40) | Limit(high=2.5)),
         "same learning step": on_flow(Whiten(warmup=40) | CUSUM(mean=0, std=1, threshold=4)),
         "fitted step": on_flow(Standardise().fit(np.linspace(-1, 2, 50)) | Limit(high=2)),
+        "model": on_flow(Outlier(Gaussian()).fit(np.linspace(-1, 1, 50)) | Limit(high=9)),
         "river": on_flow(drift.PageHinkley(delta=0.2, threshold=6)),
         "seeded": on_flow(at_random(seed=1)),
         "unseeded": on_flow(at_random(seed=None), is_seeded=False),

@@ -1,6 +1,7 @@
 """The saved settings and the line of Python raise the very alarms that the search saw."""
 
 import shlex
+from time import time as now
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import kmstream as km
 from benchmarks import search as study
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
+from kmstream.detectors import AnyOf, Column, Limit, Whiten
+from tests import servers
 from tests.daemon.conftest import DaemonClient
 from tests.evaluation.test_search import plant, search
 
@@ -80,6 +83,48 @@ def test_a_short_pick_needs_no_file(cli):
     config = load(None, {"detectors": spec, **dict(pair.split("=") for pair in sets[1::2])})
     assert (config.monitor.settings().settle, float(config.targets.min_arl)) == (5, 300)
     assert len(km.detectors.parse_spec(config.detectors)) == 1
+
+
+def test_a_union_has_a_file_for_each_long_member_and_may_move(tmp_path):
+    table = plant(streams=1, length=3000)["pump0"].drop(columns="kind")
+    table = table.assign(**{f"{'long ' * 90}{name}": table[name] for name in ("flow", "heat")})
+    members = [Column(key) | Whiten() | Limit(low=-4, high=4) for key in table.columns[-2:]]
+    union = {"either": AnyOf(Column("volts") | Limit(high=3), *members)}
+    result = km.evaluate(table, union, value="*", label="fault", fit_first=500, min_arl=100)
+    (tmp_path / "here").mkdir()
+    result.save(tmp_path / "here/pump.toml", "either")
+    there = (tmp_path / "here").rename(tmp_path / "there")
+    assert {file.name for file in there.glob("*.json")} == {"pump.steps.json", "pump.steps2.json"}
+    (spec,) = load(there / "pump.toml").detectors
+    saved = km.Monitor(km.detectors.parse_spec(spec)).update_many("a", table)
+    chosen = km.Monitor({"pump": result.template("either")}).update_many("a", table)
+    assert saved.index.tolist() == chosen.index.tolist() != []
+
+
+def test_a_name_is_for_one_detector():
+    with pytest.raises(ValueError, match="makes 2"):
+        km.detectors.parse_spec("hot = Limit:high=1,2")
+    assert list(km.detectors.parse_spec("Limit:high = 1")) == ["Limit(high=1)"]
+
+
+@pytest.mark.slow
+def test_saved_settings_follow_the_query(program, free_port, tmp_path, monkeypatch):
+    monkeypatch.setenv("KMSTREAM_PROMETHEUS_PASSWORD", "hunter2")
+    start, query = int(now()) // 30 * 30 - 30 * 1000, 'x{site=~"a|b"} * 2'
+    values = np.random.default_rng(0).normal(size=600)
+    rows = [('x{site="a"}', x, start + 30 * step) for step, x in enumerate(values)]
+    with servers.with_history(program, tmp_path, free_port(), rows) as server:
+        source = {"prometheus": server.url, "query": query, "step": "30s", "group": "site"}
+        login = {"prometheus_user": "ann", "tenant": "ops"}
+        result = km.evaluate(None, "Limit:high=3", since="9h", min_arl="1m", **source, **login)
+        result.save(file := tmp_path / "x.toml", "Limit(high=3)")
+        assert "hunter2" not in file.read_text()
+        config = load(file, {"listen": "127.0.0.1:0", "prometheus.backfill": "9h"})
+        assert (config.prometheus.username, config.prometheus.tenant) == ("ann", "ops")
+        with Daemon(config) as daemon, DaemonClient(daemon.url) as client:
+            servers.wait_for(lambda: client.snapshot().samples == result.snapshot.samples)
+            live = client.snapshot().groups["a"]["x"]
+    assert live.false_alarms == result.snapshot["Limit(high=3)"].false_alarms > 10
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,17 @@ def test_weekends_make_it_a_week():
     assert period_in(office + noise(len(times)), times) == 7 * 86400
 
 
+def test_a_few_hours_that_lie_weeks_apart_have_no_long_cycle():
+    """Two of the eight sessions are at another level, and they are three weeks apart."""
+    days, minutes = np.array([0, 5, 9, 26, 33, 48, 61, 70]), np.array([210, 30] * 2 + [210] * 4)
+    sessions = zip(days, minutes, strict=True)
+    times = np.concatenate([86400 * day + 60.0 * np.arange(length) for day, length in sessions])
+    values = np.repeat(8 * (minutes == 30), minutes) + noise(len(times))
+    assert minutes.sum() == 22 * 60
+    assert period_in(values, times) is None
+    assert period_in(values + 5 * SHAPES["sine"](times % 600 / 600), times) == 600
+
+
 def test_streams_need_not_be_in_phase():
     phases = (np.arange(400) + np.arange(0, 50, 5)[:, None]) % 50 / 50
     assert period_in(SHAPES["sawtooth"](phases) + noise(400, streams=10)) == 50
