@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from scipy.special import gammaln, pdtrc
@@ -21,6 +21,7 @@ _PLAIN = 0.01  # the chance that luck alone makes a pick look plainly worse
 _FLOOD = 10  # A stream floods with more than so many times the false alarms of the target.
 _CLEARLY_LESS = 0.75  # as a share of the detections that the choice led one to expect
 _TOO_MANY_TO_MISS = 8  # pieces of evidence. Even a pick that catches a third misses all 1 in 25.
+_LEAST_CAUGHT = 0.2  # of the held-out faults, for a pick to be recommended
 _ENOUGH_PIECES = 3  # for held-out figures to be worth more than those of the choice
 
 Promise = Literal["kept", "in doubt", "failed"]
@@ -115,11 +116,13 @@ class Holdout:
     failure: "noisy" if even the ARL's upper limit misses the target; "streams" if its estimate
         does, and a stream floods; "standing" if the alarm stood for much of normal time; "misses"
         if it detected plainly less than in the choice; or else empty.
-    casts_doubt: it missed the target there, or detected nothing, whether plainly or not.
+    casts_doubt: it missed the target there, or detected next to nothing, whether plainly or not.
     says_enough: there was a target of clean time, and there were a few separate faults.
     watched: the clean time.
     arl: as the recommendation takes it. Its mean is None with no false alarm.
     undetected: up to the same `horizon` as in the choice.
+    stand_in: the setting that these figures are of, if it is not the pick. A search picks on all
+        the data, so it is checked through what it picks without those that are held out.
     """
 
     name: str
@@ -137,6 +140,30 @@ class Holdout:
     horizon: float | None
     scores: Scores = field(compare=False, repr=False)
     reason: str = ""
+    stand_in: str | None = None
+
+    @property
+    def catches_little(self) -> bool:
+        is_little = self.detections < _LEAST_CAUGHT * (self.detections + self.scores.misses)
+        return is_little and self.scores.pieces >= _TOO_MANY_TO_MISS
+
+    def demanding(self) -> Self:
+        """For a pick that is to watch for every fault: to catch few of them casts doubt too."""
+        if self.casts_doubt or not self.catches_little:
+            return self
+        reason = f"{self.reason} That is too few to rely on."
+        return replace(self, promise="in doubt", casts_doubt=True, reason=reason)
+
+    def standing_in_for(self, pick: str, is_mended: bool) -> Self:
+        """`is_mended`: this setting failed, but the pick does not, having seen those data."""
+        if pick == self.name:
+            return self
+        reason = f"Without the held-out data, the search picks {self.name}. {self.reason}"
+        holdout = replace(self, name=pick, stand_in=self.name, reason=reason)
+        if not is_mended:
+            return holdout
+        reason += " The pick allows for those data, but others may be as unlike them."
+        return replace(holdout, promise="in doubt", failure="", reason=reason)
 
     @property
     def refusal(self) -> str:

@@ -62,7 +62,9 @@ def _recommended(standings: Standings, name: str) -> list[str]:
     basis = ""
     if standings.quicker:
         rank = f"nearly as quick as {standings.quicker} and far quieter, and is"
-    if len(standings.ranked) < proven:
+    if standings.chosen:
+        rank = "the search's choice, and is"
+    elif len(standings.ranked) < proven:
         basis = f", leaving out {proven - len(standings.ranked):,} too new to rank"
     elif standings.shared_changes:
         basis = f", on the {count(standings.shared_changes, 'change')} that all watched"
@@ -80,6 +82,12 @@ def _unproven(standings: Standings, name: str) -> list[str]:
         f"The best by the estimates is {name}.",
         _detections(scores),
     ]
+    if proven := [other for other in standings.ranked if standings.status[other] == Status.PROVEN]:
+        sentences[:2] = [
+            f"{name} is the search's choice, but is not yet shown to keep {_goal(standings)}.",
+            f"{proven[0]} is, but detects less or later.",
+        ]
+        sentences.insert(1, sentences.pop())
     if not assessment.beats_chance:
         sentences.append("Alarms that ignore the signal could do as well by chance.")
         sentences.append(evidence_needed(scores))

@@ -143,6 +143,7 @@ class Standings:
     ranked: the proven settings or, if there are none, those that more data may prove; best first.
     shared_changes: how many changes the ranking rests on, if a newcomer has not watched them all.
     quicker: a setting that is a shade quicker than the pick, but was passed over as far noisier.
+    chosen: a search's choice. It is the pick unless it is unfit, or is luck where another is not.
     holdout: how the pick did on held-out data, which have the last word.
     failed: the setting that failed there. No other takes its place, as none has been checked.
     """
@@ -154,6 +155,7 @@ class Standings:
         group: str | None = None,
         *,
         holdout: Holdout | None = None,
+        chosen: str | None = None,
     ) -> None:
         self._whole = detectors if isinstance(detectors, Snapshot) else None
         self._group = group
@@ -178,6 +180,10 @@ class Standings:
             self.quiet = self._quiet()
             self.status = {name: self._status(name) for name in self.detectors}
             self._rank(self.having(Status.PROVEN) or self._hopeful(), self._whole)
+        self.chosen = None
+        if chosen and (chosen in self.ranked or self._is_hopeful_and_skilled(chosen)):
+            self.ranked = list(dict.fromkeys([chosen, *self.ranked]))
+            self.chosen, self.quicker = chosen, None
 
         self.holdout, self.failed = holdout, holdout.name if holdout and holdout.failure else None
         if holdout and holdout.casts_doubt:  # The others have not even been checked.
@@ -285,6 +291,9 @@ class Standings:
         names = self.having(Status.ARL_UNPROVEN, Status.CHANCE)
         return [name for name in names if self.assessments[name].floor is not None]
 
+    def _is_hopeful_and_skilled(self, name: str) -> bool:
+        return name in self._hopeful() and self.assessments[name].beats_chance
+
     def _rank(self, names: list[str], snapshot: Snapshot) -> None:
         """A newcomer is ranked on the changes that all have watched, or left out if few have."""
         compared = self.detectors
@@ -313,20 +322,13 @@ class Standings:
                 name,
             )
 
-        def is_near_tie(name: str, best: str) -> bool:
-            """It is nearly as quick as the best, but for one catch."""
-            scores, caught = compared[name], compared[best].detections
-            if scores.detections < max(caught - scores.together, caught * _NEARLY_ALL):
-                return False
-            lost = max(caught - scores.detections, 0) / max(len(scores.delays), 1)
-            horizon = self.assessments[name].horizon or 0
-            return merit(name)[0] <= merit(best)[0] * _NEARLY_AS_QUICK + lost * horizon
-
         self.ranked = sorted(names, key=merit)
         if self.ranked:
             quickest = pick = self.ranked[0]
+            horizon = self.assessments[pick].horizon or 0
             for name in self.ranked:
-                if _is_far_quieter(compared[name], compared[pick]) and is_near_tie(name, quickest):
+                is_quieter = _is_far_quieter(compared[name], compared[pick])
+                if is_quieter and is_near_tie(compared[name], compared[quickest], horizon):
                     pick, self.quicker = name, quickest
             self.ranked.sort(key=lambda name: name != pick)
 
@@ -391,6 +393,16 @@ class Standings:
 
     def _wait(self, name: str) -> float:
         return self.assessments[name].undetected.mean or 0
+
+
+def is_near_tie(scores: Scores, best: Scores, horizon: float) -> bool:
+    """It is nearly as quick as the best, but for one catch."""
+    caught = best.detections
+    if scores.detections < max(caught - scores.together, caught * _NEARLY_ALL):
+        return False
+    lost = max(caught - scores.detections, 0) / max(len(scores.delays), 1)
+    wait, least = (each.undetected(horizon).mean or 0 for each in (scores, best))
+    return wait <= least * _NEARLY_AS_QUICK + (lost + 1e-9) * horizon
 
 
 def _is_far_quieter(scores: Scores, other: Scores) -> bool:

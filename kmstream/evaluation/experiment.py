@@ -55,13 +55,14 @@ def experiment(
     adapted = partial(_adapted, recording=recording, timezone=timezone)
     templates = {name: map_members(adapted, given) for name, given in templates.items()}
     scored, held = recording.scored_from(fit_first), None  # What is learned from is not scored.
+    whole = scored
     if recording.holdout:
         held = HeldOut(recording.holdout.scored_from(fit_first))
     elif not templates:
         scored, held = split(scored)
     lessons = _lessons(recording.fit, replace(scored, settings=rules, unscored=0), fit_first)
 
-    searcher = None
+    searcher, stand_in = None, dict[str, object]()
     if not templates:
         normal = normal_time(scored)
         if fit_first and not sample_count(normal):
@@ -72,7 +73,9 @@ def experiment(
             questions = replace(questions, min_arl=target, fleet=False)
             extra = list(scorer_families(scorers, scored.columns, fitter))
             searcher = Searcher(scored, [*lessons, *normal], fitter, timezone, extra)
-            templates = searcher.templates(questions, ticker(keywords, "Searching"))
+            within, tick = None if recording.holdout else held, ticker(keywords, "Searching")
+            templates, found = searcher.templates(whole, within, questions, tick)
+            stand_in.update(found)
         elif scorers:
             needed = f"{_LEAST_TO_SEARCH} normal samples, or {option('fit')}"
             raise ValueError(f"a search for {next(iter(scorers))}'s threshold needs {needed}")
@@ -80,8 +83,7 @@ def experiment(
             log.info(
                 "Too few normal samples for a search, so built-in detectors are swept instead."
             )
-            scored = recording.scored_from(fit_first)
-            held = held if recording.holdout else None
+            scored, held = whole, held if recording.holdout else None
             first = next(iter(scored.chunks))
             if rules.running:
                 first = first.part(first.running > 0)
@@ -90,14 +92,16 @@ def experiment(
         fitter = Fitter(lessons, scored)
         templates = {name: fitter.template(template) for name, template in templates.items()}
 
-    trial = Trial(scored, templates, keywords, remember="report" in keywords)
-    standings = standings_of(trial, questions)
-    # With no detection to go by, a search gives its first setting, which is the most general.
-    pick = standings.pick or (next(iter(templates)) if searcher else None)
+    trial = Trial(whole, templates, keywords, remember="report" in keywords)
+    chosen = next(iter(templates)) if searcher else None
+    standings = standings_of(trial, questions, chosen)
+    pick = standings.pick or chosen  # With no detection to go by, that is the most general.
     if pick and held:
-        standings = Standings(
-            trial.snapshot, questions, holdout=checked(held, trial, standings, pick)
-        )
+        if stand_in:
+            holdout = _checked_through(stand_in, scored, held, trial, standings, pick)
+        else:
+            holdout = checked(held, trial, standings, pick)
+        standings = Standings(trial.snapshot, questions, holdout=holdout, chosen=chosen)
     evaluation = Evaluation(trial, standings, pick, rules, about, keywords.get("worst", False))
     if pair:
         evaluation = replace(evaluation, comparison=evaluation.compare(*pair))
@@ -160,12 +164,12 @@ def _mean_gap(streams: Sequence[NormalTime], max_gap: float | None) -> float:
     return float(gaps.mean()) if gaps.any() else 1
 
 
-def standings_of(trial: Trial, questions: Questions) -> Standings:
+def standings_of(trial: Trial, questions: Questions, chosen: str | None = None) -> Standings:
     """If the best setting's false alarms come on many streams at once, all limits allow for that.
 
     It takes every setting's history to do so, which is otherwise not worth reading.
     """
-    snapshot, standings = trial.snapshot, Standings(trial.snapshot, questions)
+    snapshot, standings = trial.snapshot, Standings(trial.snapshot, questions, chosen=chosen)
     best = standings.recommended
     if not best or not snapshot.settings.timed or snapshot.groups:
         return standings
@@ -173,11 +177,40 @@ def standings_of(trial: Trial, questions: Questions) -> Standings:
         return standings
     trial.monitor()  # All detectors then run once together, and not one by one.
     trial.snapshot = snapshot.with_twitching()
-    return Standings(trial.snapshot, questions)
+    return Standings(trial.snapshot, questions, chosen=chosen)
 
 
 def checked(held: HeldOut, trial: Trial, standings: Standings, pick: str) -> Holdout:
     """Runs the pick on the held-out data, and holds it to what it did in the choice."""
-    scores = held.snapshot({pick: trial.templates[pick]})[pick].remembering().with_twitching()
+    return _check(held, trial, standings, pick, standings.assessments[pick].horizon)
+
+
+def _check(
+    held: HeldOut, trial: Trial, standings: Standings, name: str, horizon: float | None
+) -> Holdout:
+    scores = held.snapshot({name: trial.templates[name]})[name].remembering().with_twitching()
+    chosen = trial.snapshot[name]
+    return check_holdout(name, held.words, scores, standings.target, horizon, chosen).demanding()
+
+
+def _checked_through(
+    stand_in: Templates,
+    rest: Recording,
+    held: HeldOut,
+    trial: Trial,
+    standings: Standings,
+    pick: str,
+) -> Holdout:
+    """The pick has seen the held-out data, so the figures there are those of its stand-in.
+
+    A failure is the pick's own only if it fails there too, for all that it has seen them.
+    """
     horizon = standings.assessments[pick].horizon
-    return check_holdout(pick, held.words, scores, standings.target, horizon, trial.snapshot[pick])
+
+    def check(templates: Templates) -> Holdout:
+        before = Trial(rest, templates, {}, remember=False)
+        return _check(held, before, standings, next(iter(templates)), horizon)
+
+    holdout = check(stand_in)
+    is_mended = bool(holdout.failure) and not check({pick: trial.templates[pick]}).failure
+    return holdout.standing_in_for(pick, is_mended)

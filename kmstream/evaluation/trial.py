@@ -25,7 +25,7 @@ from kmstream.monitor import Monitor, Snapshot, tracker_of
 from kmstream.monitor.moving import MOST_CHANGES, Exposure
 from kmstream.runs.trace import Trace
 
-_ALL_HISTORY = 10**12
+ALL_HISTORY = 10**12
 
 # These rough costs, in seconds, only tell whether another process is worth starting.
 _START_UP, _STREAM, _SAMPLE, _CHART_UPDATE, _OTHER_UPDATE = 2.0, 3e-6, 2e-8, 4e-9, 5e-7
@@ -73,7 +73,7 @@ class Trial:
         return self._monitor
 
     def _remembering(self, templates: Templates, tick: Tick = no_tick) -> Monitor:
-        return run(self.recording.with_rules(history=_ALL_HISTORY), templates, tick)
+        return run(self.recording.with_rules(history=ALL_HISTORY), templates, tick)
 
     def _trace(self, name: str) -> Trace:
         monitor = self._monitor or self._remembering({name: self.templates[name]})

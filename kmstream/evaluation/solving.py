@@ -1,0 +1,274 @@
+"""Solves each family for its threshold and its `off_delay`, and ranks the solutions.
+
+Each round runs a ladder of levels on the data, and the next ladder lies between the lowest rung
+that passed and the rung below it. Only families that may yet be the best are solved closely.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaincinv
+
+from kmstream.capacity import MAX_DETECTORS
+from kmstream.compiled import Bools, Floats
+from kmstream.evaluation.family import Family
+from kmstream.evaluation.keywords import Tick, no_tick
+from kmstream.evaluation.recording import Recording, run
+from kmstream.evaluation.tally import Alarms, Course, Tally
+from kmstream.evaluation.trial import ALL_HISTORY
+
+_FIRST_RUNGS = 2, 4, 8, 16, 40, 200, 1e4, 1e9  # In normal time, every family's score is about 1.
+_LOWEST, _RUNGS, _ROUNDS = 1e-3, 6, 6
+_ROUGH, _NEAR, _CLOSE = 2.6, 1.2, 1.03  # ratios between a rung that passes and one that does not
+_HOPEFULS, _CONTENDERS = 24, 6  # families that are solved nearly, and closely
+_MOST_UPDATES = 3e8  # samples times families in one run, which remembers all their alarms
+
+_HOLDS = 0.01, 0.03, 0.1  # the off_delays to try, as shares of the target
+_RISK = 0.05  # that the false alarms on other streams like these exceed the target
+_MOST_STOOD = 0.15  # of normal time. It leaves a margin to what a recommendation allows.
+_NOISE_COST = 0.05  # A setting with no false alarm may be so much slower than one at the target.
+_NEAR_TIE = 1.03
+_FEW_STREAMS = 5  # With fewer, blocks of time are left out in turn instead.
+_ANCHOR = 8  # false alarms at the level from which the tail is extended
+
+
+class Solution(NamedTuple):
+    """A family with its `off_delay`, at its best level.
+
+    loss: the mean of `waits` and the time in alarm, and more for false alarms.
+    bracket: the highest level that is too noisy, and the next one that was tried.
+    hope: the loss that a level in between may have.
+    rates: each level's false alarms in a target of normal time.
+    """
+
+    family: Family
+    level: float
+    loss: float
+    waits: Floats
+    false_alarms: int
+    bracket: tuple[float, float]
+    hope: float
+    rates: dict[float, float]
+
+    def next_rungs(self, precision: float) -> set[float]:
+        noisy, quiet = self.bracket
+        rungs = min(math.ceil(math.log(quiet / noisy, precision)) - 1, _RUNGS)
+        return set(map(rounded, np.geomspace(noisy, quiet, rungs + 2)[1:-1])) - self.rates.keys()
+
+
+class _Ladder:
+    """One family's tallies, by course, `off_delay` and level."""
+
+    def __init__(self, family: Family) -> None:
+        self.family, self.is_blind = family, False
+        self.tallies: dict[tuple[Course, float], dict[float, Tally]] = {}
+        self.solutions: dict[Course, Solution] = {}
+
+
+class Solver:
+    """`length` writes a length as a template takes it."""
+
+    def __init__(
+        self,
+        recording: Recording,
+        courses: Sequence[Course],
+        target: float,
+        length: Callable[[float], float | str],
+    ) -> None:
+        self._recording, self._courses, self._target = (
+            recording.with_rules(history=ALL_HISTORY),
+            courses,
+            target,
+        )
+        holds = [_round_length(share * target, recording.settings.timed) for share in _HOLDS]
+        self._holds = {hold: length(hold) for hold in holds if hold >= courses[0].gap}
+        self._ladders: dict[str, _Ladder] = {}
+
+    def solve(self, families: Sequence[Family], tick: Tick = no_tick) -> list[list[Solution]]:
+        """For each course, the solutions from best to worst. The blind come last."""
+        ladders = [self._ladders.setdefault(family.name(1), _Ladder(family)) for family in families]
+        wanted = {ladder: set(_FIRST_RUNGS) for ladder in ladders if not ladder.tallies}
+        room = _MOST_UPDATES // self._recording.lengths.sum()
+        size = int(np.clip(room, 8, MAX_DETECTORS // (_RUNGS * len(self._courses) + 2)))
+        for done in range(_ROUNDS):
+            unsolved = [(ladder, sorted(rungs)) for ladder, rungs in wanted.items() if rungs]
+            for first in range(0, len(unsolved), size):
+                self._run(unsolved[first : first + size])
+                tick(1 - 0.6 ** (done + min((first + size) / len(unsolved), 1)))
+            wanted = self._next_rungs(ladders)
+        tick(1)
+        return [_ranked(ladders, course) for course in self._courses]
+
+    def _next_rungs(self, ladders: Sequence[_Ladder]) -> dict[_Ladder, set[float]]:
+        wanted: dict[_Ladder, set[float]] = {ladder: set() for ladder in ladders}
+        for course in self._courses:
+            solutions = {ladder: ladder.solutions[course] for ladder in ladders}
+            hopeful = sorted(ladders, key=lambda ladder: (ladder.is_blind, solutions[ladder].hope))
+            best = min(solutions[ladder].loss for ladder in hopeful[:_HOPEFULS])
+            for rank, ladder in enumerate(hopeful):
+                precision = _ROUGH
+                if rank < _HOPEFULS and solutions[ladder].hope <= best * _NEAR:
+                    precision = _CLOSE if rank < _CONTENDERS else _NEAR
+                if precision < _ROUGH or course is self._courses[0]:
+                    wanted[ladder] |= solutions[ladder].next_rungs(precision)
+        return wanted
+
+    def _run(self, batch: Sequence[tuple[_Ladder, list[float]]]) -> None:
+        settings = [(ladder, level) for ladder, levels in batch for level in levels]
+        templates = {
+            str(number): ladder.family.at(level) for number, (ladder, level) in enumerate(settings)
+        }
+        monitor = run(self._recording, templates)
+        snapshot = monitor.snapshot()
+        for number, (ladder, level) in enumerate(settings):
+            alarms = Alarms.of(monitor, number)
+            ladder.is_blind = snapshot[str(number)].is_blind
+            for course in self._courses:
+                for hold in [0, *self._holds] if course.faults and ladder.family.can_hold else [0]:
+                    tally = course.tally(alarms, hold)
+                    ladder.tallies.setdefault((course, hold), {})[level] = tally
+        for ladder, _ in batch:
+            for course in self._courses:
+                ladder.solutions[course] = self._best_hold(ladder, course)
+
+    def _best_hold(self, ladder: _Ladder, course: Course) -> Solution:
+        """The shortest `off_delay` of those that nearly tie."""
+        solutions = {
+            hold: _solution(ladder.family, tallies, course, self._target)
+            for (owner, hold), tallies in ladder.tallies.items()
+            if owner is course
+        }
+        least = min(solution.loss for solution in solutions.values())
+        hold = min(hold for hold in solutions if solutions[hold].loss <= least * _NEAR_TIE)
+        family = ladder.family.holding(self._holds[hold]) if hold else ladder.family
+        best = solutions[hold]._replace(family=family)
+        # Once it is solved closely, another off_delay may turn out better at a lower level.
+        hopeful = min(solutions.values(), key=lambda solution: solution.hope)
+        if hopeful.hope * _NEAR_TIE < best.hope:
+            return best._replace(hope=hopeful.hope, bracket=hopeful.bracket)
+        return best
+
+
+def _ranked(ladders: Sequence[_Ladder], course: Course) -> list[Solution]:
+    """Of those that nearly tie with the best, the one with the fewest steps comes first."""
+    sighted = [ladder.solutions[course] for ladder in ladders if not ladder.is_blind]
+    blind = [ladder.solutions[course] for ladder in ladders if ladder.is_blind]
+    if not any((solution.waits < 1).any() for solution in sighted):
+        return sighted + blind  # The first family is the most general.
+    least = min(solution.loss for solution in sighted)
+
+    def merit(solution: Solution) -> tuple[float, int, float]:
+        loss = float(f"{solution.loss:.9g}")  # Rounding errors must not break a tie.
+        return max(loss, least * _NEAR_TIE), len(solution.family.steps), loss
+
+    return sorted(sighted, key=merit) + blind
+
+
+def _solution(
+    family: Family, tallies: dict[float, Tally], course: Course, target: float
+) -> Solution:
+    levels = sorted(tallies)
+    by_stream, by_block, stood, waits = map(
+        np.array, zip(*map(tallies.__getitem__, levels), strict=True)
+    )
+    false = by_stream.sum(axis=1)
+    allowed = course.watched * (1 - stood) / target
+    cuts = [(by_stream, course.by_stream), (by_block, course.by_block)]
+    crowding = [_crowding(*cut) for cut in cuts]
+    passes = _passes(false, allowed, stood, np.maximum(*crowding))
+    lowest = int(passes.argmax())
+
+    rates = false / np.maximum(allowed, 1e-9)
+    losses = (waits.sum(axis=1) / max(course.faults, 1) + course.step + stood) * (
+        1 + _NOISE_COST * rates.clip(max=1)
+    )
+    best = int(np.where(passes, losses, np.inf).argmin()) if (waits[lowest] < 1).any() else lowest
+    by_time = len(course.by_stream) < _FEW_STREAMS
+    unseen = _cross_validated(*cuts[by_time], crowding[not by_time], allowed, stood, best - lowest)
+    loss = losses[best] * max(unseen / max(allowed[best], _FEW_ALARMS), 1) ** _FLOOD_COST
+    level = levels[best]
+    if 0 < allowed[best] < -math.log(_RISK):
+        level = max(level, _extrapolated(levels, false, lowest, allowed[best]))
+    return Solution(
+        family,
+        level,
+        float(loss),
+        waits[best],
+        int(false[best]),
+        (levels[lowest - 1] if lowest else _LOWEST, levels[lowest]),
+        float(min(loss, losses[lowest - 1] if lowest else 0)),
+        dict(zip(levels, rates.tolist(), strict=True)),
+    )
+
+
+_FEW_ALARMS, _FLOOD_COST = 5, 0.25
+
+
+def _crowding(false: Floats, watched: Floats) -> Floats:
+    """How many times more the false alarms vary along the last axis than separate ones would.
+
+    Those that crowd on a few streams, or come on many at once, are less evidence than so many
+    separate ones. Another fleet may well have one more such stream, or such moment.
+    """
+    total = false.sum(axis=-1, keepdims=True)
+    expected = total * watched / watched.sum(axis=-1, keepdims=True).clip(1e-9)
+    squares = ((false - expected) ** 2).sum(axis=-1)
+    return np.asarray(np.maximum(squares / total[..., 0].clip(1), 1))
+
+
+def _passes(false: Floats, allowed: Floats, stood: Floats, crowding: Floats) -> Bools:
+    """Which levels keep the target with a margin. They rise along the first axis.
+
+    A level that is too noisy speaks against all below it, which may only seem quiet as they stand.
+    """
+    is_sound = (false <= allowed) & (stood <= _MOST_STOOD)
+    is_reached = np.logical_and.accumulate(is_sound[::-1])[::-1]
+    most = crowding * gammaincinv(false / crowding + 0.5, 1 - _RISK)
+    passes: Bools = is_reached & ((most <= allowed) | (false == 0))
+    passes[-1] = True
+    return passes
+
+
+def _cross_validated(
+    false: Floats, watched: Floats, crowding: Floats, allowed: Floats, stood: Floats, above: int
+) -> float:
+    """The false alarms of all parts, each at the level that is solved for without it.
+
+    This shows up a family whose level hangs on its worst stream, and so will not suit the next.
+    """
+    rest, others = watched.sum() - watched, false.sum(axis=1, keepdims=True) - false
+    expected = others / rest.clip(1e-9)
+    squares = (false**2).sum(axis=1, keepdims=True) - false**2
+    squares -= 2 * expected * ((false @ watched)[:, None] - false * watched)
+    squares += expected**2 * (watched @ watched - watched**2)
+    crowding = np.maximum(squares / others.clip(1), crowding[:, None])
+    shares = rest / max(watched.sum(), 1e-9)
+    levels = _passes(others, allowed[:, None] * shares, stood[:, None], crowding).argmax(axis=0)
+    return float(false[(levels + above).clip(max=len(false) - 1), np.arange(len(watched))].sum())
+
+
+def _extrapolated(levels: Sequence[float], false: Floats, quiet: int, targets: float) -> float:
+    """The level for a target that even no false alarm would show, in so few `targets` of time.
+
+    It is taken to grow as a power of the ARL, which is true of heavy tails and too much for light
+    ones.
+    """
+    anchor = max(range(len(levels)), key=lambda rung: (min(false[rung], _ANCHOR), rung))
+    if not false[anchor]:
+        return levels[quiet]
+    spacings = (1 / np.arange(1, false[anchor] + 1)).sum()
+    power = math.log(max(levels[quiet] / levels[anchor], 1)) / spacings
+    return rounded(levels[quiet] * (-math.log(_RISK) / targets) ** min(power, 1))
+
+
+def _round_length(length: float, timed: bool) -> float:
+    """One digit; on the time clock, of days, hours, minutes or seconds."""
+    size = next((size for size in (86_400, 3600, 60) if timed and size <= length), 1)
+    length = float(f"{length / size:.1g}") * size
+    return length if timed else int(length)
+
+
+def rounded(level: float) -> float:
+    return float(f"{level:.3g}")
