@@ -395,14 +395,14 @@ class Standings:
         return self.assessments[name].undetected.mean or 0
 
 
-def is_near_tie(scores: Scores, best: Scores, horizon: float) -> bool:
-    """It is nearly as quick as the best, but for one catch."""
+def is_near_tie(scores: Scores, best: Scores, horizon: float, slack: float = 0) -> bool:
+    """It is nearly as quick as the best, but for one catch and for `slack` on each."""
     caught = best.detections
     if scores.detections < max(caught - scores.together, caught * _NEARLY_ALL):
         return False
     lost = max(caught - scores.detections, 0) / max(len(scores.delays), 1)
     wait, least = (each.undetected(horizon).mean or 0 for each in (scores, best))
-    return wait <= least * _NEARLY_AS_QUICK + (lost + 1e-9) * horizon
+    return wait <= least * _NEARLY_AS_QUICK + (lost + 1e-9) * horizon + slack
 
 
 def _is_far_quieter(scores: Scores, other: Scores) -> bool:

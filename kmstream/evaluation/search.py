@@ -102,7 +102,7 @@ class Searcher:
             and not is_standing(scores[level])
         ] or levels[-1:]
         for level in fit:
-            if not is_near_tie(scores[level], scores[fit[0]], horizon):
+            if not is_near_tie(scores[level], scores[fit[0]], horizon, scores[level].step):
                 break
             if assured_arl(scores[level].clean, alpha) >= target:
                 return family, level

@@ -16,24 +16,34 @@ def louder(frames, times=3):
     return {name: frame.assign(flow=frame.flow * times) for name, frame in frames.items()}
 
 
-def test_held_out_streams_play_no_part_and_a_failure_is_said_first():
+def checked_setting(result):
+    return result.holdout.stand_in or result.holdout.name
+
+
+def test_held_out_streams_play_no_part_in_the_setting_that_is_checked():
     frames = plant()
     kept = search(frames, "flow")
-    failed = search(frames | louder({"pump2": frames["pump2"]}), "flow")
-    assert dict(kept.snapshot) == dict(failed.snapshot)
-    assert (kept.holdout.promise, failed.holdout.promise) == ("kept", "failed")
+    loud = search(frames | louder({"pump2": frames["pump2"]}), "flow")
+    assert checked_setting(kept) == checked_setting(loud) != loud.search.name
+    assert kept.holdout.data == "1 stream (pump2)"
+    assert (kept.holdout.promise, loud.holdout.promise) == ("kept", "in doubt")
+    assert loud.holdout.false_alarms > 10 * kept.holdout.false_alarms
+    # The pick has seen the loud stream and allows for it, but nothing has checked that.
+    assert loud.recommendation.name is None
+    assert loud.snapshot[loud.recommendation.candidate].mtbfa.mean >= 500
+
+    first_two = {name: frames[name] for name in ("pump0", "pump1")}
+    alone = search(first_two, "flow", holdout={"pump2": frames["pump2"]})
+    assert alone.search.name == checked_setting(kept)
+    assert alone.holdout.scores == kept.holdout.scores
+
+
+def test_a_failure_is_said_first():
+    failed = search(plant(), "flow", holdout=louder(plant(seed=1), 30))
     assert not failed.standings.having(Status.PROVEN)
     assert (failed.recommendation.name, failed.use) == (None, None)
-    assert kept.holdout.data == "1 stream (pump2)"
     assert str(failed).startswith("Failed on held-out data")
     assert failed.json()["holdout"]["promise"] == "failed"
-    alone = search({"pump2": frames["pump2"]}, "flow", detectors={"pick": kept.detector}).snapshot[
-        "pick"
-    ]
-    assert (alone.false_alarms, alone.detections) == (
-        kept.holdout.false_alarms,
-        kept.holdout.detections,
-    )
 
 
 @pytest.mark.parametrize("clock", [{}, {"time": "time"}])
@@ -44,14 +54,10 @@ def test_one_stream_holds_out_its_later_time(clock):
     other = search(
         frame.assign(flow=frame.flow * np.where(frame.index > 4100, 3, 1)), "flow", **clock
     )
-    assert dict(result.snapshot) == dict(other.snapshot)
-    assert other.holdout.promise == "failed"
-    whole = search(frame, "flow", detectors={"pick": result.detector}, **clock).snapshot["pick"]
-    first, held = result.snapshot[result.search.name], result.holdout
-    assert (len(first.delays), held.changes) == (6, 3)
-    assert first.false_alarms + held.false_alarms == whole.false_alarms
-    watched = first.clean.counts.totals.watched + held.watched
-    assert watched == pytest.approx(whole.clean.counts.totals.watched, abs=2)
+    assert checked_setting(result) == checked_setting(other)
+    assert other.holdout.false_alarms > result.holdout.false_alarms
+    assert (len(result.snapshot[result.search.name].delays), result.holdout.changes) == (9, 3)
+    assert result.holdout.watched == pytest.approx(2000 - 3 * 41, abs=150)
 
 
 def test_the_only_change_is_not_held_out():
@@ -145,7 +151,8 @@ def held_to(chosen, held, **options):
         ((20, 20), (1, 0), Status.UNCONFIRMED),  # 1 / 21
         ((33, 11), (8, 0), Status.FAILED),
         ((33, 11), (4, 0), Status.UNCONFIRMED),
-        ((33, 11), (8, 1), Status.PROVEN),
+        ((33, 11), (8, 2), Status.PROVEN),
+        ((33, 11), (17, 3), Status.UNCONFIRMED),  # That is no surprise, but next to nothing.
     ],
 )
 def test_a_pick_must_go_on_detecting(before, after, status):

@@ -115,16 +115,17 @@ def test_with_many_faults_it_allows_a_false_alarm_for_each():
 
 
 def test_false_alarms_from_one_stream_are_not_trusted_to_stay_there():
-    """Spread over all, a dozen spikes may raise alarms. On one stream, they warn of others."""
+    """Spread over all, thirty spikes may raise alarms. On one stream, they warn of others."""
 
-    def false_alarms(spiky):
+    def bears_them(spiky):
         frames = plant(streams=9, length=2000, shift=8)
-        for number, row in enumerate(range(50, 650, 50)):
+        for number, row in enumerate(range(20, 680, 22)):
             frames[spiky[number % len(spiky)]].loc[row, "flow"] = -20
-        detectors = search(frames, "flow", min_arl=300).snapshot
-        return detectors[next(iter(detectors))].false_alarms
+        result = search(frames, "flow", min_arl=300)
+        return result.snapshot[result.search.name].false_alarms >= 30
 
-    assert false_alarms(["pump0"]) < 12 <= false_alarms([f"pump{n}" for n in (0, 1, 3, 4, 6, 7)])
+    assert bears_them([f"pump{number}" for number in range(9)])
+    assert not bears_them(["pump0"])
 
 
 def test_a_fleets_target_counts_the_held_out_streams():
