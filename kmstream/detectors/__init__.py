@@ -13,6 +13,7 @@ from kmstream.detectors.steps.cycle import Cycle
 from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Residuals, Standardise, TailZ, Whiten
 from kmstream.detectors.steps.outlier import Latest, Outlier
 from kmstream.detectors.steps.record import Record, Views
+from kmstream.detectors.steps.repeats import Repeats
 from kmstream.detectors.steps.shift import Shift
 from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
 from kmstream.detectors.sweeps import default_sweep, sweep
@@ -39,6 +40,7 @@ __all__ = [
     "PageHinkley",
     "Rate",
     "Record",
+    "Repeats",
     "Residuals",
     "Restarting",
     "Score",

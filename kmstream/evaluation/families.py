@@ -8,7 +8,6 @@ from kmstream.advice.pick import Traits
 from kmstream.detectors import (
     CUSUM,
     EWMA,
-    Cycle,
     Limit,
     MaxZ,
     Record,
@@ -40,13 +39,12 @@ def families(
         if not period:
             return ()
         zone = timezone if follows_calendar(period) else None
-        return (Cycle(fitter.length(period), timezone=zone),)
+        return (fitter.cycle(period, zone),)
 
     is_named = len(signals) > 1
     signals = [traits for traits in signals if traits.levels]
     signals.sort(key=lambda traits: traits.column)
-    varied = [traits for traits in signals if traits.levels > 1]
-    chosen = list(joined_families(varied, level(next(iter(periods(varied)), None)), fitter))
+    chosen = list(joined_families(signals, level(next(iter(periods(signals)), None)), fitter))
     if len(signals) <= _MOST_COLUMNS:
         for traits in signals:
             column = _OneColumn(traits, fitter, is_named)

@@ -10,6 +10,7 @@ from kmstream.detectors.sweeps import changed
 from kmstream.detectors.templates import chosen_parameters, parameters
 
 _UNIT_FREE = "slack", "weight", "side", "on_delay", "off_delay"
+_UNTITLED = "timezone", "bins", "model"  # These follow from the data.
 
 Front = tuple[Step, ...]  # the steps in front of a detector
 
@@ -61,9 +62,9 @@ class Family(NamedTuple):
 
 
 def title_of(steps: Front) -> str:
-    """The zone is left out, as it is the same for all."""
     title = ""
     for step in steps:
-        shown = {key: value for key, value in chosen_parameters(step).items() if key != "timezone"}
+        chosen = chosen_parameters(step)
+        shown = {key: value for key, value in chosen.items() if key not in _UNTITLED}
         title += f"{label(type(step).__name__, shown)} | "
     return title

@@ -1,14 +1,16 @@
 """The normal time in a recording, and templates that are fitted to it and then learn no more."""
 
+import math
 import sys
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from kmstream.compiled import Bools, Floats, Ints
-from kmstream.detectors import Column
+from kmstream.detectors import Column, Cycle
 from kmstream.detectors.builtin.chart import Chart
 from kmstream.detectors.builtin.union import AnyOf, map_members
 from kmstream.detectors.identity import sharing_key
@@ -23,6 +25,7 @@ from kmstream.inputs.samples import NORMAL, Chunk
 
 _MOST_NUMBERS, _LEAST_ROWS, _MOST_STREAMS = 4_000_000, 20_000, 1000  # to learn from
 _ENOUGH_READINGS = 100  # to fit a sensor on
+_SLOW, _BINS_A_GAP, _MOST_BINS = 600, 2, 10_080  # seconds between samples; bins of a cycle
 
 
 class NormalTime(NamedTuple):
@@ -126,7 +129,7 @@ class Fitter:
         self._times = [stream.times for stream in streams if stream.times is not None] or None
         self._columns, self._max_gap = recording.columns, recording.settings.max_gap
         self._readings = np.sum([(~np.isnan(part.values)).sum(axis=0) for part in streams], axis=0)
-        self._tables = [stream.values for stream in streams]
+        self._streams = streams
         self._steps: dict[Hashable, tuple[Step, ...]] = {}
         self._moments: dict[Hashable, dict[str, float]] = {}
 
@@ -143,13 +146,24 @@ class Fitter:
     def moving_share(self, sensor: str) -> float:
         """The share of its readings here that are neither wild nor at its commonest value."""
         column = self._columns.index(sensor)
-        readings = without_wild(np.concatenate([table[:, column] for table in self._tables]))
+        readings = without_wild(np.concatenate([part.values[:, column] for part in self._streams]))
         _, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
         return float(1 - counts.max() / counts.sum()) if len(counts) else 0.0
 
     def length(self, size: float) -> float | str:
         """A length as a template takes it on this clock."""
         return written(size) if self._times else size
+
+    def cycle(self, period: float, timezone: str | None) -> Cycle:
+        """Slow samples would leave most of the usual bins empty, in a needlessly large model."""
+        bins = math.ceil(_BINS_A_GAP * period / self._least_gap)
+        is_slow = self._times and self._least_gap >= _SLOW and bins < _MOST_BINS
+        return Cycle(self.length(period), bins if is_slow else None, timezone=timezone)
+
+    @cached_property
+    def _least_gap(self) -> float:
+        read = np.flatnonzero(self._readings > 1).tolist()
+        return min((usual_gap(self._streams, column) for column in read), default=1)
 
     def steps(self, *steps: Step) -> tuple[Step, ...]:
         """The fitted steps. A first one that names columns goes on naming them."""
@@ -173,14 +187,17 @@ class Fitter:
             detector = changed(detector, {name: moments[name] for name in unknown})
         return Chain(steps, detector) if steps else detector
 
+    def outputs(self, *fitted: Step) -> Floats:
+        """These steps' outputs on one stream after another, with NaN for any wild one."""
+        steps = Steps(steps_for_sensors(fitted, self._columns))
+        streams = zip_longest(self._values, self._times or ())
+        by_stream = [steps.apply(values, times, self._max_gap) for values, times in streams]
+        return np.concatenate([without_wild(np.asarray(outputs, float)) for outputs in by_stream])
+
     def moments(self, *fitted: Step) -> dict[str, float]:
-        """The mean and std of these steps' output, without any wild reading."""
+        """The mean and std of those outputs."""
         if (key := sharing_key(fitted)) not in self._moments:
-            steps = Steps(steps_for_sensors(fitted, self._columns))
-            streams = zip_longest(self._values, self._times or ())
-            by_stream = [steps.apply(values, times, self._max_gap) for values, times in streams]
-            tamed = [without_wild(np.asarray(outputs, float)) for outputs in by_stream]
-            outputs: Floats = np.concatenate(tamed).ravel()
+            outputs = self.outputs(*fitted).ravel()
             outputs = outputs[~np.isnan(outputs)]
             if len(outputs) < 2:
                 raise ValueError("the data to fit on are too short: the steps give no output")

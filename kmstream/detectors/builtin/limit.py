@@ -10,6 +10,7 @@ from kmstream.detectors.builtin.base import BuiltIn, built_in, require
 from kmstream.detectors.engine.recursion import Bounds, Transform, deadline_after, exact
 from kmstream.detectors.readings import one_number, require_one_number
 from kmstream.detectors.steps.chain import Chain, CompiledStep
+from kmstream.detectors.steps.repeats import Repeats
 from kmstream.detectors.timing import Clock, bridge_of, plain_length
 from kmstream.runs.clock import Length, time_tick
 
@@ -142,21 +143,10 @@ class NOfM(Chain):
         self.high, self.low, self.n, self.m = high, low, n, m
 
 
-@exact
-def repeats(x: Floats, tick: int, _: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state says whether there has been a sample, and at which value the signal last moved."""
-    out[0] = 1.0 if state[0] and abs(x[0] - state[1]) <= given[0] else 0.0
-    if not out[0]:
-        state[0], state[1] = 1.0, x[0]
-
-
-class _Repeats(CompiledStep):
-    def __init__(self, tolerance: float) -> None:
-        self.tolerance = tolerance
-
+class _Repeats(Repeats):
     def transform(self, features: int, clock: Clock) -> Transform:
         require_one_number("Stuck", features)
-        return Transform(repeats, (self.tolerance,), 2, 1)
+        return super().transform(features, clock)
 
 
 @built_in
@@ -175,7 +165,6 @@ class Stuck(Chain):
     lengths = "on_delay", "off_delay"
 
     def __init__(self, on_delay: Length = 10, tolerance: float = 0, off_delay: Length = 0) -> None:
-        require("tolerance", tolerance, at_least=0)
         limit = Limit(high=0.5, on_delay=on_delay, off_delay=off_delay)
         super().__init__((_Repeats(tolerance),), limit)
         self.on_delay, self.tolerance, self.off_delay = limit.on_delay, tolerance, limit.off_delay

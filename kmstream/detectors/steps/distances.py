@@ -438,7 +438,7 @@ class Residuals(T2):
     """
 
     def __init__(
-        self, ridge: float = 0.5, warmup: int = 200, model: ArrayLike | None = None
+        self, ridge: float = 0.05, warmup: int = 200, model: ArrayLike | None = None
     ) -> None:
         super().__init__(1, warmup, model)
         require("ridge", ridge, at_least=0)

@@ -69,7 +69,7 @@ class Shift(CompiledStep):
 
     joins = False
 
-    def __init__(self, lag: int = 60) -> None:
+    def __init__(self, lag: int = 100) -> None:
         require("lag", lag, at_least=4, at_most=100_000, whole=True)
         self.lag = lag
 
