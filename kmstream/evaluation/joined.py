@@ -58,7 +58,8 @@ def joined_families(signals: Sequence[Traits], level: Front, fitter: Fitter) -> 
         yield from fitted(moving, Residuals(), Smooth(0.5), TailZ())
     # A constant gets no `Smooth`, whose average would take very long to come back to it exactly.
     yield from fitted(sorted([*moving, *filter(fitter.can_fit, constant)]), *level, TailZ())
-    yield from learning(Shift(), _largest(np.ones(len(learned))))
+    if learned:
+        yield from learning(Shift(), _largest(np.ones(len(learned))))
     yield from fitted(moving, *level, Smooth(0.2), TailZ())
     if len(lively) <= _MOST_JOINED:
         yield from fitted(lively, *level, Smooth(0.2), T2(variance=1))
