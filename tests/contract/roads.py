@@ -322,12 +322,12 @@ def backfill(scenario, folder):
 
 @road(quick=[5])
 def saved_picks(scenario, folder):
-    """Each detector that text can name is saved as a pick is, and one daemon runs them all."""
+    """A model, and each detector that text can name, is saved as a pick. One daemon runs all."""
     picks = {}
     for name, template in scenario.sampling.items():
-        if spec_or_nothing(template):
+        if spec_or_nothing(template) or name == "model":
             file = folder / f"{len(picks)}.toml"
-            deployment.save(file, template, Settings(**scenario.rules), Questions())
+            deployment.save(file, template, Settings(**scenario.rules), Questions(), {})
             settings = config.load(file)
             (picks[name],) = km.detectors.parse_specs(settings.detectors).values()
     assert settings.monitor.settings() == Settings(**scenario.rules)
