@@ -23,6 +23,7 @@ from kmstream.evaluation.splits import HeldOut
 from kmstream.evaluation.tally import Course
 from kmstream.evaluation.traits import described, stops_in, traits_of
 from kmstream.evaluation.trial import Trial
+from kmstream.evaluation.unions import with_unions
 from kmstream.formatting import count, spelled
 from kmstream.inputs.options import option
 from kmstream.monitor.scores import Rung
@@ -70,7 +71,7 @@ class Searcher:
         target, deadline = answers["min_arl"], answers.get("deadline")
         courses = [Course(whole, deadline), *([Course(whole, deadline, held)] if held else [])]
         solver = Solver(whole, courses, target, self._fitter.length)
-        solutions, *rehearsed = solver.solve(self._families, tick)
+        solutions, *rehearsed = with_unions(solver.solve(self._families, tick), solver, courses)
 
         settings = [self._choose(solutions, whole, target, deadline)]
         settings += [(solution.family, solution.level) for solution in solutions[1:]]

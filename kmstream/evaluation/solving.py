@@ -101,6 +101,11 @@ class Solver:
         tick(1)
         return [_ranked(ladders, course) for course in self._courses]
 
+    def shares(self, course: Course, parts: int) -> list[Solution]:
+        """Each sighted family's solution for one part of the false alarms, from the runs so far."""
+        sighted = [ladder for ladder in self._ladders.values() if not ladder.is_blind]
+        return [self._best_hold(ladder, course, parts * self._target) for ladder in sighted]
+
     def _next_rungs(self, ladders: Sequence[_Ladder]) -> dict[_Ladder, set[float]]:
         wanted: dict[_Ladder, set[float]] = {ladder: set() for ladder in ladders}
         for course in self._courses:
@@ -131,12 +136,12 @@ class Solver:
                     ladder.tallies.setdefault((course, hold), {})[level] = tally
         for ladder, _ in batch:
             for course in self._courses:
-                ladder.solutions[course] = self._best_hold(ladder, course)
+                ladder.solutions[course] = self._best_hold(ladder, course, self._target)
 
-    def _best_hold(self, ladder: _Ladder, course: Course) -> Solution:
+    def _best_hold(self, ladder: _Ladder, course: Course, target: float) -> Solution:
         """The shortest `off_delay` of those that nearly tie."""
         solutions = {
-            hold: _solution(ladder.family, tallies, course, self._target)
+            hold: _solution(ladder.family, tallies, course, target)
             for (owner, hold), tallies in ladder.tallies.items()
             if owner is course
         }

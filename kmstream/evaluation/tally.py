@@ -61,6 +61,7 @@ class Course:
 
     by_stream, by_block: the normal time of the streams, and of blocks of the clock they share.
     gap, step: the time between samples, and the same as a share of the horizon.
+    together: the mean count of faults that begin at once.
     """
 
     def __init__(
@@ -89,7 +90,8 @@ class Course:
         is_kept = members.age < ends[members.stream]
         faults, streams, onsets = (column[is_kept] for column in members)
         lengths = np.minimum(changes.delay[faults], ends[streams] - onsets)
-        step = monitor.snapshot()["silent"].step
+        silent = monitor.snapshot()["silent"]
+        step, self.together = silent.step, silent.together
         horizon = deadline or max(lengths.max(initial=0), step)
         self.gap, self.step, self._horizon = step, step / horizon, horizon / self._tick
         numbers, faults = np.unique(faults, return_inverse=True)
