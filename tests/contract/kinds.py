@@ -19,10 +19,14 @@ from kmstream.detectors import (
     PageHinkley,
     Rate,
     Record,
+    Repeats,
+    Residuals,
     Score,
+    Shift,
     Smooth,
     Standardise,
     Stuck,
+    TailZ,
     Views,
     Whiten,
     Window,
@@ -147,6 +151,7 @@ def kinds(shape, period):
         "stuck": on_flow(Stuck(on_delay=2 * period, tolerance=0.2)),
         "rate": on_flow(Smooth() | Rate(per=period) | Limit(high=0.5)),
         "record": on_flow(Record(memory=30, growth=0.5) | Limit(high=3)),
+        "shift": on_flow(Shift(8) | Limit(high=2)),
         "learning step": on_flow(Whiten(warmup=40) | Limit(high=2.5)),
         "same learning step": on_flow(Whiten(warmup=40) | CUSUM(mean=0, std=1, threshold=4)),
         "fitted step": on_flow(Standardise().fit(np.linspace(-1, 2, 50)) | Limit(high=2)),
@@ -175,6 +180,14 @@ def kinds(shape, period):
         found["joining step"] = on_both(MaxZ(warmup=40) | Limit(high=2.5))
         found["steps and a join"] = on_both(Smooth() | MaxZ(warmup=40) | Limit(high=2.5))
         found["records of views"] = on_both(Views() | Record(memory=60) | Limit(high=5))
+        related = np.random.RandomState(0).normal(size=(200, 2)) @ [[1, 0.5], [0, 1]]
+        found["residuals"] = on_both(
+            (Residuals() | Smooth(0.5) | TailZ()).fit(related) | Limit(high=2.5)
+        )
+        found["learned residuals"] = on_both(
+            Residuals(warmup=40) | TailZ(warmup=40) | Limit(high=2)
+        )
+        found["repeats"] = on_both(Repeats(0.5) | MaxZ(model=[0, 0, 1, 1]) | Limit(high=1.5))
         found["window on vectors"] = on_both(Window(10, "l1", threshold=4))
         either = AnyOf(column("flow") | Limit(high=2), column("heat") | Limit(high=2.2))
         found["union of sensors"] = Kind(either, Either(flow=2, heat=2.2), ("flow", "heat"), any)

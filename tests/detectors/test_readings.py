@@ -7,7 +7,18 @@ import pytest
 from river import anomaly
 
 import kmstream as km
-from kmstream.detectors import Column, Lags, Limit, MaxZ, Rate, Score, Smooth, Window
+from kmstream.detectors import (
+    Column,
+    Lags,
+    Limit,
+    MaxZ,
+    Rate,
+    Repeats,
+    Score,
+    Shift,
+    Smooth,
+    Window,
+)
 from kmstream.detectors.banks import sensors_read
 from kmstream.detectors.readings import PACE, Readings, is_silent, note_reading, silent_after
 from kmstream.signals import ALARM, CLEAR, RAISE
@@ -60,7 +71,7 @@ def test_silence_waits_for_max_gap_and_starts_just_past_its_limit():
     assert is_silent(np.zeros(PACE), 0, 0)
 
 
-@pytest.mark.parametrize("step", [Smooth(0.3), Rate(lag=2), Lags(2)])
+@pytest.mark.parametrize("step", [Smooth(0.3), Rate(lag=2), Lags(2), Shift(8), Repeats(0.5)])
 def test_a_step_takes_each_column_as_it_would_alone(step):
     values, times = shifting(200, 3), np.arange(200.0)
     values[np.random.default_rng(1).random(values.shape) < 0.3] = NAN

@@ -17,8 +17,10 @@ from kmstream.detectors import (
     Limit,
     MaxZ,
     NPFocus,
+    Residuals,
     Smooth,
     Standardise,
+    TailZ,
     Whiten,
     Window,
     fingerprint,
@@ -85,7 +87,9 @@ def test_whitening_is_least_squares_and_joins_nothing_across_a_gap():
     )
 
 
-@pytest.mark.parametrize("step", [Standardise(), Whiten(), MaxZ(), T2(variance=1), SPE()])
+@pytest.mark.parametrize(
+    "step", [Standardise(), Whiten(), MaxZ(), TailZ(), T2(variance=1), SPE(), Residuals()]
+)
 @pytest.mark.parametrize("rows", [8, 200])
 def test_constant_and_repeated_columns_are_calm_until_they_move(step, rows):
     values = np.column_stack([np.tile(sensors(rows), 2), np.full(rows, 0.1)])
@@ -142,6 +146,7 @@ LEARNING = {
     "largest": Lags(1) | MaxZ(),
     "t2": Smooth() | T2(variance=1),
     "spe": SPE(),
+    "residuals": Residuals() | TailZ(),
 }
 
 
@@ -205,10 +210,10 @@ def test_a_sensor_may_be_slower_than_max_gap(step):
         assert np.isfinite(steps.apply(values, times, 600)[18_000::60]).all()
 
 
-JOINING = [MaxZ(), T2(), T2(variance=1), SPE()]
+JOINING = [MaxZ(), TailZ(), T2(), T2(variance=1), SPE()]
 
 
-@pytest.mark.parametrize("step", JOINING)
+@pytest.mark.parametrize("step", [*JOINING, Residuals() | TailZ()])
 @pytest.mark.parametrize("is_fitted", [False, True])
 @pytest.mark.parametrize("silent", [slice(1000, None), slice(150, None), slice(None), slice(300)])
 def test_a_joining_step_goes_on_without_a_silent_sensor(step, is_fitted, silent):
@@ -224,7 +229,7 @@ def test_a_joining_step_goes_on_without_a_silent_sensor(step, is_fitted, silent)
     assert without[1900:].min() > 1.25 * whole[1020:1900].max()
 
 
-@pytest.mark.parametrize("step", JOINING)
+@pytest.mark.parametrize("step", [*JOINING, Residuals()])
 def test_a_slow_sensor_is_fitted_and_scored_on_its_last_readings(step):
     held, values = sensors(600), sensors(600)
     held[:, 1] = held[::5, 1].repeat(5)

@@ -453,5 +453,7 @@ class Residuals(T2):
         variances, axes = np.linalg.eigh(correlation)
         variances = np.maximum(variances, floor)
         inverse = axes / (variances + self.ridge) @ axes.T
+        is_constant = correlation.diagonal() == 0  # Rounding errors must not make it move.
+        inverse[is_constant] *= np.eye(len(inverse))[is_constant]
         spreads = np.sqrt(np.square(axes) @ (variances / (variances + self.ridge) ** 2))
         return np.append(super()._axes(correlation, mean, floor), inverse / spreads[:, None])
