@@ -453,7 +453,7 @@ class Residuals(T2):
         variances, axes = np.linalg.eigh(correlation)
         variances = np.maximum(variances, floor)
         inverse = axes / (variances + self.ridge) @ axes.T
-        is_constant = correlation.diagonal() == 0  # Rounding errors must not make it move.
-        inverse[is_constant] *= np.eye(len(inverse))[is_constant]
+        moves = correlation.diagonal() > 0  # No rounding error may tie a constant to the others.
+        inverse *= np.outer(moves, moves) | np.eye(len(moves), dtype=bool)
         spreads = np.sqrt(np.square(axes) @ (variances / (variances + self.ridge) ** 2))
         return np.append(super()._axes(correlation, mean, floor), inverse / spreads[:, None])
