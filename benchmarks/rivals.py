@@ -251,7 +251,10 @@ def search_scores(fleet, folds):
 
 def cell(folds, target):
     """Faults caught, with false alarms in brackets. A dagger marks a missed target."""
-    false, clean = sum(fold.false_alarms for fold in folds), sum(fold._clean.length for fold in folds)
+    false, clean = (
+        sum(fold.false_alarms for fold in folds),
+        sum(fold._clean.length for fold in folds),
+    )
     stood = sum(fold.stood for fold in folds)
     is_kept = false * target <= clean and stood <= MOST_IN_ALARM * (clean + stood)
     return f"{sum(fold.detections for fold in folds)} ({false}){'' if is_kept else ' †'}"

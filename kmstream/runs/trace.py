@@ -281,6 +281,14 @@ def _shared(
             yield _SharedRun(logged, key, row, raised, is_early, members, ages)
 
 
+def _end_of(ledger: Ledger, run: _SharedRun) -> int:
+    """An incident with no end of its own lasts until the member that is shown recovers."""
+    keys = ledger.log.labels[run.row][:, KEY]
+    recoveries = position_of(keys[is_change(keys) == 0])
+    ending = recoveries[recoveries > run.logged.start].min(initial=NEVER)
+    return run.logged.end if run.logged.end < NEVER else int(ending)
+
+
 def _with_shared(
     ledger: Ledger,
     changes: TracedChanges,
@@ -288,7 +296,8 @@ def _with_shared(
     events: _PlacedRuns,
     shared: list[_SharedRun],
 ) -> tuple[TracedChanges, TracedMembers, _PlacedRuns]:
-    starts, ends, kinds = np.array([run.logged for run in shared]).T
+    starts, _, kinds = np.array([run.logged for run in shared]).T
+    ends = np.array([_end_of(ledger, run) for run in shared])
     keys, rows, raised = np.array([(run.key, run.row, run.raised) for run in shared]).T.copy()
     names = queries.kind_names(ledger)
     more = TracedChanges(

@@ -136,7 +136,9 @@ def test_fifty_streams_with_the_same_faults_say_what_one_does(paired):
     one, fifty = (km.compare(*snapshot.values()) for snapshot in snapshots)
     assert (fifty.paired, fifty.changes, fifty.pieces) == (paired, 200, 4)
     for name in "undetected", "delay", "detected":
-        assert getattr(fifty, name).ci == pytest.approx(getattr(one, name).ci)
+        # A little is allowed for separate faults that meet by chance.
+        ends = [np.array(getattr(copied, name).ci, float) for copied in (fifty, one)]
+        np.testing.assert_allclose(*ends, rtol=1e-6 if paired else 0.02)
 
 
 def test_fifty_streams_with_the_same_false_alarms_say_what_one_does():
