@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv
+from scipy.special import gammaincc
 
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.compiled import Bools, Floats
@@ -30,6 +30,8 @@ _RISK = 0.05  # that the false alarms on other streams like these exceed the tar
 _MOST_STOOD = 0.15  # of normal time. It leaves a margin to what a recommendation allows.
 _NOISE_COST = 0.05  # A setting with no false alarm may be so much slower than one at the target.
 _NEAR_TIE = 1.03
+_FLOOD_COST, _FEW_ALARMS = 0.25, 5  # a power of the excess on parts left out; too few to judge by
+_LEAST_TARGETS = 3  # of normal time, for no false alarm to show the target
 _FEW_STREAMS = 5  # With fewer, blocks of time are left out in turn instead.
 _ANCHOR = 8  # false alarms at the level from which the tail is extended
 
@@ -37,9 +39,9 @@ _ANCHOR = 8  # false alarms at the level from which the tail is extended
 class Solution(NamedTuple):
     """A family with its `off_delay`, at its best level.
 
-    loss: the mean of `waits` and the time in alarm, and more for false alarms.
-    bracket: the highest level that is too noisy, and the next one that was tried.
-    hope: the loss that a level in between may have.
+    loss: the mean of `waits` and the time in alarm, and more for false alarms and their risk.
+    gaps: pairs of levels that were tried, between which a better one may lie.
+    hope: the loss that such a level may have.
     rates: each level's false alarms in a target of normal time.
     """
 
@@ -48,14 +50,16 @@ class Solution(NamedTuple):
     loss: float
     waits: Floats
     false_alarms: int
-    bracket: tuple[float, float]
+    gaps: set[tuple[float, float]]
     hope: float
     rates: dict[float, float]
 
     def next_rungs(self, precision: float) -> set[float]:
-        noisy, quiet = self.bracket
-        rungs = min(math.ceil(math.log(quiet / noisy, precision)) - 1, _RUNGS)
-        return set(map(rounded, np.geomspace(noisy, quiet, rungs + 2)[1:-1])) - self.rates.keys()
+        levels: set[float] = set()
+        for low, high in self.gaps:
+            rungs = min(math.ceil(math.log(high / low, precision)) - 1, _RUNGS)
+            levels.update(map(rounded, np.geomspace(low, high, rungs + 2)[1:-1]))
+        return levels - self.rates.keys()
 
 
 class _Ladder:
@@ -152,7 +156,7 @@ class Solver:
         # Once it is solved closely, another off_delay may turn out better at a lower level.
         hopeful = min(solutions.values(), key=lambda solution: solution.hope)
         if hopeful.hope * _NEAR_TIE < best.hope:
-            return best._replace(hope=hopeful.hope, bracket=hopeful.bracket)
+            return best._replace(hope=hopeful.hope, gaps=best.gaps | hopeful.gaps)
         return best
 
 
@@ -178,37 +182,38 @@ def _solution(
     by_stream, by_block, stood, waits = map(
         np.array, zip(*map(tallies.__getitem__, levels), strict=True)
     )
-    false = by_stream.sum(axis=1)
-    allowed = course.watched * (1 - stood) / target
-    cuts = [(by_stream, course.by_stream), (by_block, course.by_block)]
+    false, allowed = by_stream.sum(axis=1), course.watched * (1 - stood) / target
+    cuts = (by_stream, course.by_stream), (by_block, course.by_block)
     crowding = [_crowding(*cut) for cut in cuts]
-    passes = _passes(false, allowed, stood, np.maximum(*crowding))
-    lowest = int(passes.argmax())
+    risks = _risk(false, allowed, np.maximum(*crowding))
+    passes = _passes(false, allowed, stood, risks)
+    best = lowest = int(passes.argmax())
 
     rates = false / np.maximum(allowed, 1e-9)
-    losses = (waits.sum(axis=1) / max(course.faults, 1) + course.step + stood) * (
-        1 + _NOISE_COST * rates.clip(max=1)
-    )
-    best = int(np.where(passes, losses, np.inf).argmin()) if (waits[lowest] < 1).any() else lowest
+    slowness = waits.sum(axis=1) / max(course.faults, 1) + course.step + stood
+    # A setting that misses its target is of no more use than one that misses every fault.
+    losses = slowness * (1 + _NOISE_COST * rates.clip(max=1)) + risks.clip(max=_RISK) * (false > 0)
+    if (waits[lowest] < 1).any():
+        best = int(np.where(passes, losses, np.inf).argmin())
     by_time = len(course.by_stream) < _FEW_STREAMS
-    unseen = _cross_validated(*cuts[by_time], crowding[not by_time], allowed, stood, best - lowest)
+    other = crowding[not by_time][lowest]
+    unseen = _cross_validated(*cuts[by_time], other, allowed, stood, best - lowest)
     loss = losses[best] * max(unseen / max(allowed[best], _FEW_ALARMS), 1) ** _FLOOD_COST
+
     level = levels[best]
-    if 0 < allowed[best] < -math.log(_RISK):
+    if 0 < allowed[best] < _LEAST_TARGETS:
         level = max(level, _extrapolated(levels, false, lowest, allowed[best]))
+    tops = {lowest, best, min(best + (course.faults and risks[best] > _RISK / 10), len(levels) - 1)}
     return Solution(
         family,
         level,
         float(loss),
         waits[best],
         int(false[best]),
-        (levels[lowest - 1] if lowest else _LOWEST, levels[lowest]),
-        float(min(loss, losses[lowest - 1] if lowest else 0)),
+        {([_LOWEST, *levels][top], levels[top]) for top in tops},
+        float(min(loss, slowness[lowest - 1] if lowest else 0)),
         dict(zip(levels, rates.tolist(), strict=True)),
     )
-
-
-_FEW_ALARMS, _FLOOD_COST = 5, 0.25
 
 
 def _crowding(false: Floats, watched: Floats) -> Floats:
@@ -223,21 +228,30 @@ def _crowding(false: Floats, watched: Floats) -> Floats:
     return np.asarray(np.maximum(squares / total[..., 0].clip(1), 1))
 
 
-def _passes(false: Floats, allowed: Floats, stood: Floats, crowding: Floats) -> Bools:
+def _risk(false: Floats, allowed: Floats, crowding: Floats) -> Floats:
+    """The chance that more false alarms are to be expected than are allowed, by Jeffreys's rule."""
+    return np.asarray(gammaincc(false / crowding + 0.5, allowed / crowding))
+
+
+def _passes(false: Floats, allowed: Floats, stood: Floats, risks: Floats) -> Bools:
     """Which levels keep the target with a margin. They rise along the first axis.
 
     A level that is too noisy speaks against all below it, which may only seem quiet as they stand.
     """
     is_sound = (false <= allowed) & (stood <= _MOST_STOOD)
     is_reached = np.logical_and.accumulate(is_sound[::-1])[::-1]
-    most = crowding * gammaincinv(false / crowding + 0.5, 1 - _RISK)
-    passes: Bools = is_reached & ((most <= allowed) | (false == 0))
+    passes: Bools = is_reached & ((risks <= _RISK) | (false == 0))
     passes[-1] = True
     return passes
 
 
 def _cross_validated(
-    false: Floats, watched: Floats, crowding: Floats, allowed: Floats, stood: Floats, above: int
+    false: Floats,
+    watched: Floats,
+    least_crowding: float,
+    allowed: Floats,
+    stood: Floats,
+    above: int,
 ) -> float:
     """The false alarms of all parts, each at the level that is solved for without it.
 
@@ -248,9 +262,9 @@ def _cross_validated(
     squares = (false**2).sum(axis=1, keepdims=True) - false**2
     squares -= 2 * expected * ((false @ watched)[:, None] - false * watched)
     squares += expected**2 * (watched @ watched - watched**2)
-    crowding = np.maximum(squares / others.clip(1), crowding[:, None])
-    shares = rest / max(watched.sum(), 1e-9)
-    levels = _passes(others, allowed[:, None] * shares, stood[:, None], crowding).argmax(axis=0)
+    crowding = np.maximum(squares / others.clip(1), least_crowding)
+    allowed = np.outer(allowed, rest / max(watched.sum(), 1e-9))
+    levels = _passes(others, allowed, stood[:, None], _risk(others, allowed, crowding)).argmax(0)
     return float(false[(levels + above).clip(max=len(false) - 1), np.arange(len(watched))].sum())
 
 
@@ -265,7 +279,7 @@ def _extrapolated(levels: Sequence[float], false: Floats, quiet: int, targets: f
         return levels[quiet]
     spacings = (1 / np.arange(1, false[anchor] + 1)).sum()
     power = math.log(max(levels[quiet] / levels[anchor], 1)) / spacings
-    return rounded(levels[quiet] * (-math.log(_RISK) / targets) ** min(power, 1))
+    return rounded(levels[quiet] * (_LEAST_TARGETS / targets) ** min(power, 1))
 
 
 def _round_length(length: float, timed: bool) -> float:
