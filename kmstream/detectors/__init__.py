@@ -12,7 +12,7 @@ from kmstream.detectors.specs import parse_spec, parse_specs, spec_of
 from kmstream.detectors.steps.cycle import Cycle
 from kmstream.detectors.steps.distances import SPE, T2, MaxZ, Residuals, Standardise, TailZ, Whiten
 from kmstream.detectors.steps.outlier import Latest, Outlier
-from kmstream.detectors.steps.record import Record, Views
+from kmstream.detectors.steps.record import Record, Roughness, Views
 from kmstream.detectors.steps.repeats import Repeats
 from kmstream.detectors.steps.shift import Shift
 from kmstream.detectors.steps.simple import Column, Lags, Rate, Score, Smooth
@@ -43,6 +43,7 @@ __all__ = [
     "Repeats",
     "Residuals",
     "Restarting",
+    "Roughness",
     "Score",
     "Shift",
     "ShiryaevRoberts",

@@ -21,6 +21,7 @@ from kmstream.detectors import (
     Record,
     Repeats,
     Residuals,
+    Roughness,
     Score,
     Shift,
     Smooth,
@@ -188,6 +189,7 @@ def kinds(shape, period):
             Residuals(warmup=40) | TailZ(warmup=40) | Limit(high=2)
         )
         found["repeats"] = on_both(Repeats(0.5) | MaxZ(model=[0, 0, 1, 1]) | Limit(high=1.5))
+        found["roughness"] = on_both(Roughness() | Record(memory=20) | Limit(high=1))
         found["window on vectors"] = on_both(Window(10, "l1", threshold=4))
         either = AnyOf(column("flow") | Limit(high=2), column("heat") | Limit(high=2.2))
         found["union of sensors"] = Kind(either, Either(flow=2, heat=2.2), ("flow", "heat"), any)

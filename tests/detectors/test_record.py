@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kmstream.detectors import Limit, Record, Smooth, Views, parse_spec, spec_of
+from kmstream.detectors import Limit, Record, Roughness, Smooth, Views, parse_spec, spec_of
 
 
 def noise(length, seed=0):
@@ -50,13 +50,14 @@ def test_records_are_those_of_the_oracle(memory, growth, side, warmup):
 def test_views_are_those_of_the_oracle():
     x = noise(200)
     jumps = [np.nan] * 2 + [min(x[i] - x[i - 1], x[i] - x[i - 2], key=abs) for i in range(2, 200)]
-    averages = [Smooth(0.1).apply(values).ravel() for values in (x, np.abs(jumps))]
-    np.testing.assert_allclose(Views().apply(x), np.column_stack([x, jumps, *averages]))
+    np.testing.assert_allclose(Views().apply(x), np.column_stack([x, jumps, Smooth(0.1).apply(x)]))
+    np.testing.assert_allclose(Roughness().apply(x).ravel() ** 2, np.abs(jumps))
 
 
-def test_no_view_spans_an_outage():
+@pytest.mark.parametrize("step", [Views(), Roughness()])
+def test_no_view_spans_an_outage(step):
     x, times = noise(60), np.arange(60.0) + 1000 * (np.arange(60) >= 30)
-    np.testing.assert_array_equal(Views().apply(x, times, 10)[30:], Views().apply(x[30:]))
+    np.testing.assert_array_equal(step.apply(x, times, 10)[30:], step.apply(x[30:]))
 
 
 def test_each_sensor_is_taken_on_its_own_readings_and_the_furthest_counts():

@@ -1,4 +1,4 @@
-"""Steps that judge a sensor by its own past extremes, and so need no model of its noise."""
+"""Steps that judge a sensor by its own past extremes, and the views of it to judge."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _WILD = 10.0  # ranges beyond a record
 # A period is `memory` readings. A column's state has its count of readings, its last score, whether
 # this period has had a wild reading, and the extremes of this period and of the one before.
 _COUNT, _SCORE, _HAD_WILD, _HIGH, _LOW, _OLD_HIGH, _OLD_LOW, _SIZE = range(8)
+_RECENT = 3  # numbers of state, for one column's jump
 
 
 @exact
@@ -112,34 +113,40 @@ class Record(CompiledStep):
 
 
 @exact
+def _jump(reading: float, elapsed: float, recent: Floats) -> float:
+    """From the nearer of the last two readings, so that the way back from a spike is no jump.
+
+    `recent` has a count and those two.
+    """
+    if elapsed == math.inf or reading == math.inf:
+        recent[0] = 0.0
+    if reading - reading != 0.0:
+        return math.nan
+    count, near, far = recent[0], reading - recent[1], reading - recent[2]
+    recent[0], recent[1], recent[2] = count + 1.0, reading, recent[1]
+    if count < 2.0:
+        return math.nan
+    return near if abs(near) < abs(far) else far
+
+
+@exact
 def views(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """The state has each column's count, last two readings and size of jump, and two averages."""
+    """The state is that of each column's jump, and then a `Smooth`'s."""
     width = len(x)
-    sizes, averages = state[3 * width : 4 * width], state[4 * width :]
     for k in range(width):
-        count, last, before = state[3 * k], state[3 * k + 1], state[3 * k + 2]
-        if elapsed == math.inf or x[k] == math.inf:
-            count = state[3 * k] = 0.0
-        sizes[k] = math.inf if count < 2.0 else math.nan
-        if x[k] - x[k] == 0.0:
-            out[k] = x[k]
-            if count >= 2.0:  # The way back from a spike is no jump, so a wild one shows once.
-                jump = x[k] - (last if abs(x[k] - last) < abs(x[k] - before) else before)
-                out[width + k], sizes[k] = jump, abs(jump)
-            state[3 * k], state[3 * k + 1], state[3 * k + 2] = count + 1.0, x[k], last
-    smooth(x, tick, elapsed, averages, given, out[2 * width :])
-    smooth(sizes, tick, elapsed, averages[len(averages) // 2 :], given, out[3 * width :])
+        out[k] = math.nan if x[k] == math.inf else x[k]
+        out[width + k] = _jump(x[k], elapsed, state[k * _RECENT :])
+    smooth(x, tick, elapsed, state[width * _RECENT :], given, out[2 * width :])
 
 
 @register
 class Views(CompiledStep):
-    """Each column in four ways, as one vector: its reading, jump, average and roughness.
+    """Each column in three ways, as one vector: its reading, its jump and its `Smooth(weight)`.
 
-    The jump is from the nearer of the two readings before. The average is that of `Smooth(weight)`,
-    and the roughness is the same average of the jumps' sizes. None spans an outage.
+    The jump is from the nearer of the two readings before. No view spans an outage.
 
     >>> Views(weight=0.5).apply([1, 3, 7, 4])[-1]
-    array([4.  , 1.  , 4.25, 2.5 ])
+    array([4.  , 1.  , 4.25])
     """
 
     joins = False
@@ -149,7 +156,29 @@ class Views(CompiledStep):
         self.weight = weight
 
     def transform(self, features: int, clock: Clock) -> Transform:
-        if (width := 4 * features) > MAX_FEATURES:
+        if (width := 3 * features) > MAX_FEATURES:
             raise ValueError(f"Views would give {width:,} numbers; the limit is {MAX_FEATURES:,}")
         average = Smooth(self.weight).transform(features, clock)
-        return Transform(views, average.parameters, width + 2 * average.state, width)
+        return Transform(views, average.parameters, features * _RECENT + average.state, width)
+
+
+@exact
+def rough(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
+    for k in range(len(x)):
+        out[k] = math.sqrt(abs(_jump(x[k], elapsed, state[k * _RECENT :])))
+
+
+@register
+class Roughness(CompiledStep):
+    """The root of the size of each column's jump, which follows its noise and ignores its level.
+
+    The jump is that of `Views`. The root has so little skew that a chart can watch both its sides.
+
+    >>> Roughness().apply([0, 1, 5, 30, 5]).ravel()
+    array([nan, nan,  2.,  5.,  0.])
+    """
+
+    joins = False
+
+    def transform(self, features: int, clock: Clock) -> Transform:
+        return Transform(rough, (), features * _RECENT, features)
