@@ -11,6 +11,8 @@ from kmstream.detectors import (
     Limit,
     MaxZ,
     Record,
+    Roughness,
+    Shift,
     Standardise,
     Stuck,
     Views,
@@ -63,35 +65,46 @@ class _OneColumn:
 
     def families(self, level: Front, gap: float) -> Iterator[Family | None]:
         """The most useful come first. None stands for one that cannot be fitted."""
-        traits = self._traits
+        traits, fitter = self._traits, self._fitter
         if traits.levels == 1:
             yield self._fitted((), EWMA(weight=1))
             return
+        moments = fitter.moments(*self._column) if fitter.can_fit(traits.column) else {}
+        if moments and traits.levels == 2 and _are_events(**moments):
+            yield from self._rising_events(level, moments["mean"])
+            return
         model = (*level, Whiten()) if is_autocorrelated(traits) else level
-        yield self._fitted(model, CUSUM())
-        yield self._fitted((*level, MaxZ()), Limit())
-        yield self._records(Record())
+        distance, ways = (*level, MaxZ()), (self._fitted, self._learning)
+        first = [self._fitted(model, CUSUM()), self._fitted(distance, Limit())]
+        first.append(self._learning((Views(), Record()), Limit()))
+        yield from reversed(first) if fitter.streams_differ(traits.column) else first
         yield self._stuck(gap)
-        yield self._records(Record(memory=250, growth=0.1))  # for faults that come again and again
+        # Records that are short-lived and slow to grow see faults that come again and again.
+        yield self._learning((Views(), Record(memory=250, growth=0.1)), Limit())
         yield self._family("learning ", self._column, CUSUM())  # It learns anew after each alarm.
         yield self._learning(model, CUSUM())
-        if traits.counts and self._fitter.can_fit(traits.column):
-            rate = self._fitter.moments(*self._column)["mean"] or 1e-9
-            for words, ratio in ("counts rising ", 2), ("counts falling ", 0.5):
-                yield self._family(words, self._column, CUSUM(rate=rate, new_rate=rate * ratio))
-        ways = self._fitted, self._learning
-        yield self._learning((*level, MaxZ()), Limit())
-        for chart, way in product([EWMA(weight=1), CUSUM(slack=0.25), CUSUM(slack=1)], ways):
-            yield way(model, chart)
+        if moments and traits.counts:
+            yield self._counts("rising", moments["mean"], 2)
+            yield self._counts("falling", moments["mean"], 0.5)
+        yield self._learning(distance, Limit())
+        yield self._learning((Roughness(),), CUSUM())
+        if model != level:
+            yield self._learning((Shift(lag=8),), EWMA(weight=1))  # for a level that wanders
+        for way in ways:
+            yield way(model, CUSUM(slack=0.25))
+            yield way(level, CUSUM(slack=1))
         # To a chart that watches one side, the return to normal is no false alarm. It is only
         # fitted: one that learns is as quiet as its first guess at the mean was lucky.
         for side in "upper", "lower":
             yield self._fitted(model, CUSUM(slack=1, side=side))
-        patient = Limit(on_delay=self._fitter.length(3 * gap))  # for spiky noise
         for way in ways:
-            yield way((*level, MaxZ()), patient)
-            if model != level:
-                yield way(level, CUSUM(slack=1))
+            yield way(distance, Limit(on_delay=fitter.length(3 * gap)))  # for spiky noise
+
+    def _rising_events(self, level: Front, rate: float) -> Iterator[Family | None]:
+        for slack, way in product([0.25, 1], [self._fitted, self._learning]):
+            yield way(level, CUSUM(slack=slack, side="upper"))
+        yield self._counts("rising", rate, 2)
+        yield self._family("learning ", self._column, CUSUM(slack=0.25, side="upper", warmup=200))
 
     def _fitted(self, front: Front, detector: object) -> Family | None:
         if not self._fitter.can_fit(self._traits.column):
@@ -104,21 +117,25 @@ class _OneColumn:
     def _learning(self, front: Front, detector: object) -> Family:
         if not isinstance(detector, Limit):
             detector = changed(detector, {"mean": 0, "std": 1})
-            if Whiten not in map(type, front):  # Whiten gives standard scores already.
+            if not {Whiten, Shift} & set(map(type, front)):  # Those give standard scores already.
                 front += (Standardise(),)
         return self._family(f"learning {title_of(front)}", (*self._column, *front), detector)
 
-    def _records(self, record: Record) -> Family:
-        front = Views(), record
-        return self._family(f"learning {title_of(front)}", (*self._column, *front), Limit())
+    def _counts(self, way: str, mean: float, ratio: float) -> Family:
+        rate = mean or 1e-9
+        return self._family(f"counts {way} ", self._column, CUSUM(rate=rate, new_rate=rate * ratio))
 
     def _stuck(self, gap: float) -> Family:
         def on_delay(level: float) -> float:
             return math.ceil(min(level, _LONGEST_FREEZE)) * gap
 
-        return self._family("", self._column, Stuck())._replace(
-            parameter="on_delay", scale=on_delay
-        )
+        family = self._family("", self._column, Stuck())
+        return family._replace(parameter="on_delay", scale=on_delay)
 
     def _family(self, title: str, steps: Front, detector: object) -> Family:
         return Family(self._prefix + title, steps, detector, self._traits.column)
+
+
+def _are_events(mean: float, std: float) -> bool:
+    """Whether two values are 0 and a rarer 1, as with a classifier's errors. Fewer are no fault."""
+    return mean <= 0.5 and math.isclose(std**2, mean * (1 - mean))

@@ -150,6 +150,18 @@ class Fitter:
         _, counts = np.unique(readings[~np.isnan(readings)], return_counts=True)
         return float(1 - counts.max() / counts.sum()) if len(counts) else 0.0
 
+    def streams_differ(self, sensor: str) -> bool:
+        """Whether streams have levels or spreads of their own, so that no one model suits them."""
+        column = self._columns.index(sensor)
+        readings = (
+            part.values[np.isfinite(part.values[:, column]), column] for part in self._streams
+        )
+        ranges = [np.quantile(x, [0.05, 0.95]) for x in readings if len(x) >= _ENOUGH_READINGS]
+        if len(ranges) < 2:
+            return False
+        lows, highs = np.transpose(ranges)
+        return bool(max(np.ptp(lows), np.ptp(highs)) > np.median(highs - lows))
+
     def length(self, size: float) -> float | str:
         """A length as a template takes it on this clock."""
         return written(size) if self._times else size

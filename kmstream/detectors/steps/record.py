@@ -99,7 +99,7 @@ class Record(CompiledStep):
     joins = False
 
     def __init__(
-        self, memory: int = 4000, growth: float = 3, side: str = "both", warmup: int = 16
+        self, memory: int = 4000, growth: float = 3, side: str = "both", warmup: int = 12
     ) -> None:
         require("memory", memory, at_least=4, at_most=10**9, whole=True)
         require("growth", growth, above=0)
