@@ -36,11 +36,11 @@ def quieter(rng, fault):
 
 
 def unlike(rng, fault):
-    """Smooth waves with periods of their own, or skewed noise. Each fault is a little worse."""
+    """Smooth waves with periods of their own, or skewed noise. Each fault is twice the last."""
     waves = np.sin(np.arange(LENGTH) / rng.uniform(10, 50, (STREAMS, 1)))
     noise = rng.exponential(size=fault.shape)
     is_wave = np.arange(STREAMS)[:, None] % 2
-    spikes = fault * fault.cumsum(axis=1)
+    spikes = fault * 2.0 ** fault.cumsum(axis=1)
     return OWN * np.where(is_wave, waves + 0.01 * noise + 0.1 * spikes, noise + 15 * spikes)
 
 
