@@ -41,7 +41,7 @@ def unlike(rng, fault):
     noise = rng.exponential(size=fault.shape)
     is_wave = np.arange(STREAMS)[:, None] % 2
     spikes = fault * 2.0 ** fault.cumsum(axis=1)
-    return OWN * np.where(is_wave, waves + 0.01 * noise + 0.1 * spikes, noise + 15 * spikes)
+    return OWN * np.where(is_wave, waves + 0.01 * noise + 0.3 * spikes, noise + 15 * spikes)
 
 
 @pytest.mark.parametrize(
