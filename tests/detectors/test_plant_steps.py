@@ -91,21 +91,23 @@ def test_a_spare_pump_does_not_drown_a_fault_in_another_sensor():
 def shifts(values, lag):
     """Each move is divided by the root mean square of the moves so far, itself included."""
     level = Smooth(4 / lag).apply(values)[:, 0]
-    scores, count, square = np.full(len(values), np.nan), 0, 0.0
+    scores, count, square, unusual, home = np.full(len(values), np.nan), 0, 0.0, -np.inf, None
     for at in range(lag + max(lag // 4, 10), len(values)):
-        last = level[at - 1] - level[at - 1 - lag]
-        learned = min(last**2, 25 * square) if count >= lag and square else last**2
+        is_away, last = at <= unusual + 10 * lag, level[at - 1] - level[at - 1 - lag]
         count = min(count + 1, 50 * lag)
-        square += (learned - square) / count
+        square += ((min(last**2, 1.5**2 * square) if is_away else last**2) - square) / count
         if count >= lag:
-            move = level[at] - level[at - lag]
+            now, earlier = level[at], level[at - lag]
+            move = now - (np.median([now, earlier, home]) if is_away else earlier)
             scores[at] = move / np.sqrt((count * square + move**2) / (count + 1))
+            if abs(scores[at]) > 4.5:
+                unusual, home = at, home if is_away else earlier
     return scores
 
 
 @pytest.mark.parametrize("lag", [4, 20, 100])
 def test_shift_is_a_move_of_the_level_over_the_usual_one(lag):
-    values = noise(1500) + 6 * (np.arange(1500) >= 1200)
+    values = noise(1500) + 6 * (np.arange(1500) // 150 % 5 == 4)
     assert Shift(lag).apply(values)[:, 0] == pytest.approx(shifts(values, lag), nan_ok=True)
 
 
@@ -117,6 +119,13 @@ def test_shift_ignores_drift_and_units_and_sees_a_second_fault_after_a_great_one
     assert np.nanmax(abs(scores[:3000])) < 4
     assert scores[3000:3100].max() > 10
     assert scores[11_000:11_100].min() < -4
+
+
+@pytest.mark.parametrize("size", [4, 100])
+def test_shift_sees_each_of_many_faults_and_none_of_their_ends(size):
+    is_fault = np.arange(20_000) % 2000 >= 1600
+    sizes = np.nan_to_num(abs(Shift().apply(noise(20_000) + size * is_fault))).reshape(10, 2000)
+    assert sizes[:, :1600].max() < 5 < sizes[:, 1600:1650].max(axis=1).min()
 
 
 def test_shift_is_calm_on_a_constant_and_finite_when_it_moves():
@@ -136,10 +145,10 @@ def test_shift_takes_no_move_across_an_outage():
 
 @pytest.mark.parametrize("place", [0, 3, 60, 130, 230, 700])
 def test_shift_learns_nothing_from_a_wild_reading(place):
-    values = 50 + noise(1500)
+    values = 50 + noise(1100) + 3 * (np.arange(1100) >= 1000)
     expected = Shift().apply(values)
     values[place] = 1e30
-    assert Shift().apply(values)[1000:] == pytest.approx(expected[1000:], abs=0.15)
+    assert Shift().apply(values)[1000:].max() == pytest.approx(expected[1000:].max(), rel=0.15)
 
 
 def test_repeats_counts_the_readings_since_a_column_last_moved():

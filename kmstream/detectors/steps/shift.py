@@ -17,12 +17,17 @@ if TYPE_CHECKING:
 
 _SMOOTH = 4 + RECENT  # the numbers that `smooth` keeps for a column
 _MEMORY = 50  # lags, over which the usual move is averaged
-_LARGEST_LEARNED = 5.0  # usual moves. A great fault must not hide the next one.
+_UNUSUAL, _EXCURSION = 4.5, 10  # the score that begins an excursion, and the lags that it lasts
+_LARGEST_LEARNED = 1.5  # usual moves, in an excursion. A great fault must not hide the next one.
+
+# A column has its count of moves, its usual move, the readings that are left of an excursion, the
+# level at which that began, and then a ring of levels.
+_COUNT, _USUAL, _LEFT, _HOME, _RING = range(5)
 
 
 @exact
 def shift(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, out: Floats) -> None:
-    """After the state of `smooth`, a column has a count of moves, the usual move, and a ring.
+    """The columns' states follow that of `smooth`.
 
     The ring and the usual move are a reading behind, by when `smooth` has forgotten a wild one.
     """
@@ -31,22 +36,38 @@ def shift(x: Floats, tick: int, elapsed: float, state: Floats, given: Floats, ou
     for k in range(len(x)):
         if out[k] != out[k]:
             continue
-        average, out[k] = out[k], math.nan
+        level, out[k] = out[k], math.nan
         readings, previous = int(state[k * _SMOOTH]), state[k * _SMOOTH + 2]
-        column = state[len(x) * _SMOOTH + k * (2 + lag) :]
-        ring = column[2 : 2 + lag]
-        last_move = previous - ring[readings % lag]
+        column = state[len(x) * _SMOOTH + k * (_RING + lag) :]
+        ring = column[_RING : _RING + lag]
+        last_move = abs(previous - ring[readings % lag])
         ring[readings % lag] = previous
         if readings <= lag + max(1 / given[0], RECENT):
+            column[_LEFT] = 0.0
             continue
-        if column[0] >= lag and column[1] > 0.0:
-            last_move = min(abs(last_move), _LARGEST_LEARNED * column[1])
-        column[0] = min(column[0] + 1.0, _MEMORY * lag)
-        column[1] = _with_move(column[1], last_move, column[0])
-        if column[0] >= lag:
-            # The move counts in its own unit, so a sensor that was constant has a modest score.
-            move = average - ring[(readings + 1) % lag]
-            out[k] = move / _with_move(column[1], move, column[0] + 1.0) if move else 0.0
+        if column[_LEFT] and column[_USUAL]:
+            last_move = min(last_move, _LARGEST_LEARNED * column[_USUAL])
+        column[_COUNT] = min(column[_COUNT] + 1.0, _MEMORY * lag)
+        column[_USUAL] = _with_move(column[_USUAL], last_move, column[_COUNT])
+        if column[_COUNT] >= lag:
+            out[k] = _score(level, ring[(readings + 1) % lag], column, lag)
+
+
+@exact
+def _score(level: float, earlier: float, column: Floats, lag: int) -> float:
+    start = earlier
+    if column[_LEFT]:  # The way home is no news, and only what goes beyond it counts.
+        column[_LEFT] -= 1.0
+        start = min(max(column[_HOME], min(earlier, level)), max(earlier, level))
+    if level == start:
+        return 0.0
+    # The move counts in its own unit, so a sensor that was constant has a modest score.
+    score = (level - start) / _with_move(column[_USUAL], level - start, column[_COUNT] + 1.0)
+    if abs(score) > _UNUSUAL:
+        if not column[_LEFT]:
+            column[_HOME] = earlier
+        column[_LEFT] = _EXCURSION * lag
+    return score
 
 
 @exact
@@ -61,10 +82,11 @@ class Shift(CompiledStep):
 
     The level is as `Smooth(4 / lag)` gives it. The usual move is the root mean square of the
     stream's own, so a steady drift scores about 1, and one threshold serves unlike streams.
+    For ten lags after an unusual move, the way back to where it began scores 0.
 
     >>> drift = [0.1 * index + 5 * (index >= 200) for index in range(210)]
     >>> Shift(lag=8).apply(drift)[[199, 202]].round().ravel()
-    array([1., 5.])
+    array([1., 6.])
     """
 
     joins = False
@@ -74,5 +96,5 @@ class Shift(CompiledStep):
         self.lag = lag
 
     def transform(self, features: int, clock: Clock) -> Transform:
-        state = features * (_SMOOTH + 2 + int(self.lag))
+        state = features * (_SMOOTH + _RING + int(self.lag))
         return Transform(shift, (4 / self.lag, self.lag), state, features)
