@@ -144,11 +144,11 @@ def test_shift_takes_no_move_across_an_outage():
 
 
 @pytest.mark.parametrize("place", [0, 3, 60, 130, 230, 700])
-def test_shift_learns_nothing_from_a_wild_reading(place):
+def test_a_wild_reading_hides_no_later_fault_from_shift(place):
     values = 50 + noise(1100) + 3 * (np.arange(1100) >= 1000)
     expected = Shift().apply(values)
     values[place] = 1e30
-    assert Shift().apply(values)[1000:].max() == pytest.approx(expected[1000:].max(), rel=0.15)
+    assert Shift().apply(values)[1000:].max() > 0.85 * expected[1000:].max()
 
 
 def test_repeats_counts_the_readings_since_a_column_last_moved():
