@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -61,6 +63,19 @@ class Setup:
         return longest
 
 
+_is_described = ContextVar("is_described", default=True)
+
+
+@contextmanager
+def undescribed() -> Iterator[None]:
+    """Setups are blank meanwhile. To describe a template can take longer than to run it."""
+    token = _is_described.set(False)
+    try:
+        yield
+    finally:
+        _is_described.reset(token)
+
+
 def setup_of(template: Template) -> Setup:
     """
     >>> from river import drift
@@ -68,6 +83,8 @@ def setup_of(template: Template) -> Setup:
     >>> setup.family, setup.parameters["delta"], setup.quieter
     ('river.drift.adwin.ADWIN', 0.01, {'delta': -1})
     """
+    if not _is_described.get():
+        return Setup("")
     if type(template) is AnyOf:
         return _setup_of_union(template)
     description = describe(template)

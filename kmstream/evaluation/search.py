@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from kmstream.advice.assessment import horizon_of, is_standing
 from kmstream.advice.pick import Search, Sensor, sensors
 from kmstream.advice.standings import Questions, Standings, is_near_tie
+from kmstream.detectors.setups import undescribed
 from kmstream.evaluation.choice import Templates
 from kmstream.evaluation.families import families
 from kmstream.evaluation.family import Family
@@ -91,7 +92,8 @@ class Searcher:
         """The best solution, at a level that is shown to keep the target if that costs little."""
         family, least = ranked[0].family, ranked[0].level
         levels = sorted({rounded(least * times) for times in _TOWARDS_PROOF})
-        snapshot = run(recording, {str(level): family.at(level) for level in levels}).snapshot()
+        with undescribed():
+            snapshot = run(recording, {str(level): family.at(level) for level in levels}).snapshot()
         scores = {level: snapshot[str(level)] for level in levels}
         horizon = horizon_of(list(scores.values()), deadline) or 0
         # The lower limits allow for all the families, as the recommendation's will.

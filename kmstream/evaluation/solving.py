@@ -13,6 +13,7 @@ from scipy.special import gammaincc
 
 from kmstream.capacity import MAX_DETECTORS
 from kmstream.compiled import Bools, Floats
+from kmstream.detectors.setups import undescribed
 from kmstream.evaluation.family import Family
 from kmstream.evaluation.keywords import Tick, no_tick
 from kmstream.evaluation.recording import Recording, run
@@ -129,7 +130,8 @@ class Solver:
         templates = {
             str(number): ladder.family.at(level) for number, (ladder, level) in enumerate(settings)
         }
-        monitor = run(self._recording, templates)
+        with undescribed():
+            monitor = run(self._recording, templates)
         snapshot = monitor.snapshot()
         for number, (ladder, level) in enumerate(settings):
             alarms = Alarms.of(monitor, number)
