@@ -7,20 +7,18 @@ python -m benchmarks.holdout [STUDY...]
 
 import logging
 import math
-import os
 import sys
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 import kmstream as km
+from benchmarks import public
 from benchmarks.accuracy import table
 
-DATA = Path(os.environ.get("DATA", Path(__file__).parents[2] / "shared/data"))
-START, STEP, HOUR, DAY = 1.7e9, 300, 3600, 86_400
+START, STEP, DAY = 1.7e9, 300, 86_400
 TARGET = 2 * DAY  # for the simulated fleets
 
 
@@ -59,6 +57,7 @@ def summary(outcomes):
         "of those, keep the target": share(lambda one: one.is_recommended, lambda one: one.keeps),
         "worst ARL / target": f"{min((one.margin for one in advised), default=math.nan):.2f}",
         "faults caught": np.mean([one.caught for one in advised] or math.nan).item(),
+        "all picks keep it": share(None, lambda one: one.keeps),
         "keep it, but failed": share(lambda one: one.keeps, lambda one: one.has_failed),
         "twice too noisy, and stopped": share(
             lambda one: one.margin < 0.5, lambda one: not one.is_recommended
@@ -66,34 +65,20 @@ def summary(outcomes):
     }
 
 
-def cloud(files):
-    return {"data": files, "time": "time", "value": "value", "label": "label"}
+SETS = {"cloud, 7 d": public.cloud, "NAB, 7 d": public.nab, "SKAB, 30 min": public.skab}
 
 
-def nab(files):
-    incidents = pd.read_csv(DATA / "nab/half_incidents.csv")
-    incidents = incidents[incidents.stream.isin([file.stem for file in files])]
-    return {"data": files, "time": "timestamp", "value": "value", "incidents": incidents}
+def arguments(fleet):
+    columns = {"stream": "stream", "time": "time", "value": "*"}
+    return {"data": fleet.samples, "incidents": fleet.incidents, **columns}
 
 
-def skab(files):
-    sensors = files[0].read_text().splitlines()[0].split(";")[1:-2]
-    return {"data": files, "time": "datetime", "value": sensors, "label": "anomaly"}
-
-
-SETS = {
-    "cloud, 7 d": (cloud, "cloud/series", 7 * DAY),
-    "NAB, 7 d": (nab, "nab/half", 7 * DAY),
-    "SKAB, 30 min": (skab, "skab/valve1", HOUR / 2),
-}
-
-
-def random_splits(arguments, folder, target, splits):
+def random_splits(fleet, splits):
     """The user has two thirds of the streams."""
-    files, rng = sorted((DATA / folder).glob("*.csv")), np.random.default_rng(23)
+    streams, rng = fleet.spans.index.to_numpy(), np.random.default_rng(23)
     for _ in range(splits):
-        unseen, seen = np.split(rng.permutation(files), [len(files) // 3])
-        yield outcome(arguments(sorted(seen)), arguments(sorted(unseen)), target)
+        unseen, seen = np.split(rng.permutation(streams), [len(streams) // 3])
+        yield outcome(arguments(fleet.only(seen)), arguments(fleet.only(unseen)), fleet.target)
 
 
 def fleet(rng, streams=24, *, spread=0.0, flooding=0.0, churn=False, twitches=0, shift=3.0):
@@ -144,7 +129,7 @@ def fresh_fleets(make, fleets):
 
 
 def real(splits=24):
-    rows = ((name, summary(list(random_splits(*SETS[name], splits)))) for name in SETS)
+    rows = ((name, summary(list(random_splits(SETS[name](), splits)))) for name in SETS)
     table("Random splits of the streams", rows)
 
 

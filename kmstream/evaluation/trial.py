@@ -58,7 +58,7 @@ class Trial:
         # The scores must name the detectors as they were given, with any Column that was dropped.
         setups = dict(snapshot.setups)
         for name, template in templates.items():
-            if type(template) in (Chain, AnyOf):
+            if type(template) in (Chain, AnyOf) and len(recording.columns) == 1:
                 setups[name] = setup_of(template)
         self.snapshot = replace(snapshot, setups=setups).traced(self._trace, exposures.__getitem__)
         self.recent = recent and recent.traced(self._trace, exposures.__getitem__)

@@ -56,6 +56,8 @@ def verdict(results: Results) -> Verdict:
     words = gist(standings, name, noise, scores)
     if is_held_out and holdout and holdout.failure:
         words = _after(f"It {FAILURES[holdout.failure][0]}", words)
+    elif is_held_out and holdout and holdout.stand_in:
+        words = _after("On held-out data, when the search was run without them", words)
     elif is_held_out:
         words = _after("On held-out data", words)
     elif holdout or results.search:
@@ -110,6 +112,9 @@ def _steps(results: Results) -> Iterator[str]:
             return
         if results.review.challenge and len(standings.detectors) > 1:
             yield "Keep it, as no other is shown to be better."
+    if status == Status.UNCONFIRMED and holdout and holdout.catches_little:
+        yield "It catches too few faults to rely on: try a signal that shows them better."
+        return
     # Labels that lag make a good setting look deaf and noisy, so a hint comes before those.
     may_be_the_labels = status in (Status.NO_DETECTION, Status.TOO_NOISY) and _hints(results)[1]
     if status == Status.NO_DETECTION and not standings.has_changes:

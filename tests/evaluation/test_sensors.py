@@ -24,14 +24,14 @@ def with_slow_heat(every):
 
 
 def rows_of(frames, sensors, timed=False):
-    """The samples of the streams that a search chooses on, as a daemon gets them."""
+    """The samples as a daemon gets them."""
     return [
         (
             name,
             {key: row[key] for key in sensors if row[key] == row[key]},
             row["time"] if timed else None,
         )
-        for name in ("pump0", "pump1")
+        for name in frames
         for row in frames[name].to_dict("records")
     ]
 
@@ -67,7 +67,7 @@ def test_a_sensor_that_comes_late_or_never_leaves_the_search_to_the_others(first
         frame.loc[: first - 1, "heat"] = np.nan
     result = search(frames, ("flow", "heat"))
     pick = result.snapshot[result.search.name]
-    assert (len(pick.delays), pick.detections >= 6) == (12, True)
+    assert (len(pick.delays), pick.detections >= 9) == (18, True)
     assert not any(name.startswith("heat: CUSUM") for name in result.snapshot)
 
 
