@@ -29,7 +29,7 @@ _MOST_UPDATES = 3e8  # samples times families in one run, which remembers all th
 _HOLDS = 0.01, 0.03, 0.1  # the off_delays to try, as shares of the target
 _RISK = 0.05  # that the false alarms on other streams like these exceed the target
 _MOST_STOOD = 0.15  # of normal time. It leaves a margin to what a recommendation allows.
-_NOISE_COST = 0.05  # A setting with no false alarm may be so much slower than one at the target.
+_NOISE_COST = 0.15  # A setting with no false alarm may be so much slower than one at the target.
 _NEAR_TIE = 1.03
 _FLOOD_COST, _FEW_ALARMS = 0.25, 5  # a power of the excess on parts left out; too few to judge by
 _LEAST_TARGETS = 3  # of normal time, for no false alarm to show the target
@@ -231,8 +231,12 @@ def _crowding(false: Floats, watched: Floats) -> Floats:
 
 
 def _risk(false: Floats, allowed: Floats, crowding: Floats) -> Floats:
-    """The chance that more false alarms are to be expected than are allowed, by Jeffreys's rule."""
-    return np.asarray(gammaincc(false / crowding + 0.5, allowed / crowding))
+    """The chance that more false alarms are to be expected than are allowed, by Jeffreys's rule.
+
+    Crowding counts twice, as the next streams or times are as much a draw as these were.
+    """
+    burst = 2 * crowding - 1
+    return np.asarray(gammaincc(false / burst + 0.5, allowed / burst))
 
 
 def _passes(false: Floats, allowed: Floats, stood: Floats, risks: Floats) -> Bools:
