@@ -113,4 +113,5 @@ def _luck(gains: Floats) -> float:
     """
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (gains.shape[1], _FLIPS))
     by_chance = gains @ signs / np.linalg.norm(gains, axis=1, keepdims=True).clip(1e-9)
-    return float(np.quantile(by_chance.max(axis=0), 1 - _LUCK))
+    # With few faults this is the most that a pair can have, and rounding must not let one pass it.
+    return float(np.quantile(by_chance.max(axis=0), 1 - _LUCK)) + 1e-9

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from kmstream.detectors import Limit, Record, Roughness, Smooth, Views, parse_spec, spec_of
+from kmstream.detectors.wild import is_wild
 
 
 def noise(length, seed=0):
@@ -19,9 +20,12 @@ def slow_records(readings, memory, growth, side, warmup):
             learned.append(reading)
             scores.append(np.nan)
             if len(learned) == warmup:
-                low, high = sorted(learned)[1], sorted(learned)[-2]
-                reach = 10 * (high - low)
-                learned = [x if low - reach <= x <= high + reach else low for x in learned]
+                learned.sort()
+                spread = learned[-2] - learned[1]
+                for end, beside in (0, 1), (-1, -2):
+                    level = learned[beside]
+                    if is_wild(abs(learned[end] - level), level, spread, warmup):
+                        learned[end] = level
             continue
         period = len(learned) // memory
         known = learned[max(period - 1, 0) * memory :]
@@ -80,6 +84,12 @@ def test_one_wild_reading_hides_no_later_fault(wild, at):
     x[at], x[900] = wild, 8
     assert Record().apply(x)[900] > 300
     assert (Views() | Record()).apply(x)[900] > 300
+
+
+def test_a_rare_count_in_the_warm_up_is_not_taken_for_wild():
+    counts = np.zeros(100)
+    counts[[5, 50, 60]] = 3, 1, 3
+    assert not np.nanmax(Record().apply(counts))
 
 
 def test_a_long_fault_is_forgotten_and_a_regular_spike_is_learned():

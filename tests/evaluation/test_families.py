@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import kmstream as km
+from tests.evaluation.test_deployment import check
 
 STREAMS, LENGTH = 6, 4000
 OWN = 10.0 ** np.arange(STREAMS)[:, None]  # each stream's unit
@@ -48,10 +49,13 @@ def unlike(rng, fault):
     ("signal", "length", "part"),
     [(frozen, 72, "Stuck"), (quieter, 72, "Roughness"), (unlike, 1, "Record")],
 )
-def test_the_pick_catches_every_fault_on_fresh_data(signal, length, part):
+def test_the_pick_catches_every_fault_on_fresh_data_and_deploys(signal, length, part, tmp_path):
     rng, fault = np.random.default_rng(0), faults(length)
-    result = evaluate(table(signal(rng, fault), fault))
+    result = evaluate(data := table(signal(rng, fault), fault))
     assert part in result.search.name
+    check(
+        result, tmp_path / "pick.toml", list(zip(data.s.astype(str), data.x, data.t, strict=True))
+    )
     fresh = evaluate(table(signal(rng, fault), fault), {"pick": result.detector}).snapshot["pick"]
     assert fresh.detections == 4 * STREAMS
     assert fresh.false_alarms <= LENGTH * STREAMS / (3 * 288)

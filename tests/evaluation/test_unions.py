@@ -92,6 +92,11 @@ def test_a_few_faults_or_many_at_once_are_too_little_evidence():
     assert not is_union_picked(np.tile([[0, 1], [1, 0]], 12), together=6)
 
 
+def test_three_faults_are_never_enough():
+    for waits in np.random.default_rng(0).uniform(0, 0.3, (100, 3)):
+        assert not is_union_picked([[0, 0, 0, 0, 1, 1, 1], [1, 1, 1, 1, *waits]])
+
+
 def test_a_single_detector_wins_a_near_tie_however_sure_it_is():
     assert not is_union_picked(np.tile([[0.5, 0.55], [0.55, 0.5]], 500))
 

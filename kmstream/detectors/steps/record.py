@@ -14,6 +14,7 @@ from kmstream.detectors.steps.chain import CompiledStep
 from kmstream.detectors.steps.learning import FAR
 from kmstream.detectors.steps.simple import Smooth, smooth
 from kmstream.detectors.timing import Clock
+from kmstream.detectors.wild import is_wild
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
@@ -74,9 +75,9 @@ def _warm_up(reading: float, column: Floats, warmup: float) -> None:
     next_high, next_low = max(next_high, min(high, reading)), min(next_low, max(low, reading))
     high, low = max(high, reading), min(low, reading)
     if column[_COUNT] + 1.0 == warmup:
-        reach = _WILD * (next_high - next_low)
-        high = next_high if high - next_high > reach else high
-        low = next_low if next_low - low > reach else low
+        spread = next_high - next_low
+        high = next_high if is_wild(high - next_high, next_high, spread, warmup) else high
+        low = next_low if is_wild(next_low - low, next_low, spread, warmup) else low
     column[_HIGH], column[_OLD_HIGH] = high, next_high
     column[_LOW], column[_OLD_LOW] = low, next_low
 
