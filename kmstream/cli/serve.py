@@ -4,6 +4,7 @@ import gc
 import logging
 import signal
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -96,8 +97,14 @@ def serve(
         with daemon:
             log.info("serving %s, with its state in %s", daemon.url, daemon.config.state)
             if config:
-                daemon.follow(config, lambda: load(config, given))
-            daemon.stopping.wait()
+                # Loading imports modules. An interrupt in an import can leave Python's import lock
+                # held, and the threads that must finish their writing would then wait for ever.
+                following = config, lambda: load(config, given)
+                threading.Thread(target=daemon.follow, args=following, daemon=True).start()
+            try:
+                daemon.stopping.wait()
+            finally:
+                daemon.stopping.set()
     except KeyboardInterrupt:
         log.info("stopped")
     except ReplayError as error:
