@@ -228,7 +228,8 @@ class Route(NamedTuple):
 
 def _routes_and_unions(templates: Sequence[Template]) -> tuple[dict[int, Route], dict[int, Union]]:
     """The members of unions are routed as detectors of their own, numbered after the templates."""
-    routes, unions, numbers = {}, {}, itertools.count(len(templates))
+    routes, unions = dict[int, Route](), dict[int, Union]()
+    numbers = itertools.count(len(templates))
     for detector, template in enumerate(templates):
         if type(template) is AnyOf:
             members = {next(numbers): Route.of(member) for member in template.members}

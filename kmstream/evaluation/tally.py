@@ -83,12 +83,12 @@ class Course:
 
         clean = trace.clean
         stops = np.minimum(clean.stop, ends[clean.stream])
-        is_kept = stops > clean.start
-        self._cut_up(*(part[is_kept] for part in (clean.stream, clean.start, stops, clean.since)))
+        kept = stops > clean.start
+        self._cut_up(clean.stream[kept], clean.start[kept], stops[kept], clean.since[kept])
 
         changes, members = trace.changes, trace.members
-        is_kept = members.age < ends[members.stream]
-        faults, streams, onsets = (column[is_kept] for column in members)
+        kept = members.age < ends[members.stream]
+        faults, streams, onsets = members.change[kept], members.stream[kept], members.age[kept]
         lengths = np.minimum(changes.delay[faults], ends[streams] - onsets)
         silent = monitor.snapshot()["silent"]
         step, self.together = silent.step, silent.together
@@ -98,9 +98,9 @@ class Course:
         self.faults = len(numbers)
         opens, closes = onsets - recording.settings.lead, onsets + lengths
         if ledger.rules.timed:  # Delays are rounded, and the first normal sample is no detection.
-            closes -= step / 2
+            closes = closes - step / 2
         windows = np.column_stack([streams, *map(self._ticks, (opens, onsets, closes)), faults])
-        self._windows = windows[np.lexsort((opens, streams))]
+        self._windows: Ints = windows[np.lexsort((opens, streams))]
 
     @property
     def watched(self) -> float:
@@ -111,8 +111,8 @@ class Course:
         hold = round(off_delay / self._tick)
         stood = _count(*alarms, hold, self._spans, self._windows, false, waits) * self._tick
         return Tally(
-            np.bincount(self._lots, false, len(self.by_stream)),
-            np.bincount(self._blocks, false, BLOCKS),
+            _sums(self._lots, false, len(self.by_stream)),
+            _sums(self._blocks, false, BLOCKS),
             stood / (self.watched or 1),
             waits / self._horizon,
         )
@@ -132,8 +132,12 @@ class Course:
         starts, stops = cuts[spans, self._blocks], cuts[spans, self._blocks + 1]
         self._spans = np.column_stack([rows[spans], self._ticks(starts), self._ticks(stops)])
         self._lots = np.unique(rows[spans], return_inverse=True)[1] % _LOTS
-        self.by_stream = np.bincount(self._lots, stops - starts, 1)
-        self.by_block = np.bincount(self._blocks, stops - starts, BLOCKS)
+        self.by_stream = _sums(self._lots, stops - starts, 1)
+        self.by_block = _sums(self._blocks, stops - starts, BLOCKS)
+
+
+def _sums(places: Ints, values: Floats, size: int) -> Floats:
+    return np.asarray(np.bincount(places, values, size), float)
 
 
 @kernel

@@ -98,7 +98,7 @@ def _gains(best: Solution, *members: Solution) -> Floats:
     """How much sooner than the best these together detect each fault, or each lot of faults."""
     gains = best.waits - np.min([member.waits for member in members], axis=0)
     lots = np.arange(len(gains)) * min(_LOTS, len(gains)) // len(gains)
-    return np.bincount(lots, gains)
+    return np.asarray(np.bincount(lots, gains), float)
 
 
 def _evidence(gains: Floats) -> Floats:

@@ -30,7 +30,7 @@ def served(config, events):
 
 
 def check(result, file, rows):
-    """`rows` are the samples that the search chose on: stream, value and time."""
+    """`rows` are the samples that were searched: stream, value and time."""
     before, use = result.json(), result.save(file)
     assert result.json() == before
     pick = result.snapshot[result.search.name]
@@ -50,7 +50,7 @@ def test_many_sensors_as_dicts(tmp_path):
     frames = plant(length=3000)
     rows = [
         (name, value, None)
-        for name in ("pump0", "pump1")
+        for name in frames
         for value in frames[name][["volts", "heat", "flow"]].to_dict("records")
     ]
     check(search(frames, min_arl=200), tmp_path / "my plant.toml", rows)
@@ -58,9 +58,7 @@ def test_many_sensors_as_dicts(tmp_path):
 
 def test_a_cycle_on_the_time_clock(tmp_path):
     data = study.fleet(np.random.default_rng(0), "square", 0.5, 3, 3, 15, 700)[0]
-    rows = [
-        (str(row["pump"]), row["x"], row["time"]) for row in data.to_pylist() if row["pump"] < 2
-    ]
+    rows = [(str(row["pump"]), row["x"], row["time"]) for row in data.to_pylist()]
     check(study.evaluate(data, min_arl="1d"), tmp_path / "daily.toml", rows)
 
 

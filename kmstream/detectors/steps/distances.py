@@ -322,11 +322,11 @@ class TailZ(MaxZ):
     def solved(self, sums: Floats, origin: Floats, clock: Clock) -> Floats:
         mean, std = super().solved(sums[: 1 + 2 * len(origin)], origin, clock).reshape(2, -1)
         moments = [1, *sums[1:].reshape(_POWER, -1) / sums[0]]  # about the origin
-        central = sum(
+        terms = [
             math.comb(_POWER, power) * moment * (-moments[1]) ** (_POWER - power)
             for power, moment in enumerate(moments)
-        )
-        return np.append(mean, np.maximum(std, _tail_unit(central)))
+        ]
+        return np.append(mean, np.maximum(std, _tail_unit(np.sum(terms, axis=0))))
 
     def _from_moments(self, values: Floats, mean: Floats, std: Floats) -> Floats:
         z = (values - mean) / np.where(std > 0, std, np.inf)

@@ -181,7 +181,7 @@ class _Fitted:
             scores[batch] = _oddness(self.estimator, self._filled(rows[batch]))
         with np.errstate(over="ignore"):
             scores = (scores - self.median) / self.spread
-        return scores.clip(-sys.float_info.max, sys.float_info.max)
+        return np.asarray(scores.clip(-sys.float_info.max, sys.float_info.max))
 
     def _filled(self, rows: Floats) -> Floats:
         """A sensor's usual value would not do for a blank, as it may be at odds with the others."""

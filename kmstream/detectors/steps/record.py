@@ -127,7 +127,7 @@ def _jump(reading: float, elapsed: float, recent: Floats) -> float:
     recent[0], recent[1], recent[2] = count + 1.0, reading, recent[1]
     if count < 2.0:
         return math.nan
-    return near if abs(near) < abs(far) else far
+    return float(near if abs(near) < abs(far) else far)
 
 
 @exact
