@@ -43,4 +43,4 @@ def test_one_run_gives_the_counts_of_any_off_delay(step, off_delay, rule):
     assert tally.by_stream.sum() == tally.by_block.sum() == scores.false_alarms
     undetected = scores.undetected(FAULT * step).mean / (FAULT * step)
     assert tally.waits.mean() == pytest.approx(undetected, abs=0.5 / FAULT)
-    assert tally.stood == pytest.approx(scores.stood / (scores.stood + scores._clean.length), 0.05)
+    assert tally.stood == pytest.approx(scores.time_in_alarm, 0.05)
