@@ -27,7 +27,7 @@ from kmstream.evaluation.trial import Trial
 from kmstream.evaluation.unions import with_unions
 from kmstream.formatting import count, spelled
 from kmstream.inputs.options import option
-from kmstream.monitor.scores import Rung
+from kmstream.monitor.scores import Rung, Scores
 from kmstream.survival import assured_arl
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 _LADDERS = 3  # This many families get more thresholds than their own, to show the trade-off.
 _NOISIER, _QUIETER = (2, 6, 20), (1.2, 1.5)  # times the false alarms; times the level
 _TOWARDS_PROOF = 1, 1.015, 1.03, 1.05, 1.08, 1.12, 1.17, 1.25, 1.35, 1.5, 1.7, 2  # times the level
+_PRICE_OF_PROOF = 0.3  # the share by which delays may grow for it, beyond a near tie
 
 
 class Searcher:
@@ -75,7 +76,8 @@ class Searcher:
         solutions, *rehearsed = with_unions(solver.solve(self._families, tick), solver, courses)
 
         settings = [self._choose(solutions, whole, target, deadline)]
-        settings += [(solution.family, solution.level) for solution in solutions[1:]]
+        others = [solution for solution in solutions if solution.family is not settings[0][0]]
+        settings += [(solution.family, solution.level) for solution in others]
         for solution in solutions[:_LADDERS] if courses[0].faults else ():
             settings += [(solution.family, level) for level in _neighbours(solution)]
         self._settings = {family.name(level): (family, level) for family, level in settings}
@@ -89,27 +91,21 @@ class Searcher:
         target: float,
         deadline: float | None,
     ) -> tuple[Family, float]:
-        """The best solution, at a level that is shown to keep the target if that costs little."""
-        family, least = ranked[0].family, ranked[0].level
-        levels = sorted({rounded(least * times) for times in _TOWARDS_PROOF})
-        with undescribed():
-            snapshot = run(recording, {str(level): family.at(level) for level in levels}).snapshot()
-        scores = {level: snapshot[str(level)] for level in levels}
-        horizon = horizon_of(list(scores.values()), deadline) or 0
+        """The best solution, or a close one that is shown to keep the target at little cost."""
+        best = _raised(ranked[0], recording, target)
+        quickest = best[min(best)]
+        horizon = horizon_of([quickest], deadline) or 0
+        slack = quickest.step + _PRICE_OF_PROOF * (quickest.lb_add or 0)
         # The lower limits allow for all the families, as the recommendation's will.
         alpha = Rung(ladders=len(self._families) + 1).alpha
-        fit = [
-            level
-            for level in levels
-            if (scores[level].cautious_arl.mean or math.inf) >= target
-            and not is_standing(scores[level])
-        ] or levels[-1:]
-        for level in fit:
-            if not is_near_tie(scores[level], scores[fit[0]], horizon, scores[level].step):
-                break
-            if assured_arl(scores[level].clean, alpha) >= target:
-                return family, level
-        return family, fit[0]
+        for solution in ranked[:_LADDERS]:
+            raised = best if solution is ranked[0] else _raised(solution, recording, target)
+            for level, scores in raised.items():
+                if not is_near_tie(scores, quickest, horizon, slack):
+                    break
+                if assured_arl(scores.clean, alpha) >= target:
+                    return solution.family, level
+        return ranked[0].family, min(best)
 
     def summary(
         self, trial: Trial, standings: Standings, pick: str, held: HeldOut | None
@@ -136,6 +132,20 @@ class Searcher:
     def _sensors(self, trial: Trial) -> tuple[Sensor, ...]:
         alone = {name: family.column for name, (family, _) in self._settings.items()}
         return sensors(trial.snapshot, {name: column for name, column in alone.items() if column})
+
+
+def _raised(solution: Solution, recording: Recording, target: float) -> dict[float, Scores]:
+    """The scores at its level and some above, but for those that are too noisy or stand."""
+    levels = sorted({rounded(solution.level * times) for times in _TOWARDS_PROOF})
+    with undescribed():
+        monitor = run(recording, {str(level): solution.family.at(level) for level in levels})
+    by_level = dict(zip(levels, monitor.snapshot().values(), strict=True))
+    fit = {
+        level: scores
+        for level, scores in by_level.items()
+        if (scores.cautious_arl.mean or math.inf) >= target and not is_standing(scores)
+    }
+    return fit or {levels[-1]: by_level[levels[-1]]}
 
 
 def _templates(settings: Sequence[tuple[Family, float]]) -> Templates:
