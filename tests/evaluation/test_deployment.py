@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kmstream as km
+from benchmarks import public
 from benchmarks import search as study
 from kmstream.daemon import Daemon
 from kmstream.daemon.config import load
@@ -152,3 +153,17 @@ def test_the_plant_from_its_files_to_the_daemon(cli, shared, tmp_path):
     ]
     events.append({"stream": "a", "label": "change", "at": 160})
     assert served(load(tmp_path / "plant.toml", {"listen": "127.0.0.1:0"}), events).lb_add <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("shared")
+@pytest.mark.parametrize("read", [public.cloud, public.skab, public.batadal])
+def test_a_pick_on_public_data_raises_the_same_alarms_in_the_daemon(read, tmp_path):
+    fleet = read()
+    # A daemon takes each stream's samples in order, and one for each time.
+    samples = fleet.samples.sort_values("time").drop_duplicates(["stream", "time"])
+    result = fleet._replace(samples=samples).evaluate(fit=fleet.fit)
+    sensors = samples[fleet.sensors]
+    values = sensors.to_dict("records") if len(fleet.sensors) > 1 else sensors.squeeze().tolist()
+    rows = list(zip(samples.stream, values, samples.time, strict=True))
+    check(result, tmp_path / "pick.toml", rows)
