@@ -28,6 +28,7 @@ _MOST_UPDATES = 3e8  # samples times families in one run, which remembers all th
 
 _HOLDS = 0.01, 0.03, 0.1  # the off_delays to try, as shares of the target
 _RISK = 0.05  # that the false alarms on other streams like these exceed the target
+_TELLING = 5  # A level with up to so many times the allowed false alarms tells how they crowd.
 _MOST_STOOD = 0.15  # of normal time. It leaves a margin to what a recommendation allows.
 _NOISE_COST = 0.15  # A setting with no false alarm may be so much slower than one at the target.
 _NEAR_TIE = 1.03
@@ -187,6 +188,9 @@ def _solution(
     false, allowed = by_stream.sum(axis=1), course.watched * (1 - stood) / target
     cuts = (by_stream, course.by_stream), (by_block, course.by_block)
     crowding = [_crowding(*cut) for cut in cuts]
+    # Streams that twitch together at a lower level will do so at this one too, sooner or later.
+    at_lower_levels = np.maximum.accumulate(np.where(false <= _TELLING * allowed, crowding[1], 1))
+    crowding[1] = np.maximum(crowding[1], at_lower_levels)
     risks = _risk(false, allowed, np.maximum(*crowding))
     passes = _passes(false, allowed, stood, risks)
     best = lowest = int(passes.argmax())
