@@ -2,10 +2,14 @@
 
 Each round runs a ladder of levels on the data, and the next ladder lies between the lowest rung
 that passed and the rung below it. Only families that may yet be the best are solved closely.
+
+The courses share their runs, but each sees only the rungs that it asked for. So data that one of
+them lacks have no say in its solutions.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +28,7 @@ _FIRST_RUNGS = 2, 4, 8, 16, 40, 200, 1e4, 1e9  # In normal time, every family's 
 _LOWEST, _RUNGS, _ROUNDS = 1e-3, 6, 6
 _ROUGH, _NEAR, _CLOSE = 2.6, 1.2, 1.03  # ratios between a rung that passes and one that does not
 _HOPEFULS, _CONTENDERS = 24, 6  # families that are solved nearly, and closely
-_MOST_UPDATES = 3e8  # samples times families in one run, which remembers all their alarms
+_MOST_UPDATES = 2e9  # samples times settings in one run, which remembers all their alarms
 
 _HOLDS = 0.01, 0.03, 0.1  # the off_delays to try, as shares of the target
 _RISK = 0.05  # that the false alarms on other streams like these exceed the target
@@ -73,6 +77,9 @@ class _Ladder:
         self.solutions: dict[Course, Solution] = {}
 
 
+_Rung = tuple[_Ladder, float]
+
+
 class Solver:
     """`length` writes a length as a template takes it."""
 
@@ -83,11 +90,8 @@ class Solver:
         target: float,
         length: Callable[[float], float | str],
     ) -> None:
-        self._recording, self._courses, self._target = (
-            recording.with_rules(history=ALL_HISTORY),
-            courses,
-            target,
-        )
+        self._recording = recording.with_rules(history=ALL_HISTORY)
+        self._courses, self._target = courses, target
         holds = [_round_length(share * target, recording.settings.timed) for share in _HOLDS]
         self._holds = {hold: length(hold) for hold in holds if hold >= courses[0].gap}
         self._ladders: dict[str, _Ladder] = {}
@@ -95,14 +99,17 @@ class Solver:
     def solve(self, families: Sequence[Family], tick: Tick = no_tick) -> list[list[Solution]]:
         """For each course, the solutions from best to worst. The blind come last."""
         ladders = [self._ladders.setdefault(family.name(1), _Ladder(family)) for family in families]
-        wanted = {ladder: set(_FIRST_RUNGS) for ladder in ladders if not ladder.tallies}
-        room = _MOST_UPDATES // self._recording.lengths.sum()
-        size = int(np.clip(room, 8, MAX_DETECTORS // (_RUNGS * len(self._courses) + 2)))
+        new = [ladder for ladder in ladders if not ladder.tallies]
+        wanted = {rung: list(self._courses) for rung in product(new, _FIRST_RUNGS)}
+        size = int(np.clip(_MOST_UPDATES // self._recording.lengths.sum(), 64, MAX_DETECTORS))
         for done in range(_ROUNDS):
-            unsolved = [(ladder, sorted(rungs)) for ladder, rungs in wanted.items() if rungs]
-            for first in range(0, len(unsolved), size):
-                self._run(unsolved[first : first + size])
-                tick(1 - 0.6 ** (done + min((first + size) / len(unsolved), 1)))
+            rungs = list(wanted)
+            for first in range(0, len(rungs), size):
+                self._run({rung: wanted[rung] for rung in rungs[first : first + size]})
+                tick(1 - 0.6 ** (done + min((first + size) / len(rungs), 1)))
+            asked = {(ladder, course) for (ladder, _), by in wanted.items() for course in by}
+            for ladder, course in asked:
+                ladder.solutions[course] = self._best_hold(ladder, course, self._target)
             wanted = self._next_rungs(ladders)
         tick(1)
         return [_ranked(ladders, course) for course in self._courses]
@@ -112,38 +119,29 @@ class Solver:
         sighted = [ladder for ladder in self._ladders.values() if not ladder.is_blind]
         return [self._best_hold(ladder, course, parts * self._target) for ladder in sighted]
 
-    def _next_rungs(self, ladders: Sequence[_Ladder]) -> dict[_Ladder, set[float]]:
-        wanted: dict[_Ladder, set[float]] = {ladder: set() for ladder in ladders}
-        for course in self._courses:
-            solutions = {ladder: ladder.solutions[course] for ladder in ladders}
-            hopeful = sorted(ladders, key=lambda ladder: (ladder.is_blind, solutions[ladder].hope))
-            best = min(solutions[ladder].loss for ladder in hopeful[:_HOPEFULS])
-            for rank, ladder in enumerate(hopeful):
-                precision = _ROUGH
-                if rank < _HOPEFULS and solutions[ladder].hope <= best * _NEAR:
-                    precision = _CLOSE if rank < _CONTENDERS else _NEAR
-                if precision < _ROUGH or course is self._courses[0]:
-                    wanted[ladder] |= solutions[ladder].next_rungs(precision)
+    def _next_rungs(self, ladders: Sequence[_Ladder]) -> dict[_Rung, list[Course]]:
+        """The rungs to run, each with the courses that ask for it."""
+        precisions = {course: _precisions(ladders, course) for course in self._courses}
+        wanted: dict[_Rung, list[Course]] = {}
+        for ladder, course in product(ladders, self._courses):
+            for level in sorted(ladder.solutions[course].next_rungs(precisions[course][ladder])):
+                wanted.setdefault((ladder, level), []).append(course)
         return wanted
 
-    def _run(self, batch: Sequence[tuple[_Ladder, list[float]]]) -> None:
-        settings = [(ladder, level) for ladder, levels in batch for level in levels]
+    def _run(self, wanted: dict[_Rung, list[Course]]) -> None:
         templates = {
-            str(number): ladder.family.at(level) for number, (ladder, level) in enumerate(settings)
+            str(number): ladder.family.at(level) for number, (ladder, level) in enumerate(wanted)
         }
         with undescribed():
             monitor = run(self._recording, templates)
         snapshot = monitor.snapshot()
-        for number, (ladder, level) in enumerate(settings):
+        for number, (ladder, level) in enumerate(wanted):
             alarms = Alarms.of(monitor, number)
             ladder.is_blind = snapshot[str(number)].is_blind
-            for course in self._courses:
+            for course in wanted[ladder, level]:
                 for hold in [0, *self._holds] if course.faults and ladder.family.can_hold else [0]:
                     tally = course.tally(alarms, hold)
                     ladder.tallies.setdefault((course, hold), {})[level] = tally
-        for ladder, _ in batch:
-            for course in self._courses:
-                ladder.solutions[course] = self._best_hold(ladder, course, self._target)
 
     def _best_hold(self, ladder: _Ladder, course: Course, target: float) -> Solution:
         """The shortest `off_delay` of those that nearly tie."""
@@ -161,6 +159,18 @@ class Solver:
         if hopeful.hope * _NEAR_TIE < best.hope:
             return best._replace(hope=hopeful.hope, gaps=best.gaps | hopeful.gaps)
         return best
+
+
+def _precisions(ladders: Sequence[_Ladder], course: Course) -> dict[_Ladder, float]:
+    """How closely each is worth solving."""
+    solutions = {ladder: ladder.solutions[course] for ladder in ladders}
+    hopeful = sorted(ladders, key=lambda ladder: (ladder.is_blind, solutions[ladder].hope))
+    best = min(solutions[ladder].loss for ladder in hopeful[:_HOPEFULS])
+    precisions = dict.fromkeys(ladders, _ROUGH)
+    for rank, ladder in enumerate(hopeful[:_HOPEFULS]):
+        if solutions[ladder].hope <= best * _NEAR:
+            precisions[ladder] = _CLOSE if rank < _CONTENDERS else _NEAR
+    return precisions
 
 
 def _ranked(ladders: Sequence[_Ladder], course: Course) -> list[Solution]:

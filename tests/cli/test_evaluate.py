@@ -322,7 +322,7 @@ def test_a_pick_that_fails_held_out_is_neither_saved_nor_offered(cli):
     for name, frame in plant().items():
         frame.assign(flow=frame.flow * (3 if name == "pump2" else 1)).to_csv(f"{name}.csv")
     flags = "--value=flow", "--label=fault", "--min-arl=500", "--save=x.toml", "--report=out.html"
-    result = cli("evaluate", *Path().glob("*.csv"), *flags)
+    result = cli("evaluate", "pump0.csv", "pump1.csv", "--holdout=pump2.csv", *flags)
     assert (result.exit_code, Path("x.toml").exists()) == (1, False)
     assert result.stdout.startswith("Failed on held-out data")
     for text in result.stdout, Path("out.html").read_text("utf-8"):

@@ -258,6 +258,7 @@ def test_the_command_serves_metrics_behind_the_token(daemons, tmp_path):
             for u in sorted([first, second])
         ),
         "kmstream_merge_complete 0.0",
+        "kmstream_merge_split_incidents 0.0",
     ]
     assert second in log
     assert TOKEN not in log

@@ -17,6 +17,7 @@ import httpx
 import pytest
 import yaml
 
+from kmstream.export.results import Review
 from tests.deploy.viewer import DEPLOY, PANELS, Viewer
 from tests.servers import Prometheus, wait_for
 
@@ -160,9 +161,15 @@ def test_from_a_clone_to_live_panels(stack, program, free_port):
         process.terminate()
         assert process.wait(120) == 0
 
+    def counted():
+        """The review of the history is made in the background, and may lag."""
+        document = scores(authorization=f"Bearer {token}").json()
+        return {key: document[key] for key in document.keys() - set(Review._fields)}
+
     stop(feed)
-    before = scores(authorization=f"Bearer {token}").json()
+    before = counted()
     stop(daemon)
     assert list(stack.root.glob("var/lib/kmstream/kernels/**/*.kernel"))
     start_daemon()
-    assert scores(authorization=f"Bearer {token}").json() == before
+    assert counted() == before
+    assert before["detectors"]

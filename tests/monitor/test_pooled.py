@@ -325,5 +325,6 @@ def test_twenty_members_that_do_the_same_say_what_one_does(clock):
 
     one, twenty = scores(1), scores(20)
     assert (twenty.detections, twenty.false_alarms, twenty.pieces) == (60, 60, 3)
-    assert twenty.add.ci == pytest.approx(one.add.ci)
+    # On the time clock a little of the togetherness is put down to faults that meet by chance.
+    assert twenty.add.ci == pytest.approx(one.add.ci, rel=0.03 if clock else 1e-6)
     assert twenty.mtbfa.ci == pytest.approx(one.mtbfa.ci)
