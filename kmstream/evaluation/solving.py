@@ -166,7 +166,9 @@ def _precisions(ladders: Sequence[_Ladder], course: Course) -> dict[_Ladder, flo
     solutions = {ladder: ladder.solutions[course] for ladder in ladders}
     hopeful = sorted(ladders, key=lambda ladder: (ladder.is_blind, solutions[ladder].hope))
     best = min(solutions[ladder].loss for ladder in hopeful[:_HOPEFULS])
-    precisions = dict.fromkeys(ladders, _ROUGH)
+    # A rung that is nearly always in alarm gives no hope, yet a good level may lie just above it.
+    leaders = sorted(ladders, key=lambda ladder: (ladder.is_blind, solutions[ladder].loss))
+    precisions = dict.fromkeys(ladders, _ROUGH) | dict.fromkeys(leaders[:_CONTENDERS], _NEAR)
     for rank, ladder in enumerate(hopeful[:_HOPEFULS]):
         if solutions[ladder].hope <= best * _NEAR:
             precisions[ladder] = _CLOSE if rank < _CONTENDERS else _NEAR
