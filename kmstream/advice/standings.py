@@ -8,7 +8,6 @@ and every output reads it from there.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import takewhile
 from typing import Self
 
@@ -26,6 +25,7 @@ from kmstream.advice.assessment import (
 )
 from kmstream.advice.pick import Holdout
 from kmstream.formatting import listed, nearest_names
+from kmstream.locks import cached_property
 from kmstream.monitor import Scores, Snapshot
 from kmstream.runs.clock import Length, read_length
 

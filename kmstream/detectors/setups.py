@@ -1,6 +1,5 @@
 """How each detector is set, as plain data, and which settings form a ladder of thresholds."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import is_registered, path
 from kmstream.detectors.specs import spec_or_nothing
 from kmstream.detectors.templates import Template, parameters
+from kmstream.locks import cached_property
 from kmstream.runs.clock import read_length
 
 Plain = bool | int | float | str | None
@@ -50,7 +50,7 @@ class Setup:
     quieter: dict[str, int] = field(default_factory=dict)
     spec: str = ""  # empty if no spec can make it
 
-    @functools.cached_property
+    @cached_property
     def warmup(self) -> int:
         """For how many samples it is silent while it learns, as far as its parameters say."""
         given = {key for key, value in self.parameters.items() if value is not None}

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import cast
@@ -31,6 +30,7 @@ from kmstream.export.wording import sources
 from kmstream.formatting import NOTHING, length, percent, printable, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, RuleFile, Tuning
+from kmstream.locks import cached_property
 from kmstream.monitor import Scores, Settings, Snapshot
 from kmstream.monitor.table import TextColumn
 from kmstream.remote.prometheus import QueryError

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -22,6 +21,7 @@ from kmstream.evaluation.choice import steps_for_sensors
 from kmstream.evaluation.recording import Recording
 from kmstream.formatting import written
 from kmstream.inputs.samples import NORMAL, Chunk
+from kmstream.locks import cached_property
 
 _MOST_NUMBERS, _LEAST_ROWS, _MOST_STREAMS = 4_000_000, 20_000, 1000  # to learn from
 _ENOUGH_READINGS = 100  # to fit a sensor on

@@ -5,7 +5,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +26,7 @@ from kmstream.export.plots.signal import STRETCHES, Signal, thinned
 from kmstream.export.results import Bootstraps, Results, Review, review
 from kmstream.inputs.alarms import PULSE, STANDS
 from kmstream.inputs.options import option
+from kmstream.locks import cached_property
 from kmstream.monitor import Name, Settings, Snapshot
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from kmstream import advice
 from kmstream.advice import Challenge, Comparison, Hint, Load, Questions, Standings
 from kmstream.advice.noise import Noise, noise
 from kmstream.advice.pick import Holdout, Search, Use
+from kmstream.locks import cached_property
 from kmstream.monitor import Scores, Settings, Snapshot
 from kmstream.runs import trace
 from kmstream.survival import Bootstrap

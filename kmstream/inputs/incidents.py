@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +25,7 @@ from kmstream.inputs.scan import TableRows, Wanted
 from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.inputs.zones import NO_TIME
+from kmstream.locks import cached_property
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import recoveries
 from kmstream.runs.settings import Settings

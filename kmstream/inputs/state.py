@@ -10,7 +10,6 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.inputs.names import plain
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import Columns
+from kmstream.locks import cached_property
 from kmstream.monitor import Name, storage
 from kmstream.runs import queries
 from kmstream.runs.incidents import first_normal, incidents_in

@@ -11,7 +11,7 @@ import json
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from kmstream.compiled import Ints
 from kmstream.inputs.names import folded, is_pattern, plain
 from kmstream.inputs.sql import Connection, location
+from kmstream.locks import cached_property
 
 HEAD_LINES = 100  # A table's column names are sought in this many of its first lines.
 LONGEST_LINE = 2**24

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache
 from types import MappingProxyType
 from typing import Annotated, Generic, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from kmstream import formatting, survival
+from kmstream.locks import cached_property
 from kmstream.monitor import moving, table
 from kmstream.monitor.moving import Exposure
 from kmstream.runs.clock import Length, read_length

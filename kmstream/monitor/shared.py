@@ -1,7 +1,6 @@
 """Edits to the incidents that several streams share. They change nothing until all are checked."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, TypeGuard
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from kmstream.capacity import MAX_SHARED_INCIDENTS
 from kmstream.compiled import Ints
 from kmstream.formatting import listed
+from kmstream.locks import cached_property
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.streams import Streams
 from kmstream.runs import edits, joint, queries

@@ -5,7 +5,6 @@ Snapshots of separate streams add up exactly, and their JSON lets monitors that 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -16,6 +15,7 @@ from kmstream import formatting
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
+from kmstream.locks import cached_property
 from kmstream.monitor import table
 from kmstream.monitor.moving import Exposure
 from kmstream.monitor.rows import Name

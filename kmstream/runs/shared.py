@@ -10,12 +10,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmstream.compiled import Bools, Ints
+from kmstream.locks import cached_property
 from kmstream.runs import joint
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import LoggedIncident

@@ -9,12 +9,12 @@ burst of alarms stays out of the fitted hazard.
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
 from operator import add
 
 import numpy as np
 
 from kmstream.formatting import described
+from kmstream.locks import cached_property
 from kmstream.survival.area import (
     ALPHA,
     Interval,

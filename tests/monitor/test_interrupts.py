@@ -327,3 +327,19 @@ def test_a_handler_below_python_stays_during_a_call_and_after_it(tmp_path, stop)
             faulthandler.unregister(stop)
             signal.signal(stop, before)
     assert (tmp_path / "stacks").read_text().count("most recent call first") == 2
+
+
+def test_reading_one_snapshot_holds_no_lock_that_another_needs(monkeypatch):
+    """A fork would leave such a lock held in the child for good."""
+    first, second = (km.score([3, 9], [None, 8], [10, 10]) for _ in range(2))
+    mtbfa, others = km.survival.mtbfa, []
+
+    def read_the_second_meanwhile(*arguments, **keywords):
+        monkeypatch.undo()
+        (thread := threading.Thread(target=lambda: others.append(second.mtbfa))).start()
+        thread.join(10)
+        assert others
+        return mtbfa(*arguments, **keywords)
+
+    monkeypatch.setattr(km.survival, "mtbfa", read_the_second_meanwhile)
+    assert [first.mtbfa] == others

@@ -22,6 +22,7 @@ from kmstream.compiled import Floats, Ints
 from kmstream.detectors.engine.bank import Bank, Signals, aligned, checked, grown, until_done
 from kmstream.detectors.engine.intrinsics import arrays_are_disjoint, compile_now, prefetch, strided
 from kmstream.detectors.engine.recursion import Formula, Numbers, Shape, exact, rare
+from kmstream.locks import cached_property
 from kmstream.signals import ALARM
 
 WIDE = 8
@@ -95,7 +96,7 @@ class LaneBank(Bank):
             self._state = grown(self._state, size)
         self._state[rows] = 0.0
 
-    @functools.cached_property
+    @cached_property
     def update(self) -> Callable[[int, Any, int | None], Signals]:
         """It is a closure, because at this speed even looking up attributes counts."""
         run = _kernel_for(self._shape, self._lanes, self._first_only, bulk=False)

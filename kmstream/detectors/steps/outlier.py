@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,6 +26,7 @@ from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running, St
 from kmstream.detectors.steps.distances import T2
 from kmstream.detectors.timing import Clock
 from kmstream.detectors.wild import without_wild
+from kmstream.locks import cached_property
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
