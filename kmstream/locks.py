@@ -5,26 +5,14 @@ import os
 import threading
 import weakref
 from _thread import RLock  # a class, which threading.RLock is not
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from typing import Any, TypeVar
+from contextlib import ExitStack
 
 from numba.core.compiler_lock import global_compiler_lock
-
-Value = TypeVar("Value")
 
 _PATIENCE = 0.05  # seconds
 
 _locks: set[weakref.ref[RLock]] = set()
 _fork = threading.local()
-
-
-class cached_property(functools.cached_property[Value]):
-    """Has no lock. In Python 3.11 all instances share one, and a fork may leave it held."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        super().__init__(compute)
-        self.lock = nullcontext()
 
 
 def fork_safe_lock() -> RLock:

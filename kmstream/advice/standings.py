@@ -24,8 +24,8 @@ from kmstream.advice.assessment import (
     ladders,
 )
 from kmstream.advice.pick import Holdout
+from kmstream.caching import cached_property
 from kmstream.formatting import listed, nearest_names
-from kmstream.locks import cached_property
 from kmstream.monitor import Scores, Snapshot
 from kmstream.runs.clock import Length, read_length
 

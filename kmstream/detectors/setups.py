@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from river import base
 
+from kmstream.caching import cached_property
 from kmstream.detectors.builtin.union import OR, AnyOf
 from kmstream.detectors.description import Part, describe
 from kmstream.detectors.digests import digest
@@ -16,7 +17,6 @@ from kmstream.detectors.identity import fingerprint
 from kmstream.detectors.registry import is_registered, path
 from kmstream.detectors.specs import spec_or_nothing
 from kmstream.detectors.templates import Template, parameters
-from kmstream.locks import cached_property
 from kmstream.runs.clock import read_length
 
 Plain = bool | int | float | str | None

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from kmstream.advice import Questions, Recommendation, Standings, Status, hints
 from kmstream.advice.noise import noise
+from kmstream.caching import cached_property
 from kmstream.evaluation.alerts import RuleHistory, RuleReader
 from kmstream.evaluation.experiment import standings_of
 from kmstream.evaluation.keywords import EvaluateKeywords, FilePath
@@ -30,7 +31,6 @@ from kmstream.export.wording import sources
 from kmstream.formatting import NOTHING, length, percent, printable, spelled
 from kmstream.inputs.options import option
 from kmstream.inputs.rules import AlertRule, RuleFile, Tuning
-from kmstream.locks import cached_property
 from kmstream.monitor import Scores, Settings, Snapshot
 from kmstream.monitor.table import TextColumn
 from kmstream.remote.prometheus import QueryError

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmstream.caching import cached_property
 from kmstream.compiled import Bools, Floats, Ints
 from kmstream.detectors import Column, Cycle
 from kmstream.detectors.builtin.chart import Chart
@@ -21,7 +22,6 @@ from kmstream.evaluation.choice import steps_for_sensors
 from kmstream.evaluation.recording import Recording
 from kmstream.formatting import written
 from kmstream.inputs.samples import NORMAL, Chunk
-from kmstream.locks import cached_property
 
 _MOST_NUMBERS, _LEAST_ROWS, _MOST_STREAMS = 4_000_000, 20_000, 1000  # to learn from
 _ENOUGH_READINGS = 100  # to fit a sensor on

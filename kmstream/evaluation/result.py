@@ -14,6 +14,7 @@ import numpy as np
 from kmstream.advice import Comparison, Questions, Recommendation, Standings, Status, compare
 from kmstream.advice.pick import Holdout, Search, Use
 from kmstream.advice.standings import require_among
+from kmstream.caching import cached_property
 from kmstream.compiled import Floats
 from kmstream.detectors.banks import sensors_read
 from kmstream.evaluation import deployment
@@ -26,7 +27,6 @@ from kmstream.export.plots.signal import STRETCHES, Signal, thinned
 from kmstream.export.results import Bootstraps, Results, Review, review
 from kmstream.inputs.alarms import PULSE, STANDS
 from kmstream.inputs.options import option
-from kmstream.locks import cached_property
 from kmstream.monitor import Name, Settings, Snapshot
 
 if TYPE_CHECKING:

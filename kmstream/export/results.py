@@ -17,7 +17,7 @@ from kmstream import advice
 from kmstream.advice import Challenge, Comparison, Hint, Load, Questions, Standings
 from kmstream.advice.noise import Noise, noise
 from kmstream.advice.pick import Holdout, Search, Use
-from kmstream.locks import cached_property
+from kmstream.caching import cached_property
 from kmstream.monitor import Scores, Settings, Snapshot
 from kmstream.runs import trace
 from kmstream.survival import Bootstrap

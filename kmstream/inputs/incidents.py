@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from kmstream import formatting
+from kmstream.caching import cached_property
 from kmstream.capacity import MAX_KINDS
 from kmstream.compiled import Bools, Ints
 from kmstream.inputs import spellings
@@ -25,7 +26,6 @@ from kmstream.inputs.scan import TableRows, Wanted
 from kmstream.inputs.spellings import OPTIONAL_NAMES, Notation
 from kmstream.inputs.tables import InputTable
 from kmstream.inputs.zones import NO_TIME
-from kmstream.locks import cached_property
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import recoveries
 from kmstream.runs.settings import Settings

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kmstream import checkpoint, formatting, kept
+from kmstream.caching import cached_property
 from kmstream.compiled import Floats, Ints
 from kmstream.inputs.names import plain
 from kmstream.inputs.options import option
 from kmstream.inputs.samples import Columns
-from kmstream.locks import cached_property
 from kmstream.monitor import Name, storage
 from kmstream.runs import queries
 from kmstream.runs.incidents import first_normal, incidents_in

@@ -20,10 +20,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from kmstream.caching import cached_property
 from kmstream.compiled import Ints
 from kmstream.inputs.names import folded, is_pattern, plain
 from kmstream.inputs.sql import Connection, location
-from kmstream.locks import cached_property
 
 HEAD_LINES = 100  # A table's column names are sought in this many of its first lines.
 LONGEST_LINE = 2**24

@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kmstream.caching import cached_property
 from kmstream.compiled import Bools, Floats, Ints, inlined, kernel
-from kmstream.locks import cached_property
 from kmstream.monitor.scores import Scores
 from kmstream.runs.clock import NEVER
 from kmstream.runs.history import signal_at

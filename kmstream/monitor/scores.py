@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from kmstream import formatting, survival
-from kmstream.locks import cached_property
+from kmstream.caching import cached_property
 from kmstream.monitor import moving, table
 from kmstream.monitor.moving import Exposure
 from kmstream.runs.clock import Length, read_length

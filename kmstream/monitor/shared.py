@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from kmstream.caching import cached_property
 from kmstream.capacity import MAX_SHARED_INCIDENTS
 from kmstream.compiled import Ints
 from kmstream.formatting import listed
-from kmstream.locks import cached_property
 from kmstream.monitor.rows import Name, checked_name
 from kmstream.monitor.streams import Streams
 from kmstream.runs import edits, joint, queries

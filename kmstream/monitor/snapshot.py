@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 
 from kmstream import formatting
+from kmstream.caching import cached_property
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.identity import same_detector
 from kmstream.detectors.setups import Ladder, Setup, ladders
-from kmstream.locks import cached_property
 from kmstream.monitor import table
 from kmstream.monitor.moving import Exposure
 from kmstream.monitor.rows import Name

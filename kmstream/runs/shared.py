@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmstream.caching import cached_property
 from kmstream.compiled import Bools, Ints
-from kmstream.locks import cached_property
 from kmstream.runs import joint
 from kmstream.runs.clock import NEVER
 from kmstream.runs.incidents import LoggedIncident

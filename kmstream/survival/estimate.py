@@ -13,8 +13,8 @@ from operator import add
 
 import numpy as np
 
+from kmstream.caching import cached_property
 from kmstream.formatting import described
-from kmstream.locks import cached_property
 from kmstream.survival.area import (
     ALPHA,
     Interval,

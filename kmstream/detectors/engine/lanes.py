@@ -18,11 +18,11 @@ from typing import Any
 import numba
 import numpy as np
 
+from kmstream.caching import cached_property
 from kmstream.compiled import Floats, Ints
 from kmstream.detectors.engine.bank import Bank, Signals, aligned, checked, grown, until_done
 from kmstream.detectors.engine.intrinsics import arrays_are_disjoint, compile_now, prefetch, strided
 from kmstream.detectors.engine.recursion import Formula, Numbers, Shape, exact, rare
-from kmstream.locks import cached_property
 from kmstream.signals import ALARM
 
 WIDE = 8

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kmstream import pickles
+from kmstream.caching import cached_property
 from kmstream.detectors.engine.recursion import Transform, exact
 from kmstream.detectors.readings import as_rows
 from kmstream.detectors.registry import register
@@ -26,7 +27,6 @@ from kmstream.detectors.steps.chain import CompiledStep, PythonStep, Running, St
 from kmstream.detectors.steps.distances import T2
 from kmstream.detectors.timing import Clock
 from kmstream.detectors.wild import without_wild
-from kmstream.locks import cached_property
 
 if TYPE_CHECKING:
     from kmstream.compiled import Floats
