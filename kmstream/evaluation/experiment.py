@@ -24,6 +24,7 @@ from kmstream.evaluation.recording import Recording
 from kmstream.evaluation.result import Evaluation
 from kmstream.evaluation.scorers import scorer_families
 from kmstream.evaluation.search import Searcher
+from kmstream.evaluation.solving import round_length
 from kmstream.evaluation.splits import HeldOut, piece_count, split
 from kmstream.evaluation.trial import Trial
 from kmstream.formatting import count, spelled
@@ -34,7 +35,6 @@ log = logging.getLogger(__name__)
 
 _LEAST_TO_SEARCH, _LEAST_TO_FIT = 300, 10  # normal samples
 _LEAST_ALARMS = 30  # that an assumed target allows. With fewer, the data could hardly show it.
-_UNITS = 86_400, 3600, 60, 1  # in seconds
 
 
 def experiment(
@@ -147,8 +147,7 @@ def _target(questions: Questions, whole: Recording, normal: Sequence[NormalTime]
     alarms = max(piece_count(whole), _LEAST_ALARMS)
     samples = max(normal_share * whole.lengths.sum() / alarms, 10)
     length = samples * _mean_gap(normal, whole.settings.max_gap)
-    size = next((size for size in _UNITS if whole.settings.timed and size <= length), 1)
-    target = float(f"{length / size:.1g}") * size
+    target = float(round_length(length, whole.settings.timed))
     log.info(
         "The search aims at an ARL of %s. %s sets that.", spelled(target, unit), option("min_arl")
     )

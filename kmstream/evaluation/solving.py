@@ -92,7 +92,7 @@ class Solver:
     ) -> None:
         self._recording = recording.with_rules(history=ALL_HISTORY)
         self._courses, self._target = courses, target
-        holds = [_round_length(share * target, recording.settings.timed) for share in _HOLDS]
+        holds = [round_length(share * target, recording.settings.timed) for share in _HOLDS]
         self._holds = {hold: length(hold) for hold in holds if hold >= courses[0].gap}
         self._ladders: dict[str, _Ladder] = {}
 
@@ -304,7 +304,7 @@ def _extrapolated(levels: Sequence[float], false: Floats, quiet: int, targets: f
     return rounded(levels[quiet] * (_LEAST_TARGETS / targets) ** min(power, 1))
 
 
-def _round_length(length: float, timed: bool) -> float:
+def round_length(length: float, timed: bool) -> float:
     """One digit; on the time clock, of days, hours, minutes or seconds."""
     size = next((size for size in (86_400, 3600, 60) if timed and size <= length), 1)
     length = float(f"{length / size:.1g}") * size
